@@ -1,0 +1,296 @@
+"""What a back end computes. Nothing here communicates: every sum is over the local sites.
+
+Results are reproducible: the same call on the same device gives the same bits, whatever the
+thread count or tuned shape. An output never aliases an input unless the method allows it.
+"""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from mgsetup.kernels.records import (
+    Array,
+    Blocks,
+    Factors,
+    Field,
+    GaugeLinks,
+    HopLinks,
+    HostArray,
+    Matrices,
+    Precision,
+    Reach,
+    SiteTerm,
+    Terms,
+)
+
+
+class Memory(Protocol):
+    """The device and its raw arrays."""
+
+    @property
+    def name(self) -> str:
+        """`cpu` or `cuda`."""
+
+    @property
+    def description(self) -> str:
+        """The device, in words."""
+
+    @property
+    def lowest_precision(self) -> Precision:
+        """`half` where 16-bit fields and matrices exist, else `single`."""
+
+    @property
+    def compile_seconds(self) -> float:
+        """Wall time spent so far on compiling, loading and tuning kernels."""
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array: ...
+
+    def to_device(self, array: HostArray | Array) -> Array:
+        """A contiguous array on the device; the argument itself if it already is one."""
+
+    def to_host(self, array: Array) -> HostArray:
+        """The array on the host, once pending work is done; the argument itself on the CPU."""
+
+    def staging(self, shape: tuple[int, ...], dtype: Any) -> HostArray:
+        """An empty host array that the device copies to and from at full speed."""
+
+    def gather(self, array: Array, rows: Array, first: int = 0) -> Array:
+        """array[rows − first]."""
+
+    def synchronize(self) -> None: ...
+
+    def side_stream(self) -> AbstractContextManager[object]:
+        """Lets another thread call `unload` and `to_host` beside the main thread's kernels."""
+
+    def free_bytes(self) -> int:
+        """Memory that can still be allocated."""
+
+    def peak_bytes(self) -> int:
+        """The most memory held so far."""
+
+
+class FieldKernels(Protocol):
+    """Linear algebra on batches. Fields of one call share their sites and shape."""
+
+    def field(self, sites: range, components: int, vectors: int, precision: Precision) -> Field:
+        """A field with undefined values."""
+
+    def zero(self, out: Field) -> None: ...
+
+    def load(self, out: Field, values: Array, sites: Array) -> None:
+        """Sets the listed sites from complex64 or complex128 (len(sites), vectors, components).
+
+        A site that `out` lacks is skipped.
+        """
+
+    def unload(self, source: Field, sites: Array) -> Array:
+        """The inverse of `load`, as `complex_type(precision)`. A site it lacks gives zeros."""
+
+    def copy(
+        self, out: Field, source: Field, *, out_start: int = 0, source_start: int = 0
+    ) -> None:
+        """Copies, between any precisions, as many vectors from these starts as both fields have."""
+
+    def noise(
+        self, out: Field, global_sites: Array, key: int, first_vector: int, offset: float
+    ) -> None:
+        """Fills with real and imaginary parts uniform in [offset, offset + 1).
+
+        `global_sites` is int64, indexed by site. With `mix` the SplitMix64 finaliser and arithmetic
+        modulo 2⁶⁴, h = mix(mix(key + GOLDEN·site) + GOLDEN·(vector·2³² + component + 1)), GOLDEN =
+        0x9e3779b97f4a7c15. The real part is h's bits 40..63 over 2²⁴, the imaginary bits 16..39.
+        """
+
+    def combine(self, out: Field, weights: HostArray, fields: Sequence[Field]) -> None:
+        """out = Σ_k weights[k] fields[k], with complex weights (len(fields), vectors).
+
+        `fields` share one precision, which may differ from `out`'s. One of them may be `out`.
+        """
+
+    def dots(self, lefts: Sequence[Field], rights: Sequence[Field]) -> HostArray:
+        """complex128 (len(lefts), len(rights), vectors) of left†right, accumulated in double."""
+
+
+class TransferKernels(Protocol):
+    """Block algebra, in single precision. A `basis` of N vectors gives 2N coarse components."""
+
+    def restrict(self, out: Field, basis: Field, source: Field, blocks: Blocks) -> None:
+        """out[b, (c, i), v] = Σ conj(basis[x, k, i]) source[x, k, v].
+
+        The sum is over the members x of block b and the components k of chirality c.
+        """
+
+    def prolong(self, out: Field, basis: Field, source: Field, blocks: Blocks) -> None:
+        """out[x, k, v] = Σ_i basis[x, k, i] source[b, (c, i), v], for the same x and k.
+
+        `out` may be `basis`.
+        """
+
+    def cholesky(self, gram: Field, earlier: Field | None, shift: float) -> Factors:
+        """Factors G + shift·diag(G) = R†R for each block and chirality, in double precision.
+
+        `gram` is a basis restricted by itself and `earlier` the `product` of the previous pass.
+        The factors of a block with a pivot that is not positive are undefined.
+        """
+
+    def gram(self, source: Field) -> HostArray:
+        """complex128 (vectors, vectors): the inner products of all vectors of the batch."""
+
+    def rotate(self, out: Field, source: Field, matrix: HostArray) -> None:
+        """out[x, k, v] = Σ_i source[x, k, i] matrix[i, v]. `out` may be `source`."""
+
+
+class GaugeKernels(Protocol):
+    """Double-precision work on links. Sums and results cover the sites that are not ghosts."""
+
+    def link_defects(self, links: Array) -> tuple[float, float]:
+        """The largest |(U U† − 1)_ij| and |det U − 1| in an array (…, 3, 3); inf if not finite."""
+
+    def plaquette_sum(self, links: GaugeLinks) -> float:
+        """Σ over sites and the six planes of Re tr(plaquette) / 3."""
+
+    def stout(self, links: GaugeLinks, weight: float) -> Array:
+        """One step of stout smearing, as (T, Z, Y, X, 4, 3, 3) without ghosts."""
+
+    def heatbath(self, links: Array, beta: float, key: int, overrelax: bool) -> None:
+        """Updates in place every link of a periodic lattice of even extents, by SU(2) subgroups.
+
+        The random numbers are a function of `key` and the link alone.
+        """
+
+
+class WilsonKernels(Protocol):
+    """The Wilson hop H and its site term, with DeGrand-Rossi gamma matrices.
+
+    Links and site terms have the precision of the fields, or `half` with `single` fields.
+    `positions` is int32 and gives each site's flat index into `GaugeLinks.data`'s lattice axes.
+    """
+
+    def hop_links(
+        self,
+        links: GaugeLinks,
+        positions: Array,
+        last_slice: Array,
+        factors: HostArray,
+        precision: Precision,
+        compress: bool,
+    ) -> HopLinks:
+        """Uμ(x) times factors[μ, bit μ of last_slice[x]], for the sites and then the ghost sites.
+
+        `factors` is complex (4, 2), `last_slice` int32. `compress` allows storing two rows.
+        """
+
+    def clover(
+        self,
+        links: GaugeLinks,
+        positions: Array,
+        coefficients: Sequence[float],
+        rho: float,
+        rho_sites: range,
+    ) -> SiteTerm:
+        """1 − Σ coefficients[plane] γμ γν Fμν over `PLANES`, plus `rho` on `rho_sites`. Double."""
+
+    def convert_term(self, term: SiteTerm, precision: Precision, inverse: bool) -> SiteTerm:
+        """A double-precision Hermitian term with blocks, or its inverse, in this precision.
+
+        The inverse takes in the shift. Raises `ZeroDivisionError` if it is not finite.
+        """
+
+    def apply_term(self, out: Field, source: Field, term: SiteTerm, dagger: bool) -> None:
+        """out = term · source, or its adjoint. `out` may be `source`."""
+
+    def pack_spinors(self, source: Field, sites: Array, directions: Array, dagger: bool) -> Array:
+        """Row i is the half spinor that a hop in directions[i] needs from sites[i]."""
+
+    def wilson_hop(
+        self,
+        out: Field,
+        source: Field,
+        links: HopLinks,
+        reach: Reach,
+        scale: float,
+        *,
+        dagger: bool = False,
+        after: SiteTerm | None = None,
+        diagonal: tuple[float, SiteTerm, Field] | None = None,
+        plus: Terms = (),
+        adjoint_last: bool = False,
+    ) -> None:
+        """out = scale · after · H source + weight · term · field + Σ plus.
+
+        `diagonal` is (weight, term, field). `dagger` takes the adjoint of H, `after` and the term,
+        each in its place. `adjoint_last` multiplies the whole sum by `after`†. Ghosts come from
+        `pack_spinors`. The added fields cover the same sites as `out`.
+        """
+
+    def wilson_galerkin(
+        self,
+        basis: Field,
+        links: HopLinks,
+        term: SiteTerm,
+        preconditioned: bool,
+        kappa: float,
+        shift: complex,
+        reach: Reach,
+        blocks: Blocks,
+    ) -> tuple[Matrices, Matrices]:
+        """(Y, X) such that X − κ Σ_d Y_d T_d = P†(term − κH)P + Re(shift) + i Im(shift) γ5.
+
+        If `preconditioned`, `term` is A⁻¹ and the operator coarsened is 1 − κ A⁻¹H. T_d fetches
+        from the next block in direction d. Single precision; links are not compressed; ghosts are
+        rows of `basis.data`.
+        """
+
+
+class StencilKernels(Protocol):
+    """Dense nearest-neighbour stencils on single-precision fields.
+
+    Links have 8 slots, and slot d multiplies the neighbour in direction d. A diagonal has 1 slot.
+    """
+
+    def matrices(self, volume: int, slots: int, size: int) -> Matrices:
+        """Single-precision matrices with undefined values."""
+
+    def load_matrices(self, out: Matrices, values: Array, sites: Array) -> None:
+        """Sets the listed sites from complex64 (len(sites), slots, row, column)."""
+
+    def unload_matrices(self, source: Matrices, sites: Array) -> Array:
+        """The inverse of `load_matrices`."""
+
+    def lower_matrices(self, source: Matrices) -> Matrices:
+        """The same matrices in `lowest_precision`."""
+
+    def invert(self, diagonal: Matrices) -> Matrices:
+        """Each site's inverse. Raises `ZeroDivisionError` if one is not finite."""
+
+    def multiply(self, diagonal: Matrices, links: Matrices) -> Matrices:
+        """diagonal[x] · links[x, d] for every slot."""
+
+    def adjoint_links(self, links: Matrices, reach: Reach) -> Matrices:
+        """The links of the adjoint stencil, in their precision. Ghosts are rows of `links.data`."""
+
+    def apply_diagonal(self, out: Field, source: Field, diagonal: Matrices, dagger: bool) -> None:
+        """out = diagonal · source, or its adjoint."""
+
+    def stencil_hop(
+        self, out: Field, source: Field, links: Matrices, reach: Reach, scale: float, plus: Terms
+    ) -> None:
+        """out(x) = scale Σ_d links[x, d] source(x + d) + Σ plus. Ghosts are rows of its data."""
+
+    def stencil_galerkin(
+        self,
+        basis: Field,
+        links: Matrices,
+        diagonal: Matrices | None,
+        kappa: float,
+        shift: complex,
+        reach: Reach,
+        blocks: Blocks,
+    ) -> tuple[Matrices, Matrices]:
+        """As `wilson_galerkin`, for diagonal − κ · links. No diagonal stands for 1."""
+
+
+class Backend(
+    Memory, FieldKernels, TransferKernels, GaugeKernels, WilsonKernels, StencilKernels, Protocol
+):
+    """One device, chosen once."""

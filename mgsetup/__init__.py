@@ -1,0 +1,1 @@
+"""A resumable set-up pipeline for lattice-QCD multigrid."""

@@ -1,0 +1,1 @@
+"""Fermion actions, one file each."""

@@ -1,0 +1,13 @@
+"""The failures a user can meet. Each message names its cause."""
+
+
+class InputError(ValueError):
+    """Bad input: exit status 2, never retried."""
+
+
+class ComputationError(RuntimeError):
+    """A failed computation or check: exit status 1."""
+
+
+class DivergenceError(ComputationError):
+    """An iteration grew or produced NaN. Another seed may succeed."""

@@ -1,0 +1,1 @@
+"""The multigrid, written once for any operator and any back end."""

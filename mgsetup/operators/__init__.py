@@ -1,0 +1,1 @@
+"""The operator protocol, the even-odd reduction and the coarse stencil."""

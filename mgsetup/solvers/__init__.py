@@ -1,0 +1,1 @@
+"""Krylov solvers and polynomial filters, each over a batch of vectors."""

@@ -1,0 +1,1 @@
+"""Checkpoints and file formats. Takes arrays and plain records."""

@@ -1,0 +1,5 @@
+"""What storage raises. The command line maps each to an exit status."""
+
+
+class FormatError(ValueError):
+    """A user's file is missing, malformed or fails its own checksum. Bad input."""
