@@ -3,3 +3,7 @@
 
 class FormatError(ValueError):
     """A user's file is missing, malformed or fails its own checksum. Bad input."""
+
+
+class TruncatedError(FormatError):
+    """A user's file ends too early. Another program may still be writing it."""

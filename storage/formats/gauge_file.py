@@ -1,0 +1,74 @@
+"""What every gauge format offers. A format supplies its header's facts and one slab."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from mgsetup.storage.errors import FormatError
+from mgsetup.storage.formats.checksums import Checksum, require_equal, xor_parts
+from mgsetup.storage.formats.fields import StatedPlaquette
+from mgsetup.storage.formats.links import LINK_SHAPE, SITE_BYTES, Links
+from mgsetup.storage.formats.slab import Box, Dims
+
+# How far rounding moves a plaquette between the writer's links and the stored ones.
+DOUBLE_ROUNDING = 1e-10
+SINGLE_ROUNDING = 1e-6
+
+
+def rounding_of(complex_bytes: int, rows: int = 3) -> float:
+    """A dropped row comes back only as well as the link was unitary, often to single precision."""
+    return DOUBLE_ROUNDING if complex_bytes == 16 and rows == 3 else SINGLE_ROUNDING
+
+
+def wrong_group(path: Path, colours: int) -> FormatError:
+    return FormatError(f"{path}: this is an SU({colours}) gauge field; only SU(3) is supported")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GaugeFile(ABC):
+    """A gauge file whose header has been checked. It holds no open handle, and pickles."""
+
+    format: ClassVar[str]
+
+    path: Path
+    dims: Dims
+    stated_plaquette: StatedPlaquette | None = None
+    stated_checksum: Checksum = ()
+    rounding: float = DOUBLE_ROUNDING
+
+    def read(self, origin: Sequence[int], extent: Sequence[int]) -> tuple[Links, Checksum]:
+        """A box's links as stored, (T, Z, Y, X, 4, 3, 3), and its part of the checksum."""
+        box = Box.inside(self.dims, origin, extent)
+        links = np.empty((*box.shape, *LINK_SHAPE), np.complex128)
+        with np.errstate(all="ignore"):  # Damaged numbers are for the caller's checks to name.
+            parts = [self._read_slab(slab, links[times]) for times, slab in box.slabs(SITE_BYTES)]
+        return links, self._combine(parts)
+
+    def check_checksums(self, parts: Iterable[Checksum]) -> None:
+        """`parts` come from boxes that tile the lattice, in any order."""
+        if self.stated_checksum:
+            require_equal(self.path, self.stated_checksum, self._combine(parts))
+
+    def plaquette_matches(self, measured: float, margin: float = 0.0) -> bool:
+        if self.stated_plaquette is None:
+            return True
+        value, last_digit = self.stated_plaquette
+        return abs(measured - value) <= last_digit + self.rounding + margin
+
+    def check_plaquette(self, measured: float) -> None:
+        if self.stated_plaquette and not self.plaquette_matches(measured):
+            raise FormatError(
+                f"{self.path}: the header's plaquette is {self.stated_plaquette.value:.12g}, "
+                f"but the links give {measured:.12g}"
+            )
+
+    @abstractmethod
+    def _read_slab(self, box: Box, out: Links) -> Checksum:
+        """Fills `out`, and returns the box's part of the checksum."""
+
+    def _combine(self, parts: Iterable[Checksum]) -> Checksum:
+        return xor_parts(parts)

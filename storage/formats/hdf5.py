@@ -1,0 +1,105 @@
+"""What the HDF5 layouts share. h5py is loaded on first use."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mgsetup.storage.errors import FormatError, TruncatedError
+from mgsetup.storage.formats.gauge_file import wrong_group
+from mgsetup.storage.formats.slab import Dims, checked_dims
+
+MAGIC = b"\x89HDF\r\n\x1a\n"
+
+# A dataset's shape with its element's own shape appended, by the dataset's name.
+Shapes = dict[str, tuple[int, ...]]
+
+_MAX_OBJECTS = 10_000
+_SMALLEST_FILE_BYTES = 96
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Any]:
+    """The file for reading. Whatever h5py makes of a damaged one becomes a FormatError."""
+    import h5py
+
+    try:
+        with h5py.File(path, "r") as file:
+            yield file
+    except FormatError:
+        raise
+    except BlockingIOError as error:
+        raise TruncatedError(f"{path}: another program is still writing the file") from error
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError, OverflowError) as error:
+        if "truncated" in str(error) or path.stat().st_size < _SMALLEST_FILE_BYTES:
+            raise TruncatedError(f"{path}: the HDF5 file is truncated") from error
+        raise FormatError(f"{path}: the HDF5 file cannot be read: {error}") from error
+
+
+def complex_shapes(path: Path, file: Any) -> Shapes:
+    import h5py
+
+    names: list[str] = []
+
+    def note(name: str) -> None:
+        names.append(name)
+        if len(names) > _MAX_OBJECTS:
+            raise FormatError(f"{path}: the HDF5 file has more than {_MAX_OBJECTS} objects")
+
+    file.visit(note)
+    return {
+        name: (*item.shape, *item.dtype.shape)
+        for name in names
+        if isinstance(item := file[name], h5py.Dataset)
+        and item.shape
+        and item.dtype.base.kind == "c"
+    }
+
+
+def lattice_shape(path: Path, dataset: Any, per_site: tuple[int, ...]) -> Dims:
+    """The four lattice axes, as stored, of a whole dataset of `per_site` complex numbers."""
+    shape = (*(dataset.shape or ()), *dataset.dtype.shape)
+    if dataset.dtype.base.kind != "c":
+        raise FormatError(f"{path}: {dataset.name!r} holds {dataset.dtype}, not complex numbers")
+    if shape[4:] != per_site or dataset.ndim < 4:
+        if len(shape) > 5 and shape[4:-2] == per_site[:-2] and shape[-2] == shape[-1] != 3:
+            raise wrong_group(path, shape[-1])
+        raise FormatError(
+            f"{path}: {dataset.name!r} has shape {shape}, not four lattice axes and {per_site}"
+        )
+    sizes = checked_dims(path, shape[:4])
+    _require_written(path, dataset)
+    return sizes
+
+
+def _require_written(path: Path, dataset: Any) -> None:
+    """HDF5 would give zeros for the parts that nobody wrote."""
+    if dataset.is_virtual or dataset.external:
+        return
+    if dataset.chunks:
+        sides = zip(dataset.shape, dataset.chunks, strict=True)
+        whole = dataset.id.get_num_chunks() >= math.prod(-(-size // side) for size, side in sides)
+    else:
+        whole = dataset.nbytes <= min(dataset.id.get_storage_size(), path.stat().st_size)
+    if not whole:
+        raise TruncatedError(
+            f"{path}: the file is truncated: {dataset.name!r} promises {dataset.nbytes} bytes, "
+            "and not all have been written"
+        )
+
+
+def one_lattice_shape(path: Path, datasets: list[Any]) -> Dims:
+    """The lattice axes of four datasets that hold one direction each."""
+    shapes = {lattice_shape(path, dataset, (3, 3)) for dataset in datasets}
+    if len(shapes) > 1:
+        raise FormatError(f"{path}: the four directions have different sizes")
+    return shapes.pop()
+
+
+def attribute_text(value: Any) -> str:
+    """A number or string attribute, be it a scalar or an array of one."""
+    values = np.ravel(value)
+    return str(values.astype(str)[0] if values.size == 1 else value)

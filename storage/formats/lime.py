@@ -1,0 +1,166 @@
+"""LIME containers, and the SciDAC records that gauge and vector files share."""
+
+import re
+import struct
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from math import prod
+from pathlib import Path
+from typing import Any, BinaryIO
+from xml.sax.saxutils import escape
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mgsetup.storage.errors import FormatError, TruncatedError
+from mgsetup.storage.formats.checksums import Checksum, parse_sum, scidac_sums, xor_parts
+from mgsetup.storage.formats.fields import parse_integer
+from mgsetup.storage.formats.slab import Dims, SiteArray, checked_dims, dims_text, read_bytes
+
+MAGIC = bytes.fromhex("456789ab")
+BEGIN, END = 0x8000, 0x4000
+PRIVATE_FILE, PRIVATE_RECORD = "scidac-private-file-xml", "scidac-private-record-xml"
+SCIDAC_DATA, ILDG_DATA, CHECKSUM = "scidac-binary-data", "ildg-binary-data", "scidac-checksum"
+
+_HEADER = struct.Struct(">4sHHQ128s")
+_MAX_RECORDS = 10_000
+_MAX_TEXT_BYTES = 2**16
+
+
+@dataclass(frozen=True)
+class Record:
+    type: str
+    offset: int
+    length: int
+
+
+def _records(path: Path) -> Iterator[Record]:
+    size, position = path.stat().st_size, 0
+    for _ in range(_MAX_RECORDS):
+        header = read_bytes(path, position, _HEADER.size)
+        if not header:
+            return
+        if not MAGIC.startswith(header[:4]):
+            raise FormatError(f"{path}: the file is damaged: no LIME record at byte {position}")
+        if len(header) < _HEADER.size:
+            raise TruncatedError(f"{path}: the file is truncated inside a LIME record's header")
+        *_, length, padded_type = _HEADER.unpack(header)
+        name = padded_type.partition(b"\0")[0].decode("latin-1")
+        position += _HEADER.size
+        if length > size - position:
+            raise TruncatedError(
+                f"{path}: the file is truncated: the record {name!r} promises {length} bytes "
+                f"and holds {size - position}"
+            )
+        yield Record(name, position, length)
+        position += length + -length % 8
+    raise FormatError(f"{path}: the file has {_MAX_RECORDS} or more LIME records")
+
+
+class LimeField:
+    """The first field of a LIME file. Message flags are ignored: writers set them freely."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        records = list(_records(path))
+        fields = [i for i, record in enumerate(records) if record.type in (SCIDAC_DATA, ILDG_DATA)]
+        if not fields:
+            raise TruncatedError(f"{path}: the LIME file is truncated, or has no binary data")
+        first, second, *_ = (*fields, len(records))
+        self.data = records[first]
+        # A description precedes its data and a checksum follows it; those nearest the data win.
+        after = {record.type: record for record in reversed(records[first:second])}
+        before = {record.type: record for record in records[:first] if record.type != CHECKSUM}
+        self._records = after | before
+
+    def text(self, record_type: str) -> str:
+        record = self._records.get(record_type)
+        if record is None:
+            return ""
+        length = min(record.length, _MAX_TEXT_BYTES)
+        return read_bytes(self.path, record.offset, length).decode("latin-1")
+
+    def tag(self, record_type: str, name: str) -> str | None:
+        """An element's text. Real files hold XML that no parser accepts, hence the pattern."""
+        match = re.search(f"<{name}>([^<]*)</{name}>", self.text(record_type))
+        return match[1].strip() if match else None
+
+    def integer(self, record_type: str, name: str, default: int | None = None) -> int:
+        text = self.tag(record_type, name)
+        if text is None and default is not None:
+            return default
+        return parse_integer(self.path, name, text)
+
+    def scidac_dims(self) -> Dims | None:
+        if self.integer(PRIVATE_FILE, "volfmt", 0):
+            raise FormatError(
+                f"{self.path}: this is one part of a SciDAC multi-file volume; "
+                "only single files are supported"
+            )
+        text = self.tag(PRIVATE_FILE, "dims")
+        if text is None:
+            return None
+        return checked_dims(self.path, [parse_integer(self.path, "dims", n) for n in text.split()])
+
+    def stated_checksum(self) -> Checksum:
+        if CHECKSUM in self._records:
+            sums = ("suma", "sumb")
+            return tuple(parse_sum(self.path, n, self.tag(CHECKSUM, n) or "") for n in sums)
+        if PRIVATE_RECORD in self._records:
+            raise TruncatedError(f"{self.path}: the file is truncated before its SciDAC checksum")
+        return ()
+
+    def complex_type(self, precision: str) -> np.dtype[Any]:
+        types = {"32": ">c8", "F": ">c8", "64": ">c16", "D": ">c16"}
+        if precision not in types:
+            raise FormatError(f"{self.path}: the precision {precision[:40]!r} is not known")
+        return np.dtype(types[precision])
+
+    def sites(self, dims: Dims, site_bytes: int) -> SiteArray:
+        sites = SiteArray(self.path, self.data.offset, dims, site_bytes)
+        if sites.nbytes != self.data.length:
+            raise FormatError(
+                f"{self.path}: a {dims_text(dims)} lattice needs {sites.nbytes} bytes, "
+                f"but the data record holds {self.data.length}"
+            )
+        return sites
+
+
+def xml(root: str, attributes: str = "", /, **elements: object) -> str:
+    body = "".join(f"<{name}>{escape(str(value))}</{name}>" for name, value in elements.items())
+    return f'<?xml version="1.0" encoding="UTF-8"?><{root}{attributes}>{body}</{root}>'
+
+
+def write_text(file: BinaryIO, record_type: str, text: str, flags: int = 0) -> None:
+    payload = text.encode() + b"\0"
+    file.write(_HEADER.pack(MAGIC, 1, flags, len(payload), record_type.encode()))
+    file.write(payload + bytes(-len(payload) % 8))
+
+
+def write_description(file: BinaryIO, dims: Dims, user_xml: str, **record: object) -> None:
+    """The four records that QIO expects before a field's data."""
+    sizes = "".join(f"{size} " for size in dims)
+    date = f"{datetime.now(UTC).ctime()} UTC"
+    private_file = xml("scidacFile", version="1.1", spacetime=4, dims=sizes, volfmt=0)
+    private_record = xml("scidacRecord", version="1.1", date=date, recordtype=0, **record)
+    write_text(file, PRIVATE_FILE, private_file, BEGIN)
+    write_text(file, "scidac-file-xml", xml("info", creator="mgsetup"), END)
+    write_text(file, PRIVATE_RECORD, private_record, BEGIN)
+    write_text(file, "scidac-record-xml", user_xml)
+
+
+def write_data(
+    file: BinaryIO, record_type: str, dims: Dims, site_bytes: int, slabs: Iterable[NDArray[Any]]
+) -> None:
+    """Complex slabs, already in their stored type, and then their checksum."""
+    file.write(_HEADER.pack(MAGIC, 1, 0, prod(dims) * site_bytes, record_type.encode()))
+    parts, written = [], 0
+    for slab in slabs:
+        count = prod(slab.shape[:4])
+        parts.append(scidac_sums(slab, np.arange(written, written + count)))
+        file.write(slab.data)
+        written += count
+    suma, sumb = xor_parts(parts)
+    checksum = xml("scidacChecksum", version="1.0", suma=f"{suma:x}", sumb=f"{sumb:x}")
+    write_text(file, CHECKSUM, checksum, END)

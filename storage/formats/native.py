@@ -1,0 +1,68 @@
+"""mgsetup's own gauge file: an HDF5 dataset `gauge` of shape (T, Z, Y, X, 4, 3, 3)."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mgsetup.storage.errors import FormatError
+from mgsetup.storage.formats import hdf5
+from mgsetup.storage.formats.checksums import Checksum
+from mgsetup.storage.formats.fields import parse_integer, parse_plaquette
+from mgsetup.storage.formats.gauge_file import GaugeFile, rounding_of
+from mgsetup.storage.formats.links import LINK_SHAPE, Links
+from mgsetup.storage.formats.slab import Box, Dims
+
+DATASET = "gauge"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class NativeFile(GaugeFile):
+    format = "hdf5"
+
+    def _read_slab(self, box: Box, out: Links) -> Checksum:
+        with hdf5.opened(self.path) as file:
+            dataset = file[DATASET]
+            if dataset.dtype == out.dtype:
+                dataset.read_direct(out, box.slices)
+            else:
+                out[...] = dataset[box.slices]
+        return ()
+
+
+def open_native(path: Path, file: Any) -> GaugeFile:
+    dataset = file[DATASET]
+
+    def attribute(name: str) -> str | None:
+        value = dataset.attrs.get(name, file.attrs.get(name))
+        return None if value is None else hdf5.attribute_text(value)
+
+    version = parse_integer(path, "format_version", attribute("format_version") or "1")
+    if version > FORMAT_VERSION:
+        raise FormatError(
+            f"{path}: the file has format version {version}, and this mgsetup reads up to "
+            f"{FORMAT_VERSION}; upgrade mgsetup"
+        )
+    plaquette = attribute("plaquette")
+    return NativeFile(
+        path=path,
+        dims=hdf5.lattice_shape(path, dataset, LINK_SHAPE)[::-1],
+        stated_plaquette=None if plaquette is None else parse_plaquette(path, plaquette),
+        rounding=rounding_of(dataset.dtype.base.itemsize),
+    )
+
+
+def write_native(path: Path, dims: Dims, slabs: Iterable[Links], plaquette: float) -> None:
+    import h5py
+
+    with h5py.File(path, "w") as file:
+        dataset = file.create_dataset(DATASET, (*dims[::-1], *LINK_SHAPE), np.complex128)
+        file.attrs["format_version"] = FORMAT_VERSION
+        dataset.attrs["plaquette"] = plaquette
+        start = 0
+        for slab in slabs:
+            dataset[start : start + len(slab)] = slab
+            start += len(slab)

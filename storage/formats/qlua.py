@@ -1,0 +1,71 @@
+"""Qlua's HDF5 gauge files: datasets `0` to `3` of 3×3 matrices in one group.
+
+Qlua orders the axes (X, Y, Z, T). QDP++ writes the same layout as (T, Z, Y, X), and the file does
+not say which it is.
+"""
+
+import math
+import posixpath
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mgsetup.storage.errors import FormatError
+from mgsetup.storage.formats import hdf5
+from mgsetup.storage.formats.checksums import Checksum
+from mgsetup.storage.formats.gauge_file import GaugeFile
+from mgsetup.storage.formats.links import Links
+from mgsetup.storage.formats.measure import sample_plaquette
+from mgsetup.storage.formats.slab import Box, Dims, dims_text
+
+_STANDARD_ERRORS = 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class QluaFile(GaugeFile):
+    format = "qlua"
+
+    group: str
+    time_first: bool
+
+    def _read_slab(self, box: Box, out: Links) -> Checksum:
+        where = box.slices if self.time_first else box.slices[::-1]
+        target = out if self.time_first else out.transpose(3, 2, 1, 0, 4, 5, 6)
+        with hdf5.opened(self.path) as file:
+            for mu, name in enumerate(_datasets(self.group)):
+                target[..., mu, :, :] = file[name][where]
+        return ()
+
+
+def _datasets(group: str) -> list[str]:
+    return [posixpath.join(group, str(mu)) for mu in range(4)]
+
+
+def find_groups(shapes: hdf5.Shapes) -> list[str]:
+    groups = sorted({posixpath.dirname(name) for name in shapes})
+    return [g for g in groups if all(len(shapes.get(name, ())) == 6 for name in _datasets(g))]
+
+
+def open_qlua(path: Path, file: Any, group: str, given_dims: Dims | None) -> GaugeFile:
+    shape = hdf5.one_lattice_shape(path, [file[name] for name in _datasets(group)])
+    x_first = QluaFile(path=path, dims=shape, group=group, time_first=False)
+    t_first = QluaFile(path=path, dims=shape[::-1], group=group, time_first=True)
+    symmetric = x_first.dims == t_first.dims
+    if given_dims and not symmetric:
+        return t_first if given_dims == t_first.dims else x_first
+    # With the axes reversed no link points at its neighbour, and the plaquette falls.
+    (x_mean, x_error), (t_mean, t_error) = sample_plaquette(x_first), sample_plaquette(t_first)
+    if abs(x_mean - t_mean) > _STANDARD_ERRORS * math.hypot(x_error, t_error) + 1e-12:
+        return x_first if x_mean > t_mean else t_first
+    # A free field reads the same both ways, and a non-finite one is refused once it is read.
+    if (symmetric and x_mean == t_mean) or not math.isfinite(x_mean + t_mean):
+        return x_first
+    remedy = (
+        "save it in another format"
+        if symmetric
+        else f"give its lattice sizes as dims, {dims_text(shape)} or {dims_text(shape[::-1])}"
+    )
+    raise FormatError(
+        f"{path}: the plaquette does not show whether the axes of this Qlua file are "
+        f"(X, Y, Z, T) or (T, Z, Y, X); {remedy}"
+    )
