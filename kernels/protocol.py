@@ -86,9 +86,7 @@ class FieldKernels(Protocol):
     def unload(self, source: Field, sites: Array) -> Array:
         """The inverse of `load`, as `complex_type(precision)`. A site it lacks gives zeros."""
 
-    def copy(
-        self, out: Field, source: Field, *, out_start: int = 0, source_start: int = 0
-    ) -> None:
+    def copy(self, out: Field, source: Field, *, out_start: int = 0, source_start: int = 0) -> None:
         """Copies, between any precisions, as many vectors from these starts as both fields have."""
 
     def noise(

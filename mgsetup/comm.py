@@ -1,0 +1,83 @@
+"""What the numerical code asks of the other ranks. Every method is collective."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from mgsetup.kernels.protocol import Backend
+from mgsetup.kernels.records import Array, HostArray
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Message:
+    """Some rows of a buffer, to or from one rank."""
+
+    rows: slice
+    rank: int
+    tag: int
+
+
+class Communicator(Protocol):
+    @property
+    def rank(self) -> int: ...
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def local_rank(self) -> int:
+        """The rank among those on this node."""
+
+    @property
+    def local_size(self) -> int: ...
+
+    def allgather(self, value: T) -> list[T]: ...
+
+    def sum(self, values: HostArray) -> HostArray:
+        """The sum in rank order, so every rank gets the same bits."""
+
+    def exchange(
+        self,
+        backend: Backend,
+        outgoing: Array,
+        sends: Sequence[Message],
+        incoming: Array,
+        receives: Sequence[Message],
+    ) -> Callable[[], None]:
+        """Starts the messages. `incoming` is filled once the returned function has been called."""
+
+    def duplicate(self) -> "Communicator":
+        """The same ranks, for another thread's collectives."""
+
+
+class SingleRank:
+    """A world of one rank, which needs no MPI."""
+
+    rank = 0
+    size = 1
+    local_rank = 0
+    local_size = 1
+
+    def allgather(self, value: T) -> list[T]:
+        return [value]
+
+    def sum(self, values: HostArray) -> HostArray:
+        return values
+
+    def exchange(
+        self,
+        backend: Backend,
+        outgoing: Array,
+        sends: Sequence[Message],
+        incoming: Array,
+        receives: Sequence[Message],
+    ) -> Callable[[], None]:
+        rows_by_tag = {message.tag: message.rows for message in sends}
+        for message in receives:
+            incoming[message.rows] = outgoing[rows_by_tag[message.tag]]
+        return lambda: None
+
+    def duplicate(self) -> "SingleRank":
+        return self

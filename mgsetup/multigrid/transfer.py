@@ -1,0 +1,107 @@
+"""The prolongator P: null vectors split by chirality and orthonormalised in each block.
+
+V is the QR factor with positive diagonal, found by repeated Cholesky QR. A pass whose Gram matrix
+is too close to singular for single precision is shifted, which still improves the conditioning.
+"""
+
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from mgsetup.errors import ComputationError, InputError
+from mgsetup.field import field_slabs, like
+from mgsetup.grid import spell
+from mgsetup.kernels.records import Dims, Field, HostArray
+from mgsetup.lattice import Lattice
+from mgsetup.multigrid.blocking import Blocking
+
+TRUSTED_PIVOT = 1e-5
+GRAM_SHIFT = 1e-4
+SETTLED_PIVOT = 0.9
+MOST_PASSES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Transfer:
+    blocking: Blocking
+    basis: Field
+    """V."""
+    factor: Field
+    """R on the coarse lattice, with vectors = V R: R[i, j] is vector j's component (chirality, i)."""
+    witness: Field
+    """A mix of all the null vectors, which must lie in the range of P."""
+    passes: int
+    smallest_pivot: float
+    """The least sin² of the angle between a vector and the earlier ones, in any block."""
+
+    @property
+    def fine(self) -> Lattice:
+        return self.blocking.fine
+
+    @property
+    def coarse(self) -> Lattice:
+        return self.blocking.coarse
+
+    def restrict(self, source: Field) -> Field:
+        """P† source, with zeros on the sites that `source` lacks."""
+        backend = self.fine.backend
+        out = backend.field(self.coarse.all, 2 * self.basis.vectors, source.vectors, "single")
+        backend.restrict(out, self.basis, source, self.blocking.within(source.sites))
+        return out
+
+    def prolong(self, source: Field, sites: range | None = None) -> Field:
+        """P source, on these sites or on all."""
+        out = like(self.fine, self.basis, sites=sites, vectors=source.vectors)
+        self.fine.backend.prolong(out, self.basis, source, self.blocking.within(out.sites))
+        return out
+
+
+def check_capacity(block: Dims, components: int, vectors: int) -> None:
+    capacity = prod(block) * components // 2
+    if vectors > capacity:
+        raise InputError(
+            f"a {spell(block)} block holds at most {capacity} vectors here, not {vectors}"
+        )
+
+
+def build_transfer(
+    lattice: Lattice, vectors: Field, block: Dims, in_place: bool = False
+) -> Transfer:
+    """`in_place` lets V replace the vectors. Collective."""
+    check_capacity(block, vectors.components, vectors.vectors)
+    backend, count = lattice.backend, vectors.vectors
+    witness = like(lattice, vectors, vectors=1)
+    backend.rotate(witness, vectors, np.exp(1j * np.arange(count) ** 2)[:, None])
+    blocking = Blocking(lattice, block)
+    gram = backend.field(blocking.coarse.all, 2 * count, count, "single")
+    basis = vectors if in_place else like(lattice, vectors)
+    source, product, pivots = vectors, None, []
+    for passes in range(1, MOST_PASSES + 1):
+        backend.restrict(gram, source, source, blocking.whole)
+        factors = backend.cholesky(gram, product, 0)
+        pivots.append(min(lattice.comm.allgather(factors.smallest_pivot)))
+        if pivots[-1] < TRUSTED_PIVOT:
+            factors = backend.cholesky(gram, product, GRAM_SHIFT)
+            if min(lattice.comm.allgather(factors.smallest_pivot)) <= 0:
+                break
+        backend.prolong(basis, source, factors.inverse, blocking.whole)
+        source, product = basis, factors.product
+        if passes > 1 and pivots[-1] > SETTLED_PIVOT:
+            return Transfer(blocking, basis, product, witness, passes, pivots[0])
+    raise ComputationError(
+        f"the {count} null vectors are linearly dependent, or not finite, within a "
+        f"{spell(block)} block; use fewer vectors, larger blocks or less effort"
+    )
+
+
+def block_conditioning(transfer: Transfer) -> HostArray:
+    """max R_ii / min R_ii for each local block and chirality: a bound on its condition number."""
+    count = transfer.basis.vectors
+    diagonals = np.concatenate(
+        [
+            np.einsum("bici->bci", slab.reshape(-1, count, 2, count)).real
+            for slab in field_slabs(transfer.coarse, transfer.factor)
+        ]
+    )
+    return np.asarray(diagonals.max(axis=-1) / diagonals.min(axis=-1))

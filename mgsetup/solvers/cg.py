@@ -1,0 +1,33 @@
+"""Conjugate gradients, with coefficients of its own for each vector."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mgsetup.field import combine, copy_of, dots, ratio, squared_norms
+from mgsetup.kernels.records import Field
+from mgsetup.lattice import Lattice
+from mgsetup.solvers.state import Map, State
+
+
+def cg_start(lattice: Lattice, guess: Field, residual: Field) -> State:
+    norms = squared_norms(lattice, residual).tolist()
+    fields = {"x": guess, "residual": residual, "direction": copy_of(lattice, residual)}
+    return State(fields, {"first_norms": norms, "norms": norms})
+
+
+def cg_steps(lattice: Lattice, operator: Map, state: State, tolerance: float) -> Iterator[float]:
+    """Yields the largest |r|/|r₀| after each step. A vector that has converged stays as it is."""
+    x, residual, direction = (state.fields[name] for name in ("x", "residual", "direction"))
+    first = np.array(state.scalars["first_norms"])
+    norms = np.array(state.scalars["norms"])
+    while (active := ~(norms <= tolerance**2 * first)).any():
+        image = operator(direction)
+        step = active * ratio(norms, dots(lattice, [direction], [image])[0, 0].real)
+        combine(lattice, x, (1, x), (step, direction))
+        combine(lattice, residual, (1, residual), (-step, image))
+        del image
+        earlier, norms = norms, squared_norms(lattice, residual)
+        combine(lattice, direction, (1, residual), (active * ratio(norms, earlier), direction))
+        state.scalars["norms"] = norms.tolist()
+        yield float(np.sqrt(ratio(norms, first).max()))

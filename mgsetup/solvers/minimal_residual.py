@@ -1,0 +1,52 @@
+"""GCR for 1 − K with few global sums: a least-squares fit over the powers of K.
+
+K's spectrum fills most of the unit disc, where the powers are close to an orthogonal basis, so one
+Gram matrix in double precision can stand in for every step's orthogonalisation.
+"""
+
+import numpy as np
+
+from mgsetup.errors import DivergenceError
+from mgsetup.field import combine, dots, like
+from mgsetup.kernels.records import Field, HostArray
+from mgsetup.lattice import Lattice
+from mgsetup.solvers.state import Map
+
+STEPS_PER_CHECK = 8
+ROUNDING = 1e-12
+"""The squared relative error of a stored power. Weights that would magnify it are held back."""
+
+
+def _fit(gram: HostArray) -> tuple[HostArray, HostArray]:
+    """The weights (vector, power) that minimise |b − (1 − K) Σ weight · Kⁿb|, and that minimum²."""
+    overlaps = gram[:, :-1] - gram[:, 1:]
+    normal = overlaps[:, :, :-1] - overlaps[:, :, 1:]
+    diagonal = np.einsum("vii->vi", normal)
+    diagonal += ROUNDING * np.einsum("vii->vi", gram)[:, :-1].real + 1e-100
+    weights = np.linalg.solve(normal, overlaps[:, :, :1])[..., 0]
+    return weights, (gram[:, 0, 0] - (overlaps[:, :, 0].conj() * weights).sum(axis=1)).real
+
+
+def minimal_residual(
+    lattice: Lattice,
+    iterate: Map,
+    source: Field,
+    most_steps: int,
+    tolerance: float = 0,
+    add_to: Field | None = None,
+) -> Field:
+    """Approximately (1 − K)⁻¹ source, where `iterate` is K; added to `add_to` if that is given."""
+    powers = [source]
+    while True:
+        for _ in range(min(STEPS_PER_CHECK, most_steps + 1 - len(powers))):
+            powers.append(iterate(powers[-1]))
+        gram = dots(lattice, powers, powers).transpose(2, 0, 1)
+        if not np.isfinite(gram).all():
+            raise DivergenceError("the multigrid cycle produced numbers that are not finite")
+        weights, remaining = _fit(gram)
+        if len(powers) > most_steps or np.all(remaining <= tolerance**2 * gram[:, 0, 0].real):
+            break
+    terms = list(zip(weights.T, powers[:-1], strict=True))
+    if add_to is None:
+        return combine(lattice, like(lattice, source), *terms)
+    return combine(lattice, add_to, (1, add_to), *terms)
