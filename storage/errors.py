@@ -7,3 +7,11 @@ class FormatError(ValueError):
 
 class TruncatedError(FormatError):
     """A user's file ends too early. Another program may still be writing it."""
+
+
+class DamageError(RuntimeError):
+    """A file that we stored is missing or has changed. The message names it."""
+
+
+class FolderBusyError(RuntimeError):
+    """Another live process holds the folder's lock."""

@@ -1,0 +1,238 @@
+"""One stage under one key: the directory `<folder>/<stage>/<key>`.
+
+It holds `manifest.json` and `<stage>.h5`. Written by several ranks, `<stage>.h5` is a virtual
+dataset over `<stage>.shard-NNNN.h5`; we read the shards themselves.
+
+A commit goes: every rank writes and syncs its file under a temporary name and leaves a receipt;
+rank 0 collects the receipts, renames the files, syncs the directory, and writes the manifest
+atomically. Ranks agree through the receipts, so a commit needs no MPI and can run in any thread.
+
+Only files with our own names are ever deleted. NumPy loads only when fields are touched.
+"""
+
+import itertools
+import os
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mgsetup.storage.documents import (
+    TEMPORARY,
+    new_token,
+    read_document,
+    sync_directory,
+    temporary_path,
+    write_document,
+)
+from mgsetup.storage.errors import DamageError
+from mgsetup.storage.manifest import Input, Manifest, Provenance, Shape, StoredFile
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from mgsetup.storage.shards import Slab
+
+MANIFEST = "manifest.json"
+READ_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Team:
+    """The ranks that commit together. They share a `token` that no other run uses."""
+
+    rank: int = 0
+    size: int = 1
+    token: str = field(default_factory=new_token)
+    abandoned: threading.Event = field(default_factory=threading.Event)
+    """Set to stop waiting for ranks that will never deliver."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    directory: Path
+    stage: str
+    key: str
+
+    def manifest(self) -> Manifest | None:
+        """None unless committed. Raises `DamageError` for a manifest that changed."""
+        manifest = read_document(self.directory / MANIFEST, Manifest)
+        if manifest and (manifest.stage, manifest.key) != (self.stage, self.key):
+            raise DamageError(f"{self.directory / MANIFEST} belongs to another stage")
+        return manifest
+
+    def committed(self) -> Manifest:
+        """The manifest of a stage whose fields must be there."""
+        manifest = self.manifest()
+        if manifest is None:
+            raise DamageError(f"{self.directory / MANIFEST} is missing")
+        if manifest.dropped:
+            raise DamageError(f"the fields of {self.directory} were dropped to save space")
+        return manifest
+
+    def commit(
+        self,
+        slabs: Mapping[str, "Slab"],
+        provenance: Provenance,
+        inputs: Mapping[str, "Checkpoint"],
+        team: Team,
+    ) -> Manifest | None:
+        """Collective. Rank 0 returns the manifest once it is durable, the others None earlier."""
+        from mgsetup.storage.shards import write_index, write_shard
+
+        started = time.perf_counter()
+        self.directory.mkdir(parents=True, exist_ok=True)
+        whole = f"{self.stage}.h5"
+        name = whole if team.size == 1 else self._shard_name(team.rank)
+        try:
+            mine = write_shard(self._temporary(name, team), name, slabs)
+        except BaseException:
+            self._temporary(name, team).unlink(missing_ok=True)
+            raise
+        if team.rank:
+            write_document(self._receipt(team.rank, team), mine, durable=False)
+            return None
+        arrays = {array: slab.array for array, slab in slabs.items()}
+        files = [mine, *(self._collect(rank, team) for rank in range(1, team.size))]
+        if team.size > 1:
+            files.insert(0, write_index(self._temporary(whole, team), whole, arrays, files))
+        self._uncommit()
+        for file in files:
+            self._temporary(file.name, team).replace(self.directory / file.name)
+        for directory in (self.directory, *self.directory.parents[:2]):
+            sync_directory(directory)
+        manifest = Manifest(
+            **dict(provenance),
+            stage=self.stage,
+            key=self.key,
+            created=datetime.now(UTC),
+            write_seconds=time.perf_counter() - started,
+            inputs={
+                label: Input(key=source.key, content=source.committed().content)
+                for label, source in inputs.items()
+            },
+            arrays=arrays,
+            files=tuple(files),
+        )
+        write_document(self.directory / MANIFEST, manifest)
+        return manifest
+
+    def damage(self, *, deep: bool = True, rank: int = 0, ranks: int = 1) -> list[str]:
+        """A sentence for each damaged file. Ranks can share the work and pool their findings.
+
+        A `deep` check reads every byte; a shallow one sees only missing files and wrong sizes.
+        """
+        from mgsetup.storage.shards import check_frame, check_size, read_piece
+
+        try:
+            files = self.committed().files
+        except DamageError as error:
+            return [str(error)]
+        checks: list[Callable[[], None]] = []
+        for file in files:
+            path = self.directory / file.name
+            checks.append(partial(check_frame if deep else check_size, path, file))
+            for array, segment in file.segments.items():
+                pieces = range(segment.pieces if deep else 0)
+                checks += [partial(read_piece, path, file, array, piece) for piece in pieces]
+        with ThreadPoolExecutor(READ_THREADS) as pool:
+            findings = pool.map(_finding, checks[rank::ranks])
+            return list(dict.fromkeys(filter(None, findings)))
+
+    def read(self, array: str, origin: Shape = (), extent: Shape = ()) -> Iterator["NDArray[Any]"]:
+        """A box of an array, checked, in chunks along its first axis; see `reading.read_box`."""
+        from mgsetup.storage.reading import read_box
+
+        return read_box(self.directory, self.committed(), array, origin, extent)
+
+    def read_whole(self, array: str) -> "NDArray[Any]":
+        import numpy as np
+
+        return np.concatenate([chunk.copy() for chunk in self.read(array)])
+
+    def own_files(self) -> list[Path]:
+        """Every file here that we wrote, committed or not."""
+        stage = re.escape(self.stage)
+        ours = re.compile(
+            rf"({re.escape(MANIFEST)}|{stage}(\.shard-\d+)?\.h5)({TEMPORARY})?"
+            rf"|{stage}\.shard-\d+\.h5\.receipt({TEMPORARY})+"
+        )
+        if not self.directory.is_dir():
+            return []
+        return [path for path in self.directory.iterdir() if ours.fullmatch(path.name)]
+
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self.own_files())
+
+    def remove(self) -> None:
+        """Deletes our files, and the directories if that empties them."""
+        (self.directory / MANIFEST).unlink(missing_ok=True)
+        for path in self.own_files():
+            path.unlink()
+        with suppress(OSError):
+            self.directory.rmdir()
+            self.directory.parent.rmdir()
+
+    def drop_fields(self) -> None:
+        """Deletes the fields and keeps the manifest."""
+        if manifest := self.manifest():
+            dropped = manifest.model_copy(update={"dropped": True})
+            write_document(self.directory / MANIFEST, dropped)
+            self.sweep()
+
+    def sweep(self) -> None:
+        """Deletes what a killed run left. The caller holds the folder's lock."""
+        try:
+            manifest = self.manifest()
+        except DamageError:
+            return
+        if manifest is None:
+            self.remove()
+            return
+        kept = {MANIFEST, *(file.name for file in manifest.files if not manifest.dropped)}
+        for path in self.own_files():
+            if path.name not in kept:
+                path.unlink()
+
+    def _uncommit(self) -> None:
+        (self.directory / MANIFEST).unlink(missing_ok=True)
+        for path in self.own_files():
+            if path.suffix == ".h5":
+                path.unlink()
+
+    def _shard_name(self, rank: int) -> str:
+        return f"{self.stage}.shard-{rank:04d}.h5"
+
+    def _temporary(self, name: str, team: Team) -> Path:
+        return temporary_path(self.directory / name, team.token)
+
+    def _receipt(self, rank: int, team: Team) -> Path:
+        return self._temporary(f"{self._shard_name(rank)}.receipt", team)
+
+    def _collect(self, rank: int, team: Team) -> StoredFile:
+        path = self._receipt(rank, team)
+        for attempt in itertools.count():
+            # A listing, because NFS remembers for a minute that a name did not exist.
+            if path.name in os.listdir(self.directory):  # noqa: PTH208
+                break
+            if team.abandoned.wait(min(0.002 * attempt, 0.2)):
+                raise InterruptedError(f"rank {rank} did not deliver its shard of {self.stage}")
+        receipt = read_document(path, StoredFile)
+        assert receipt is not None
+        path.unlink()
+        return receipt
+
+
+def _finding(check: Callable[[], None]) -> str | None:
+    try:
+        check()
+    except DamageError as error:
+        return str(error)
+    return None

@@ -1,0 +1,86 @@
+"""Small JSON files that appear whole or not at all, with a format version and a checksum."""
+
+import json
+import os
+import secrets
+from pathlib import Path
+from typing import Any, TypeVar
+
+import xxhash
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from mgsetup.storage.errors import DamageError, FormatError
+
+FORMAT_VERSION = 1
+TEMPORARY = r"\.[0-9a-f]{12}\.part"
+"""How the name of a file ends until it is committed."""
+
+
+class Document(BaseModel):
+    """A record that can be stored by `write_document`."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+D = TypeVar("D", bound=Document)
+
+
+def fingerprint(value: Any) -> str:
+    """16 hex digits that identify a JSON value, whatever the order of its keys."""
+    return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True).encode())
+
+
+def new_token() -> str:
+    return secrets.token_hex(6)
+
+
+def temporary_path(path: Path, token: str) -> Path:
+    return path.with_name(f"{path.name}.{token}.part")
+
+
+def sync_directory(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_document(path: Path, document: Document, *, durable: bool = True) -> None:
+    """Replaces `path` atomically. A `durable` document also survives a power cut."""
+    body = {"format_version": FORMAT_VERSION, **document.model_dump(mode="json")}
+    text = json.dumps({**body, "checksum": fingerprint(body)}, indent=1)
+    temporary = temporary_path(path, new_token())
+    try:
+        with temporary.open("w", encoding="utf-8") as file:
+            file.write(text + "\n")
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError:
+        temporary.unlink(missing_ok=True)
+        raise
+    if durable:
+        sync_directory(path.parent)
+
+
+def read_document(path: Path, kind: type[D]) -> D | None:
+    """The stored record, or None if there is no such file. Raises `DamageError` if it changed."""
+    try:
+        body = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except ValueError as error:
+        raise DamageError(f"{path} is not valid JSON") from error
+    if not isinstance(body, dict) or body.pop("checksum", None) != fingerprint(body):
+        raise DamageError(f"{path} fails its checksum")
+    version = body.pop("format_version", None)
+    if version != FORMAT_VERSION:
+        raise FormatError(
+            f"{path} has format version {version}; this mgsetup reads version {FORMAT_VERSION}"
+        )
+    try:
+        return kind.model_validate(body)
+    except ValidationError as error:
+        raise DamageError(f"{path} is not a valid {kind.__name__}") from error

@@ -1,0 +1,109 @@
+"""A set-up's output folder.
+
+    mgsetup.json           the current settings and stage keys
+    mgsetup.status.json    how the latest job stands; mgsetup.error.json if it failed
+    mgsetup.stop           asks a job to save and stop
+    mgsetup.lock           held by the kernel for the one process that may write, so it dies with it
+    <stage>/<key>/         checkpoints; those of earlier settings stay until they are cleaned
+
+Nothing stored refers to the folder's own path, so it can be moved.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from mgsetup.storage.checkpoint import Checkpoint
+from mgsetup.storage.documents import TEMPORARY
+from mgsetup.storage.errors import FolderBusyError
+
+_STAGE = re.compile(r"gauge|smear|ghost|verify|(null|transfer|coarse)-\d+")
+_KEY = re.compile(r"[0-9a-f]{16}(-partial-\d+)?")
+_LEFTOVER = re.compile(rf"mgsetup\.(json|status\.json|error\.json|stop){TEMPORARY}")
+_LOCK_PATIENCE = 2.0
+"""Seconds: outlasts a killed run's last moments, and anyone who only asks `is_busy`."""
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    @property
+    def record_path(self) -> Path:
+        return self.path / "mgsetup.json"
+
+    @property
+    def status_path(self) -> Path:
+        return self.path / "mgsetup.status.json"
+
+    @property
+    def error_path(self) -> Path:
+        return self.path / "mgsetup.error.json"
+
+    @property
+    def stop_path(self) -> Path:
+        return self.path / "mgsetup.stop"
+
+    @property
+    def lock_path(self) -> Path:
+        return self.path / "mgsetup.lock"
+
+    def checkpoint(self, stage: str, key: str) -> Checkpoint:
+        return Checkpoint(self.path / stage / key, stage, key)
+
+    def partial(self, stage: str, key: str, serial: int) -> Checkpoint:
+        """A part-way checkpoint. Each has a new serial, so the last stays whole meanwhile."""
+        return self.checkpoint(stage, f"{key}-partial-{serial}")
+
+    def partials(self, stage: str, key: str) -> dict[int, Checkpoint]:
+        """A stage's part-way checkpoints by serial, oldest first."""
+        found = {
+            int(each.key.rpartition("-")[2]): each
+            for each in self.checkpoints()
+            if each.stage == stage and each.key.startswith(f"{key}-partial-")
+        }
+        return dict(sorted(found.items()))
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """All checkpoint directories: current or old, committed or not."""
+        return [
+            self.checkpoint(path.parent.name, path.name)
+            for path in sorted(self.path.glob("*/*/"))
+            if _STAGE.fullmatch(path.parent.name) and _KEY.fullmatch(path.name)
+        ]
+
+    @contextmanager
+    def locked(self, patience: float = _LOCK_PATIENCE) -> Iterator[None]:
+        """Creates the folder and holds its lock, or raises `FolderBusyError`."""
+        from filelock import FileLock, Timeout
+
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.lock_path).acquire(patience)
+        except Timeout:
+            raise FolderBusyError(f"another run is using {self.path}") from None
+        with held:
+            yield
+
+    def is_busy(self) -> bool:
+        """Whether a live process holds the lock. Works in a folder that we cannot write to."""
+        import fcntl
+
+        try:
+            with self.lock_path.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+    def sweep(self) -> None:
+        """Deletes what killed runs left. The caller holds the lock."""
+        for path in self.path.iterdir():
+            if _LEFTOVER.fullmatch(path.name):
+                path.unlink(missing_ok=True)
+        for checkpoint in self.checkpoints():
+            checkpoint.sweep()

@@ -1,0 +1,113 @@
+"""What a committed stage says about itself: enough to inspect it without opening a field."""
+
+import math
+from datetime import datetime
+from typing import Any
+
+from pydantic import ConfigDict
+
+from mgsetup.storage.documents import Document, fingerprint
+
+Shape = tuple[int, ...]
+
+
+class StoredArray(Document):
+    """One array in global order."""
+
+    axes: tuple[str, ...]
+    shape: Shape
+    dtype: str
+
+
+class Segment(Document):
+    """The box of an array that one file holds, in C order from byte `offset`."""
+
+    origin: Shape
+    extent: Shape
+    offset: int
+    row_bytes: int
+    """The size of one index of the first axis."""
+    rows_per_piece: int
+    checksums: tuple[str, ...] = ()
+    """One for each piece, so that a reader checks just what it reads."""
+
+    @property
+    def size(self) -> int:
+        return self.extent[0] * self.row_bytes
+
+    def rows(self, piece: int) -> range:
+        """The rows of a piece, counted from the segment's first."""
+        first = piece * self.rows_per_piece
+        return range(first, min(first + self.rows_per_piece, self.extent[0]))
+
+    @property
+    def pieces(self) -> int:
+        return math.ceil(self.extent[0] / self.rows_per_piece)
+
+
+class StoredFile(Document):
+    """One HDF5 file. Its segments' checksums and `frame` together cover every byte."""
+
+    name: str
+    size: int
+    frame: str
+    """The checksum of all bytes outside the segments."""
+    segments: dict[str, Segment]
+
+
+class Input(Document):
+    """A stage that this one was computed from."""
+
+    key: str
+    content: str
+
+
+class Provenance(Document):
+    """How a stage was computed."""
+
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+    settings: dict[str, Any] = {}
+    """The settings in the key."""
+    seconds: float = 0.0
+    """Computing alone: no checkpoint I/O, no compiling or loading of kernels."""
+    compile_seconds: float = 0.0
+    read_seconds: float = 0.0
+    """Loading checkpoints and input files, and saving part-way."""
+    versions: dict[str, str] = {}
+    backend: str = ""
+    device: str = ""
+    grid: Shape = (1, 1, 1, 1)
+    seed: int | None = None
+    peak_bytes: int = 0
+    """The most device memory that a rank had held when the stage ended."""
+    diagnostics: dict[str, Any] = {}
+
+
+class Manifest(Provenance):
+    """Written last: a stage is committed exactly when its manifest exists."""
+
+    stage: str
+    key: str
+    created: datetime
+    write_seconds: float
+    inputs: dict[str, Input]
+    arrays: dict[str, StoredArray]
+    files: tuple[StoredFile, ...]
+    dropped: bool = False
+    """The fields were deleted on purpose; the manifest stays as a record."""
+
+    @property
+    def size(self) -> int:
+        """Bytes on disk."""
+        return 0 if self.dropped else sum(file.size for file in self.files)
+
+    @property
+    def content(self) -> str:
+        """Identifies the stored bits and their ancestry.
+
+        Another device rounds differently under the same key, so keys alone cannot say whether two
+        checkpoints belong together.
+        """
+        checksums = [segment.checksums for file in self.files for segment in file.segments.values()]
+        return fingerprint([checksums, {name: each.content for name, each in self.inputs.items()}])
