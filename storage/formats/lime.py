@@ -39,8 +39,8 @@ def _records(path: Path) -> Iterator[Record]:
     size, position = path.stat().st_size, 0
     for _ in range(_MAX_RECORDS):
         header = read_bytes(path, position, _HEADER.size)
-        if not header:
-            return
+        if not header.strip(b"\n\0") and position + len(header) >= size:
+            return  # Some writers end the file with a newline or extra padding.
         if not MAGIC.startswith(header[:4]):
             raise FormatError(f"{path}: the file is damaged: no LIME record at byte {position}")
         if len(header) < _HEADER.size:
@@ -133,7 +133,8 @@ def xml(root: str, attributes: str = "", /, **elements: object) -> str:
 
 
 def write_text(file: BinaryIO, record_type: str, text: str, flags: int = 0) -> None:
-    payload = text.encode() + b"\0"
+    # QIO ends its own records with a NUL, at which readers of the other records stumble.
+    payload = text.encode() + (b"\0" if record_type.startswith("scidac") else b"")
     file.write(_HEADER.pack(MAGIC, 1, flags, len(payload), record_type.encode()))
     file.write(payload + bytes(-len(payload) % 8))
 

@@ -18,7 +18,7 @@ def _by_entry(links: Links) -> Links:
 
 
 def _product(left: Links, right: Links) -> Links:
-    total = left[:, 0, None] * right[0]
+    total: Links = left[:, 0, None] * right[0]
     for inner in (1, 2):
         total += left[:, inner, None] * right[inner]
     return total
@@ -30,7 +30,8 @@ def site_plaquettes(links: Links, next_slice: Links) -> NDArray[np.float64]:
     later = _by_entry(np.concatenate([links[1:], next_slice]))
 
     def ahead(link: int, step: int) -> Links:
-        return later[link] if step == 3 else np.roll(here[link], -1, axis=-1 - step)  # type: ignore[no-any-return]
+        moved: Links = later[link] if step == 3 else np.roll(here[link], -1, axis=-1 - step)
+        return moved
 
     total = np.zeros(links.shape[:4])
     for mu, nu in combinations(range(4), 2):
@@ -44,7 +45,8 @@ def unitarity_defect(links: Links) -> float:
     """The largest entry of U U† − 1."""
     unit = np.eye(3).reshape(3, 3, 1, 1, 1, 1)
     squares = (_product(link, link.conj().swapaxes(0, 1)) for link in _by_entry(links))
-    return float(np.max([np.abs(square - unit).max() for square in squares]))
+    defects = [np.abs(square - unit).max() for square in squares]
+    return float(np.nan_to_num(defects, nan=np.inf, posinf=np.inf).max())  # Huge links overflow.
 
 
 def unpack_rows(stored: NDArray[np.uint8], dtype: np.dtype[Any], out: Links) -> None:

@@ -3,16 +3,17 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain, pairwise
 
 import numpy as np
 
 from mgsetup.storage.errors import FormatError
-from mgsetup.storage.formats.checksums import Checksum
 from mgsetup.storage.formats.gauge_file import GaugeFile
 from mgsetup.storage.formats.links import SITE_BYTES, Links, site_plaquettes, unitarity_defect
 from mgsetup.storage.formats.slab import Box
 
 _SAMPLE_SIDE = 6
+_SIGN_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -23,41 +24,29 @@ class Survey:
     """Whether the last slice's time links already carry the antiperiodic sign."""
 
 
-def _slabs(file: GaugeFile, parts: list[Checksum]) -> Iterator[Links]:
+def time_slices(file: GaugeFile) -> Iterator[Links]:
+    """The field in runs of whole time slices. The checksum is checked after the last."""
+    parts = []
     for _, slab in Box((0, 0, 0, 0), file.dims).slabs(SITE_BYTES):
         links, part = file.read(slab.origin, slab.extent)
         parts.append(part)
         yield links
-
-
-def time_slices(file: GaugeFile) -> Iterator[Links]:
-    """The field in runs of whole time slices. The checksum is checked after the last."""
-    parts: list[Checksum] = []
-    yield from _slabs(file, parts)
     file.check_checksums(parts)
 
 
 def measure(file: GaugeFile) -> Survey:
     """Checks the checksum and finiteness, but not the header's plaquette."""
-    slabs = time_slices(file)
-    links = next(slabs)
-    first_slice = links[:1].copy()
+    first_slice, _ = file.read((0, 0, 0, 0), (*file.dims[:3], 1))
     total, defect, finite = 0.0, 0.0, True
     with np.errstate(all="ignore"):
-        while True:
-            following = next(slabs, None)
+        for links, following in pairwise(chain(time_slices(file), [first_slice])):
             finite &= bool(np.isfinite(links).all())
-            total += site_plaquettes(
-                links, first_slice if following is None else following[:1]
-            ).sum()
+            total += float(site_plaquettes(links, following[:1]).sum())
             defect = max(defect, unitarity_defect(links))
-            if following is None:
-                break
-            links = following
         if not finite:
-            raise FormatError(f"{file.path}: the links hold non-finite numbers (NaN or infinity)")
-        negated = bool((np.abs(np.linalg.det(links[-1, :, :, :, 3]) + 1) < 0.1).all())
-    return Survey(float(total) / math.prod(file.dims), defect, negated)
+            raise FormatError(f"{file.path}: the file holds links that are not finite")
+        negated = bool((np.abs(np.linalg.det(links[-1, :, :, :, 3]) + 1) < _SIGN_TOLERANCE).all())
+    return Survey(total / math.prod(file.dims), defect, negated)
 
 
 def survey(file: GaugeFile) -> Survey:

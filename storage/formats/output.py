@@ -1,7 +1,6 @@
 """Writing a file whole or not at all."""
 
 import os
-import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,18 +8,21 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from mgsetup.storage.documents import new_token, sync_directory, temporary_path
 from mgsetup.storage.formats.slab import Dims
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary name beside `path`, which takes its place if the block ends well."""
-    temporary = path.with_name(f".mgsetup-{secrets.token_hex(8)}.tmp")
+    # Hidden, so that no glob over an ensemble's folder takes it for a configuration.
+    temporary = temporary_path(path.with_name(".mgsetup"), new_token())
     try:
         yield temporary
         with temporary.open("rb") as file:
             os.fsync(file.fileno())
         temporary.replace(path)
+        sync_directory(path.parent)
     finally:
         temporary.unlink(missing_ok=True)
 
