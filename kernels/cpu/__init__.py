@@ -1,0 +1,1 @@
+"""The CPU back end: Numba kernels with SIMD across vectors, a pool of threads, and BLAS."""

@@ -1,0 +1,9 @@
+"""The CPU back end."""
+
+from mgsetup.kernels.cpu.gauge import CpuGauge
+from mgsetup.kernels.cpu.transfer import CpuTransfer
+from mgsetup.kernels.cpu.wilson import CpuWilson
+
+
+class CpuBackend(CpuTransfer, CpuGauge, CpuWilson):
+    """The `Backend` protocol on the cores of this process."""

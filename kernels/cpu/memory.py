@@ -1,0 +1,65 @@
+"""Host memory as the device."""
+
+import math
+import resource
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+import psutil
+
+from mgsetup.kernels.cpu import jit
+from mgsetup.kernels.cpu.threads import Threaded
+from mgsetup.kernels.records import Array, HostArray, Precision
+
+CACHE_LINE = 64
+
+
+class CpuMemory(Threaded):
+    @property
+    def name(self) -> str:
+        return "cpu"
+
+    @property
+    def description(self) -> str:
+        return f"CPU, {self.threads} thread{'s' if self.threads > 1 else ''}"
+
+    @property
+    def lowest_precision(self) -> Precision:
+        return "single"
+
+    @property
+    def compile_seconds(self) -> float:
+        return jit.compile_seconds()
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        # A SIMD load that straddles two cache lines costs double.
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        raw = np.empty(size + CACHE_LINE, np.uint8)
+        return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
+
+    def to_device(self, array: HostArray | Array) -> Array:
+        return np.ascontiguousarray(array)
+
+    def to_host(self, array: Array) -> HostArray:
+        return np.asarray(array)
+
+    def staging(self, shape: tuple[int, ...], dtype: Any) -> HostArray:
+        return np.empty(shape, dtype)
+
+    def gather(self, array: Array, rows: Array, first: int = 0) -> Array:
+        return array.take(rows - first, axis=0)
+
+    def synchronize(self) -> None:
+        """Every kernel has finished when its call returns."""
+
+    def side_stream(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def free_bytes(self) -> int:
+        return psutil.virtual_memory().available
+
+    def peak_bytes(self) -> int:
+        unit = 1 if sys.platform == "darwin" else 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

@@ -1,0 +1,181 @@
+"""Dense stencils. The data of matrices is complex64 (sites, slots, row, column)."""
+
+import numpy as np
+
+from mgsetup.kernels.cpu.fields import added_terms, require_alike
+from mgsetup.kernels.cpu.galerkin import coarsen_blocks
+from mgsetup.kernels.cpu.hop import Term
+from mgsetup.kernels.cpu.jit import kernel
+from mgsetup.kernels.cpu.memory import CpuMemory
+from mgsetup.kernels.cpu.pointers import at
+from mgsetup.kernels.cpu.products import accumulate, assign, clear
+from mgsetup.kernels.cpu.reach import Source, locate, source_of, written_sites
+from mgsetup.kernels.records import DIRECTIONS, Array, Blocks, Field, Matrices, Reach, Terms
+
+
+@kernel
+def _hop(
+    start: int,
+    stop: int,
+    sites: Array,
+    out: Array,
+    first_site: int,
+    source: Source,
+    links: Array,
+    scale: float,
+    plus: tuple[Array, tuple[Array, ...]],
+) -> None:
+    size, vectors = out.shape[1:]
+    weights, fields = plus
+    work = np.empty(size * vectors, out.dtype)
+    total = at(work, 0)
+    for index in range(start, stop):
+        site = sites[index]
+        offset = (site - first_site) * len(work)
+        clear(total, len(work))
+        for added in range(len(weights)):
+            weight, values = np.float32(weights[added]), at(fields[added], offset)
+            for k in range(len(work)):
+                total[k] += complex(weight * values[k].real, weight * values[k].imag)
+        for direction in range(DIRECTIONS):
+            link = at(links, (DIRECTIONS * site + direction) * size * size)
+            values = locate(source, source[4][site, direction])
+            accumulate(total, vectors, link, size, False, values, (size, size, vectors), scale)
+        assign(at(out, offset), total, len(work))
+
+
+@kernel
+def _apply(start: int, stop: int, out: Array, source: Array, diagonal: Array, dagger: bool) -> None:
+    size, vectors = out.shape[1:]
+    work = np.empty(size * vectors, out.dtype)
+    total = at(work, 0)
+    for row in range(start, stop):
+        matrix, values = at(diagonal, row * size * size), at(source, row * len(work))
+        clear(total, len(work))
+        accumulate(total, vectors, matrix, size, dagger, values, (size, size, vectors), 1.0)
+        assign(at(out, row * len(work)), total, len(work))
+
+
+def invert_into(out: Array, matrices: Array) -> None:
+    """Raises `ZeroDivisionError` unless every inverse is finite in the precision of `out`."""
+    try:
+        with np.errstate(all="ignore"):
+            out[...] = np.linalg.inv(matrices)
+    except np.linalg.LinAlgError as error:
+        raise ZeroDivisionError("a site's matrix is singular") from error
+    if not np.isfinite(out).all():
+        raise ZeroDivisionError("a site's matrix has no finite inverse")
+
+
+def _product_cost(field: Field) -> int:
+    """Of one matrix on one site. With few vectors, reading the matrix is what takes time."""
+    return field.components**2 * max(4, field.vectors) // 2
+
+
+class CpuStencil(CpuMemory):
+    def matrices(self, volume: int, slots: int, size: int) -> Matrices:
+        return Matrices(
+            self.empty((volume, slots, size, size), np.complex64), slots, size, "single"
+        )
+
+    def load_matrices(self, out: Matrices, values: Array, sites: Array) -> None:
+        out.data[sites] = values
+
+    def unload_matrices(self, source: Matrices, sites: Array) -> Array:
+        return self.gather(source.data, sites)
+
+    def lower_matrices(self, source: Matrices) -> Matrices:
+        return source
+
+    def invert(self, diagonal: Matrices) -> Matrices:
+        out = self.matrices(len(diagonal.data), diagonal.slots, diagonal.size)
+
+        def invert(rows: slice) -> None:
+            invert_into(out.data[rows], diagonal.data[rows])
+
+        self._spread_rows(invert, len(out.data), 8 * out.size**3)
+        return out
+
+    def multiply(self, diagonal: Matrices, links: Matrices) -> Matrices:
+        out = self.matrices(len(links.data), links.slots, links.size)
+
+        def multiply(rows: slice) -> None:
+            np.matmul(diagonal.data[rows], links.data[rows], out=out.data[rows])
+
+        self._spread_rows(multiply, len(out.data), out.slots * out.size**3 // 2)
+        return out
+
+    def adjoint_links(self, links: Matrices, reach: Reach) -> Matrices:
+        volume = len(reach.neighbours)
+        out = self.matrices(volume, DIRECTIONS, links.size)
+        sites = written_sites(range(volume), reach)
+
+        def transpose(rows: slice) -> None:
+            neighbours = reach.neighbours[sites[rows]]
+            for table, first, chosen in (
+                (links.data, 0, neighbours < volume),
+                (reach.ghost, reach.first_ghost, neighbours >= volume),
+            ):
+                row, direction = np.nonzero(chosen)
+                if len(row):
+                    opposite = np.asarray(table)[neighbours[chosen] - first, direction ^ 4]
+                    out.data[sites[rows][row], direction] = opposite.conj().swapaxes(1, 2)
+
+        self._spread_rows(transpose, len(sites), 10 * DIRECTIONS * links.size**2)
+        return out
+
+    def apply_diagonal(self, out: Field, source: Field, diagonal: Matrices, dagger: bool) -> None:
+        values, rows = source.part(out.sites).data, diagonal.data[out.sites.start : out.sites.stop]
+        require_alike(out.data.shape, np.complex64, out.data, values)
+        require_alike((len(values), 1, out.components, out.components), np.complex64, rows)
+        self._spread(_apply, len(values), _product_cost(out), out.data, values, rows, dagger)
+
+    def stencil_hop(
+        self, out: Field, source: Field, links: Matrices, reach: Reach, scale: float, plus: Terms
+    ) -> None:
+        size, sites = out.components, written_sites(out.sites, reach)
+        require_alike((len(source.sites), size, out.vectors), np.complex64, source.data)
+        require_alike((len(reach.neighbours), DIRECTIONS, size, size), out.data.dtype, links.data)
+        target = (sites, out.data, out.sites.start)
+        terms = (source_of(source, reach, size), links.data, float(scale), added_terms(out, plus))
+        self._spread(_hop, len(sites), DIRECTIONS * _product_cost(out), *target, *terms)
+
+    def stencil_galerkin(
+        self,
+        basis: Field,
+        links: Matrices,
+        diagonal: Matrices | None,
+        kappa: float,
+        shift: complex,
+        reach: Reach,
+        blocks: Blocks,
+    ) -> tuple[Matrices, Matrices]:
+        shape = (len(reach.neighbours), DIRECTIONS, basis.components, basis.components)
+        require_alike(shape, np.complex64, links.data)
+        if diagonal is None:
+            term, shift = (links.data[:0], 0j), shift + 1
+        else:
+            term = (diagonal.data, 0j)
+        return self._coarsen(basis, links.data, term, False, kappa, shift, reach, blocks)
+
+    def _coarsen(
+        self,
+        basis: Field,
+        links: Array,
+        term: Term,
+        preconditioned: bool,
+        kappa: float,
+        shift: complex,
+        reach: Reach,
+        blocks: Blocks,
+    ) -> tuple[Matrices, Matrices]:
+        count, width = blocks.members.shape
+        size = 2 * basis.vectors
+        y, x = self.matrices(count, DIRECTIONS, size), self.matrices(count, 1, size)
+        geometry = (source_of(basis, reach, basis.components), blocks.members, blocks.leaving)
+        operator = (float(kappa), links, term, preconditioned)
+        cost = 2 * width * basis.components * size * (basis.components + size)
+        self._spread(coarsen_blocks, count, cost, y.data, x.data, *geometry, *operator)
+        index = np.arange(size)
+        x.data[:, 0, index, index] += np.repeat([shift, shift.conjugate()], basis.vectors)
+        return y, x

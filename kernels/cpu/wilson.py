@@ -1,0 +1,161 @@
+"""The Wilson operator. Hop links are complex (sites and ghost sites, 4, 3, 3)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mgsetup.kernels.cpu.clover import LEAVES, clover_sites, spin_weights
+from mgsetup.kernels.cpu.fields import added_terms, require_alike
+from mgsetup.kernels.cpu.gauge import link_data
+from mgsetup.kernels.cpu.hop import Term, apply_sites, hop_sites, pack_sites
+from mgsetup.kernels.cpu.reach import source_of, written_sites
+from mgsetup.kernels.cpu.stencil import CpuStencil, invert_into
+from mgsetup.kernels.cpu.su3 import PRODUCT_COST
+from mgsetup.kernels.records import (
+    SPINOR,
+    Array,
+    Blocks,
+    Field,
+    GaugeLinks,
+    HopLinks,
+    HostArray,
+    Matrices,
+    Precision,
+    Reach,
+    SiteTerm,
+    Terms,
+    complex_type,
+)
+
+IDENTITY = SiteTerm(None, True, "double", 1)
+# Operations on one vector of one site, as `_spread` counts them.
+HOP_COST = 150
+TERM_COST = 50
+
+
+def _plain(term: SiteTerm, field: Field) -> Term:
+    """The term as kernels take it, once it is known to suit the field."""
+    if term.blocks is None:
+        return np.empty((0, 2, 6, 6), field.data.dtype), complex(term.shift)
+    require_alike((field.sites.stop, 2, 6, 6), field.data.dtype, term.blocks[: field.sites.stop])
+    return term.blocks, complex(term.shift)
+
+
+def _cost(field: Field, per_vector: int) -> int:
+    """A register costs the same however few of its lanes are in use."""
+    return per_vector * max(8, field.vectors * field.data.itemsize // 8)
+
+
+class CpuWilson(CpuStencil):
+    def hop_links(
+        self,
+        links: GaugeLinks,
+        positions: Array,
+        last_slice: Array,
+        factors: HostArray,
+        precision: Precision,
+        compress: bool,
+    ) -> HopLinks:
+        # Links stay whole: rebuilding a row would cost a CPU more than reading it.
+        out = self.empty((len(positions), 4, 3, 3), complex_type(precision))
+        by_site, mu = links.data.reshape(-1, 4, 3, 3), np.arange(4)
+
+        def scale(rows: slice) -> None:
+            weights = np.asarray(factors)[mu, last_slice[rows, None] >> mu & 1]
+            out[rows] = by_site[positions[rows]] * weights[..., None, None]
+
+        self._spread_rows(scale, len(out), 2 * PRODUCT_COST)
+        return HopLinks(out, precision)
+
+    def clover(
+        self,
+        links: GaugeLinks,
+        positions: Array,
+        coefficients: Sequence[float],
+        rho: float,
+        rho_sites: range,
+    ) -> SiteTerm:
+        blocks = self.empty((len(positions), 2, 6, 6), np.complex128)
+        diagonal = np.ones(len(positions))
+        diagonal[rho_sites.start : rho_sites.stop] += rho
+        field = (link_data(links.data), positions, LEAVES, spin_weights(coefficients))
+        self._spread(clover_sites, len(blocks), 90 * PRODUCT_COST, blocks, *field, diagonal)
+        return SiteTerm(blocks, True, "double")
+
+    def convert_term(self, term: SiteTerm, precision: Precision, inverse: bool) -> SiteTerm:
+        blocks, shift = np.asarray(term.blocks), complex(term.shift)
+        if not inverse:
+            converted = blocks.astype(complex_type(precision), copy=False)
+            return SiteTerm(converted, term.hermitian, precision, shift)
+        out = self.empty(blocks.shape, complex_type(precision))
+        diagonal = np.array([shift, shift.conjugate()])[:, None, None] * np.eye(6)
+
+        def invert(rows: slice) -> None:
+            invert_into(out[rows], blocks[rows] + diagonal)
+
+        self._spread_rows(invert, len(out), 50 * PRODUCT_COST)
+        return SiteTerm(out, shift.imag == 0, precision)
+
+    def apply_term(self, out: Field, source: Field, term: SiteTerm, dagger: bool) -> None:
+        values = source.part(out.sites).data
+        require_alike((len(values), SPINOR, out.vectors), out.data.dtype, out.data, values)
+        arguments = (out.data, out.sites.start, values, _plain(term, out), dagger)
+        self._spread(apply_sites, len(values), _cost(out, TERM_COST), *arguments)
+
+    def pack_spinors(self, source: Field, sites: Array, directions: Array, dagger: bool) -> Array:
+        out = self.empty((len(sites), SPINOR // 2, source.vectors), source.data.dtype)
+        arguments = (out, source.data, sites - source.sites.start, directions, dagger)
+        self._spread(pack_sites, len(sites), _cost(source, TERM_COST), *arguments)
+        return out
+
+    def wilson_hop(
+        self,
+        out: Field,
+        source: Field,
+        links: HopLinks,
+        reach: Reach,
+        scale: float,
+        *,
+        dagger: bool = False,
+        after: SiteTerm | None = None,
+        diagonal: tuple[float, SiteTerm, Field] | None = None,
+        plus: Terms = (),
+        adjoint_last: bool = False,
+    ) -> None:
+        weight, term, field = diagonal or (0.0, IDENTITY, out)
+        values, sites = field.part(out.sites).data, written_sites(out.sites, reach)
+        dtype = links.data.dtype
+        require_alike((len(values), SPINOR, out.vectors), dtype, out.data, values)
+        require_alike((len(source.sites), SPINOR, out.vectors), dtype, source.data)
+        self._spread(
+            hop_sites,
+            len(sites),
+            _cost(out, HOP_COST),
+            sites,
+            out.data,
+            out.sites.start,
+            source_of(source, reach, SPINOR // 2),
+            links.data,
+            float(scale),
+            dagger,
+            _plain(after or IDENTITY, out),
+            (float(weight), _plain(term, out), values),
+            added_terms(out, plus),
+            adjoint_last,
+        )
+
+    def wilson_galerkin(
+        self,
+        basis: Field,
+        links: HopLinks,
+        term: SiteTerm,
+        preconditioned: bool,
+        kappa: float,
+        shift: complex,
+        reach: Reach,
+        blocks: Blocks,
+    ) -> tuple[Matrices, Matrices]:
+        require_alike((len(basis.sites), SPINOR, basis.vectors), links.data.dtype, basis.data)
+        shift = shift + 1 if preconditioned else shift
+        operator = (links.data, _plain(term, basis), preconditioned, kappa, shift)
+        return self._coarsen(basis, *operator, reach, blocks)
