@@ -39,9 +39,9 @@ def _open_by_content(path: Path, given: Dims | None) -> GaugeFile:
 
 def _open_hdf5(path: Path, given: Dims | None) -> GaugeFile:
     with hdf5.opened(path) as file:
-        if hasattr(file.get(native.DATASET), "dtype"):
+        if hasattr(file.get(native.DATASET), "shape"):
             return native.open_native(path, file)
-        if all(hasattr(file.get(name), "dtype") for name in pyquda.DATASETS):
+        if all(hasattr(file.get(name), "shape") for name in pyquda.DATASETS):
             return pyquda.open_pyquda(path, file)
         shapes = hdf5.complex_shapes(path, file)
         datasets, groups = qdpxx.find_datasets(shapes), qlua.find_groups(shapes)

@@ -18,6 +18,8 @@ from mgsetup.storage.formats.slab import Box, Dims
 DOUBLE_ROUNDING = 1e-10
 SINGLE_ROUNDING = 1e-6
 
+ASK_FOR_SIZES = "give its lattice sizes (x, y, z, t) as dims in the set-up file, or with --dims"
+
 
 def rounding_of(complex_bytes: int, rows: int = 3) -> float:
     """A dropped row comes back only as well as the link was unitary, often to single precision."""

@@ -12,7 +12,7 @@ from mgsetup.storage.errors import FormatError
 from mgsetup.storage.formats import lime
 from mgsetup.storage.formats.checksums import Checksum, scidac_sums
 from mgsetup.storage.formats.fields import StatedPlaquette, parse_plaquette
-from mgsetup.storage.formats.gauge_file import GaugeFile, rounding_of, wrong_group
+from mgsetup.storage.formats.gauge_file import ASK_FOR_SIZES, GaugeFile, rounding_of, wrong_group
 from mgsetup.storage.formats.links import SITE_BYTES, Links, starts_unitary, unpack_rows
 from mgsetup.storage.formats.slab import Box, Dims, SiteArray, checked_dims, dims_text, read_bytes
 
@@ -52,8 +52,8 @@ def open_ildg(path: Path, given_dims: Dims | None) -> GaugeFile:
     dims = _stated_dims(field) or given_dims
     if dims is None:
         raise FormatError(
-            f"{path}: the file does not state its lattice sizes; give them as dims "
-            f"(x, y, z, t), for {field.data.length // site_bytes} sites in all"
+            f"{path}: the file holds {field.data.length // site_bytes} sites but does not say "
+            f"in what shape; {ASK_FOR_SIZES}"
         )
     return (IldgFile if field.data.type == lime.ILDG_DATA else ScidacFile)(
         path=path,

@@ -13,7 +13,7 @@ from typing import Any
 from mgsetup.storage.errors import FormatError
 from mgsetup.storage.formats import hdf5
 from mgsetup.storage.formats.checksums import Checksum
-from mgsetup.storage.formats.gauge_file import GaugeFile
+from mgsetup.storage.formats.gauge_file import ASK_FOR_SIZES, GaugeFile
 from mgsetup.storage.formats.links import Links
 from mgsetup.storage.formats.measure import sample_plaquette
 from mgsetup.storage.formats.slab import Box, Dims, dims_text
@@ -63,7 +63,7 @@ def open_qlua(path: Path, file: Any, group: str, given_dims: Dims | None) -> Gau
     remedy = (
         "save it in another format"
         if symmetric
-        else f"give its lattice sizes as dims, {dims_text(shape)} or {dims_text(shape[::-1])}"
+        else f"{ASK_FOR_SIZES}: {dims_text(shape)} or {dims_text(shape[::-1])}"
     )
     raise FormatError(
         f"{path}: the plaquette does not show whether the axes of this Qlua file are "

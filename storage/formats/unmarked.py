@@ -4,15 +4,14 @@ import struct
 from pathlib import Path
 
 from mgsetup.storage.errors import FormatError, TruncatedError
-from mgsetup.storage.formats.ddalphaamg import DDalphaAMGFile
+from mgsetup.storage.formats.ddalphaamg import HEADER, DDalphaAMGFile
 from mgsetup.storage.formats.fields import StatedPlaquette
-from mgsetup.storage.formats.gauge_file import GaugeFile
+from mgsetup.storage.formats.gauge_file import ASK_FOR_SIZES, GaugeFile
 from mgsetup.storage.formats.links import SITE_BYTES
 from mgsetup.storage.formats.measure import measure, sample_plaquette
 from mgsetup.storage.formats.openqcd import OpenQCDFile
 from mgsetup.storage.formats.slab import MAX_EXTENT, Dims, SiteArray, dims_text, read_bytes
 
-_HEADER = struct.Struct("<4id")
 _STANDARD_ERRORS = 10
 
 
@@ -34,7 +33,7 @@ def open_unmarked(path: Path, given_dims: Dims | None) -> GaugeFile:
     plaquettes = [measure(file).plaquette for file in readings]
     matching = [f for f, p in zip(readings, plaquettes, strict=True) if f.plaquette_matches(p)]
     if not matching:
-        stated = _HEADER.unpack(read_bytes(path, 0, _HEADER.size))[4] / 3
+        stated = HEADER.unpack(read_bytes(path, 0, HEADER.size))[4] / 3
         raise FormatError(
             f"{path}: the header's plaquette is {stated:.12g}, but the links give "
             f"{plaquettes[0]:.12g} as a DD-alphaAMG file and {plaquettes[1]:.12g} as an openQCD one"
@@ -42,24 +41,24 @@ def open_unmarked(path: Path, given_dims: Dims | None) -> GaugeFile:
     if matching[0].dims != matching[-1].dims:
         raise FormatError(
             f"{path}: this may be a {dims_text(matching[0].dims)} DD-alphaAMG file or a "
-            f"{dims_text(matching[1].dims)} openQCD file; give its lattice sizes as dims"
+            f"{dims_text(matching[1].dims)} openQCD file; {ASK_FOR_SIZES}"
         )
     return matching[0]
 
 
 def _readings(path: Path) -> list[GaugeFile]:
-    header = read_bytes(path, 0, _HEADER.size)
-    if len(header) < _HEADER.size:
+    header = read_bytes(path, 0, HEADER.size)
+    if len(header) < HEADER.size:
         raise TruncatedError(f"{path}: the file is truncated inside its header")
-    t, *space, trace = _HEADER.unpack(header)
+    t, *space, trace = HEADER.unpack(header)
     plaquette = StatedPlaquette(trace / 3)
-    sites = SiteArray(path, _HEADER.size, (*space[::-1], t), SITE_BYTES)
+    sites = SiteArray(path, HEADER.size, (*space[::-1], t), SITE_BYTES)
     sites.require_rest_of_file()
     dd = DDalphaAMGFile(path=path, dims=sites.dims, sites=sites, stated_plaquette=plaquette)
     if any(size % 2 for size in sites.dims):
         return [dd]
     dims = (*space, t)
-    return [dd, OpenQCDFile(path=path, dims=dims, offset=_HEADER.size, stated_plaquette=plaquette)]
+    return [dd, OpenQCDFile(path=path, dims=dims, offset=HEADER.size, stated_plaquette=plaquette)]
 
 
 def _corner_matches(file: GaugeFile) -> bool:

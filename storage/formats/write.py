@@ -4,13 +4,19 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from mgsetup.storage.errors import FormatError
+from mgsetup.storage.formats.ddalphaamg import write_ddalphaamg
 from mgsetup.storage.formats.ildg import write_ildg
 from mgsetup.storage.formats.links import LINK_SHAPE, Links
 from mgsetup.storage.formats.native import write_native
 from mgsetup.storage.formats.nersc import write_nersc
 from mgsetup.storage.formats.output import covering, replacing
 
-_WRITERS = {"hdf5": write_native, "ildg": write_ildg, "nersc": write_nersc}
+_WRITERS = {
+    "hdf5": write_native,
+    "ildg": write_ildg,
+    "nersc": write_nersc,
+    "ddalphaamg": write_ddalphaamg,
+}
 
 WRITABLE_FORMATS = tuple(_WRITERS)
 

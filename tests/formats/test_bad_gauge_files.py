@@ -161,6 +161,7 @@ def test_su2_is_recognised_with_no_header(path):
         ({"gauge": np.ones((4, 2, 2, 2, 2, 3, 3), complex)}, "has shape (4, 2, 2, 2, 2, 3, 3)"),
         ({"gauge": np.ones((2, 2, 2, 2, 4, 2, 2), complex)}, "an SU(2) gauge field"),
         ({"gauge": np.ones((2, 0, 2, 2, 4, 3, 3), complex)}, "are not four numbers"),
+        ({"gauge": np.dtype(complex)}, "no complex dataset 'gauge'"),
         ({"gauge": 1j}, "has shape ()"),
         (dict.fromkeys("ab", np.ones((2, 2, 2, 2, 4, 3, 3), complex)), "several gauge fields"),
         ({f"u/{n}": np.ones((n + 1, 2, 2, 2, 3, 3), complex) for n in range(4)}, "different sizes"),

@@ -100,7 +100,7 @@ def test_an_ambiguous_layout_asks_for_the_sizes(variant, path):
 @pytest.mark.parametrize("dtype", [">c8", ">c16"])
 def test_a_file_with_no_sizes_asks_for_them(dtype, path):
     path.write_bytes(writers.record("ildg-binary-data", field().astype(dtype).tobytes()))
-    with pytest.raises(FormatError, match=r"does not state its lattice sizes.*384 sites"):
+    with pytest.raises(FormatError, match=r"384 sites.*give its lattice sizes"):
         open_gauge(path)
     np.testing.assert_array_equal(read_whole(open_gauge(path, DIMS)), field().astype(dtype))
     for wrong_time in (4, 16):  # These would fit the record in the other precision.

@@ -1,0 +1,124 @@
+import shlex
+import sys
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from mgsetup.storage.formats.quda_settings import (
+    QudaLevel,
+    QudaSetup,
+    pyquda_settings,
+    quda_flags,
+    quda_side,
+    quda_warnings,
+)
+
+AWKWARD = Path('/data/it\'s "$(here)"\né')
+STANDARD = QudaSetup(
+    prefix=AWKWARD,
+    dims=(32, 32, 32, 64),
+    grid=(1, 1, 2, 2),
+    levels=(QudaLevel((4, 4, 4, 4), 24), QudaLevel((2, 2, 2, 2), 32, mu_factor=8.0)),
+    kappa=0.125,
+    csw=1.614,
+)
+
+
+def flags(**changes):
+    """Each flag's values, a list for every time that it is given."""
+    found = {}
+    for word in shlex.split(quda_flags(replace(STANDARD, **changes)).replace("\\\n", "")):
+        if word.startswith("--"):
+            found.setdefault(word, []).append(values := [])
+        else:
+            values.append(word)
+    return {flag: [" ".join(values) for values in uses] for flag, uses in found.items()}
+
+
+def test_the_flags_of_a_clover_set_up():
+    assert flags() == {
+        "--dim": ["32 32 16 32"],
+        "--gridsize": ["1 1 2 2"],
+        "--dslash-type": ["clover"],
+        "--clover-csw": ["1.614"],
+        "--compute-clover": ["true"],
+        "--kappa": ["0.125"],
+        "--anisotropy": ["1.0"],
+        "--fermion-t-boundary": ["anti-periodic"],
+        "--solve-type": ["direct-pc"],
+        "--matpc": ["even-even"],
+        "--inv-multigrid": ["true"],
+        "--mg-levels": ["3"],
+        "--mg-generate-nullspace": ["true"],
+        "--mg-block-size": ["0 4 4 4 4", "1 2 2 2 2"],
+        "--mg-nvec": ["0 24", "1 32"],
+        "--mg-load-vec": [f"0 {AWKWARD}", f"1 {AWKWARD}"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("changes", "flag", "values"),
+    [
+        ({"csw": 0.0}, "--dslash-type", ["wilson"]),
+        ({"csw": 0.0, "mu": 0.1}, "--dslash-type", ["twisted-mass"]),
+        ({"mu": -0.1}, "--dslash-type", ["twisted-clover"]),
+        ({"mu": -0.1}, "--mu", ["-0.1"]),
+        ({"mu": 0.1}, "--mg-mu-factor", ["1 1.0", "2 8.0"]),
+        ({"preconditioned": False}, "--solve-type", ["direct"]),
+        ({"antiperiodic": False}, "--fermion-t-boundary", ["periodic"]),
+        ({"parity": 1}, "--matpc", ["odd-odd"]),
+    ],
+)
+def test_the_flags_follow_the_action(changes, flag, values):
+    assert flags(**changes)[flag] == values
+
+
+@pytest.mark.parametrize("preconditioned", [True, False])
+def test_the_pyquda_settings_are_python_that_fills_every_level(preconditioned, monkeypatch):
+    enums = SimpleNamespace(
+        QUDA_MAX_MG_LEVEL=5,
+        QudaSolutionType=SimpleNamespace(QUDA_MAT_SOLUTION="mat"),
+        QudaSolveType=SimpleNamespace(QUDA_DIRECT_SOLVE="direct"),
+    )
+    monkeypatch.setitem(sys.modules, "pyquda.enum_quda", enums)
+    param, invert = SimpleNamespace(), SimpleNamespace()
+    dirac = SimpleNamespace(multigrid=SimpleNamespace(param=param), invert_param=invert)
+    text = pyquda_settings(replace(STANDARD, preconditioned=preconditioned))
+    exec(text, {"dirac": dirac})
+    assert "mass=0, multigrid=[[4, 4, 4, 4], [2, 2, 2, 2]]" in text
+    assert param.n_vec == [24, 32, 32, 32, 32]
+    assert param.vec_load == [1, 1, 0, 0, 0]
+    assert [name.rstrip(b"\0").decode() for name in param.vec_infile] == [str(AWKWARD)] * 2 + [
+        ""
+    ] * 3
+    assert vars(invert) == ({} if preconditioned else {"solve_type": "direct"})
+
+
+@pytest.mark.parametrize(
+    ("extent", "side", "used"),
+    [(16, 4, 4), (4, 4, 2), (12, 4, 2), (24, 3, 3), (16, 6, 1), (18, 6, 3), (3, 1, 0), (1, 2, 0)],
+)
+def test_quda_halves_a_side_until_the_coarse_extent_is_even(extent, side, used):
+    assert quda_side(extent, side) == used
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, []),
+        ({"grid": (1, 1, 4, 1)}, ["change level 1's 2x2x2x2 block to 2x2x1x2"]),
+        ({"grid": (8, 1, 1, 1)}, ["coarser levels would not load", "to 1x2x2x2"]),
+        ({"grid": (32, 1, 1, 1)}, ["cannot use level 0's 4x4x4x4 block"]),
+        ({"levels": (QudaLevel((8, 8, 8, 4), 24),)}, ["block of 2048 sites"]),
+        ({"dims": (12,) * 4, "levels": (QudaLevel((3,) * 4, 24),)}, ["block of 81 sites"]),
+        ({"levels": (QudaLevel((4,) * 4, 20),)}, ["not level 0's 20"]),
+        ({"levels": (QudaLevel((4,) * 4, 32), QudaLevel((2,) * 4, 24))}, ["fewer vectors"]),
+        ({"prefix": Path("/" + "é" * 128)}, ["at most 255 bytes"]),
+    ],
+)
+def test_warnings(changes, expected):
+    warnings = quda_warnings(replace(STANDARD, **changes))
+    for warning, part in zip(warnings, expected, strict=True):
+        assert part in warning
