@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mgsetup.kernels.cpu.jit import kernel
+from mgsetup.kernels.cpu.jit import allocating_kernel
 from mgsetup.kernels.cpu.pointers import at
 from mgsetup.kernels.cpu.products import clear
 from mgsetup.kernels.cpu.spin import GAMMA
@@ -23,7 +23,7 @@ def spin_weights(coefficients: Sequence[float]) -> Array:
     return np.array([-weight / 8 * GAMMA[mu] @ GAMMA[nu] for weight, (mu, nu) in pairs])
 
 
-@kernel
+@allocating_kernel
 def clover_sites(
     start: int,
     stop: int,
@@ -39,7 +39,7 @@ def clover_sites(
     for site in range(start, stop):
         clear(at(out, 72 * site), 72)
         for plane in range(6):
-            sum_paths(loops, links, np.intp(positions[site]), leaves[plane], at(work, 9))
+            sum_paths(loops, links, positions[site], leaves[plane], at(work, 9))
             for element in range(9):
                 a, b = element // 3, element % 3
                 strength = loops[element] - entry(loops, a, b, True)

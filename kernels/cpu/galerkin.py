@@ -6,7 +6,7 @@ A fine link enters as the dense matrix (1 ∓ γμ) ⊗ U, so that every level s
 import numpy as np
 
 from mgsetup.kernels.cpu.hop import Term
-from mgsetup.kernels.cpu.jit import helper, kernel
+from mgsetup.kernels.cpu.jit import allocating_kernel, helper
 from mgsetup.kernels.cpu.pointers import Pointer, at
 from mgsetup.kernels.cpu.products import accumulate, clear
 from mgsetup.kernels.cpu.reach import Source, locate
@@ -64,7 +64,7 @@ def _expand_term(dense: Pointer, term: Term, site: int) -> None:
         dense[13 * row] += shift.conjugate() if chirality else shift
 
 
-@kernel
+@allocating_kernel
 def coarsen_blocks(
     start: int,
     stop: int,
@@ -92,7 +92,7 @@ def coarsen_blocks(
         clear(at(y, 8 * block * square), 8 * square)
         clear(at(x, block * square), square)
         for member in range(members.shape[1]):
-            site = np.intp(members[block, member])
+            site = members[block, member]
             left = own = locate(source, site)
             clear(inside, uv_size)
             if wilson:
@@ -106,7 +106,7 @@ def coarsen_blocks(
             elif wilson or len(term[0]):
                 _add_uv(inside, diagonal, own, components, size, 1.0)
             for direction in range(8):
-                neighbour = np.intp(neighbours[site, direction])
+                neighbour = neighbours[site, direction]
                 if wilson:
                     owner = neighbour if direction >= 4 else site
                     _expand_link(dense, at(links, 36 * owner + 9 * (direction & 3)), direction)

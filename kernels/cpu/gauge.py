@@ -7,7 +7,7 @@ import numpy as np
 from mgsetup.kernels.cpu import su3
 from mgsetup.kernels.cpu.fields import require_alike
 from mgsetup.kernels.cpu.heatbath import update_links
-from mgsetup.kernels.cpu.jit import kernel
+from mgsetup.kernels.cpu.jit import allocating_kernel
 from mgsetup.kernels.cpu.memory import CpuMemory
 from mgsetup.kernels.cpu.pointers import at
 from mgsetup.kernels.cpu.products import assign
@@ -18,7 +18,7 @@ from mgsetup.kernels.records import PLANES, Array, GaugeLinks
 PLAQUETTES = np.array([(mu, nu, su3.backward(mu), su3.backward(nu)) for mu, nu in PLANES])
 
 
-@kernel
+@allocating_kernel
 def _defects(start: int, stop: int, links: Array, defects: Array) -> None:
     """Fills (links, 2) with the squares of both defects."""
     work = np.empty(9, np.complex128)
@@ -38,7 +38,7 @@ def _defects(start: int, stop: int, links: Array, defects: Array) -> None:
         defects[index, 1] = error.real**2 + error.imag**2 if finite else math.inf
 
 
-@kernel
+@allocating_kernel
 def _loop_traces(
     start: int, stop: int, traces: Array, links: Array, positions: Array, loops: Array
 ) -> None:
@@ -48,7 +48,7 @@ def _loop_traces(
         traces[site] = trace(at(work, 0)).real
 
 
-@kernel
+@allocating_kernel
 def _stout(
     start: int, stop: int, out: Array, links: Array, positions: Array, staples: Array, weight: float
 ) -> None:

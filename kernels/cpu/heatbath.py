@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mgsetup.kernels.cpu.jit import helper, inlined, kernel
+from mgsetup.kernels.cpu.jit import allocating_kernel, helper, inlined
 from mgsetup.kernels.cpu.pointers import Pointer, at
 from mgsetup.kernels.cpu.products import assign
 from mgsetup.kernels.cpu.randomness import draw, fraction
@@ -57,7 +57,7 @@ def _rotate_rows(matrix: Pointer, i: int, j: int, a: complex, b: complex) -> Non
         matrix[3 * j + column] = a.conjugate() * lower - b.conjugate() * upper
 
 
-@kernel
+@allocating_kernel
 def update_links(
     start: int,
     stop: int,

@@ -7,7 +7,7 @@ whose lanes are vectors. A chunk is (vectors in the batch, lanes in use).
 from typing import TypeAlias
 
 from mgsetup.kernels.cpu.jit import inlined, kernel
-from mgsetup.kernels.cpu.pointers import Pointer, at
+from mgsetup.kernels.cpu.pointers import Pointer, at, prefetch
 from mgsetup.kernels.cpu.reach import Source, locate
 from mgsetup.kernels.cpu.spin import add_sigma
 from mgsetup.kernels.cpu.tiles import Tile, add_product, load, store, times_i, width, zeros
@@ -15,6 +15,8 @@ from mgsetup.kernels.records import Array
 
 Half: TypeAlias = tuple[Tile, Tile]
 Chunk: TypeAlias = tuple[int, int]
+Step: TypeAlias = tuple[Pointer, Pointer, Pointer, float, float]
+"""A link, the neighbour's two halves, the weight of the lower in its projection, and γμ's sign."""
 Term: TypeAlias = tuple[Array, complex]
 """Blocks (sites, 2, 6, 6), with no sites if they are zero, and the shift."""
 
@@ -32,6 +34,12 @@ def _store(half: Half, pointer: Pointer, chunk: Chunk) -> None:
     vectors, lanes = chunk
     store(half[0], pointer, vectors, 3, lanes)
     store(half[1], at(pointer, 3 * vectors), vectors, 3, lanes)
+
+
+@inlined
+def _prefetch(spinor: Pointer, vectors: int) -> None:
+    for component in range(12):
+        prefetch(at(spinor, component * vectors))
 
 
 @inlined
@@ -57,35 +65,32 @@ def _apply(term: Term, site: int, chirality: int, adjoint: bool, half: Half) -> 
 
 
 @inlined
-def _project(spinor: Pointer, mu: int, sign: float, chunk: Chunk) -> Half:
-    """The upper half of (1 + sign γμ) spinor, which determines the lower."""
-    return add_sigma(_load(spinor, chunk), mu, sign, _load(at(spinor, 6 * chunk[0]), chunk))
+def _step(source: Source, links: Array, site: int, direction: int, dagger: bool) -> Step:
+    neighbour = at(source[4], 8 * site)[direction]
+    back = direction >= 4
+    link = at(links, 36 * (neighbour if back else site) + 9 * (direction & 3))
+    spinor, sign = locate(source, neighbour), 1.0 if back != dagger else -1.0
+    if neighbour >= len(source[4]):
+        # A ghost is projected already. A branch among the tiles would spill them to memory.
+        return link, spinor, spinor, 0.0, sign
+    return link, spinor, at(spinor, 6 * source[0].shape[2]), sign, sign
 
 
 @inlined
-def _hop(
-    source: Source, links: Array, site: int, dagger: bool, vector: int, chunk: Chunk
+def _add_hop(
+    total: tuple[Half, Half], direction: int, step: Step, vector: int, chunk: Chunk
 ) -> tuple[Half, Half]:
-    """Both chiral halves of H source, or H† source, on one site."""
-    neighbours = source[4]
-    blank = zeros(links, 3)
-    upper = lower = (blank, blank)
-    for direction in range(8):
-        mu, back = direction & 3, direction >= 4
-        sign = 1.0 if back != dagger else -1.0
-        neighbour = neighbours[site, direction]
-        spinor = at(locate(source, neighbour), vector)
-        is_ghost = neighbour >= len(neighbours)
-        half = _load(spinor, chunk) if is_ghost else _project(spinor, mu, sign, chunk)
-        link = at(links, 36 * (neighbour if back else site) + 9 * mu)
-        strides = (1, 3) if back else (3, 1)
-        half = (
-            add_product(blank, link, strides, 3, back, half[0]),
-            add_product(blank, link, strides, 3, back, half[1]),
-        )
-        upper = _add(upper, 1.0, half)
-        lower = add_sigma(lower, mu, sign if mu == 3 else -sign, half)
-    return upper, lower
+    """Adds one direction of the hop to both chiral halves."""
+    link, upper, lower, lower_weight, sign = step
+    mu, back = direction & 3, direction >= 4
+    half = _load(at(upper, vector), chunk)
+    half = add_sigma(half, mu, lower_weight, _load(at(lower, vector), chunk))
+    blank, strides = zeros(link, 3), (1, 3) if back else (3, 1)
+    half = (
+        add_product(blank, link, strides, 3, back, half[0]),
+        add_product(blank, link, strides, 3, back, half[1]),
+    )
+    return _add(total[0], 1.0, half), add_sigma(total[1], mu, sign if mu == 3 else -sign, half)
 
 
 @kernel
@@ -104,17 +109,44 @@ def hop_sites(
     plus: tuple[Array, tuple[Array, ...]],
     adjoint_last: bool,
 ) -> None:
+    """`Backend.wilson_hop` on listed sites. `out` and the added fields start at `first_site`."""
     vectors = out.shape[2]
     weight, term, field = diagonal
     weights, fields = plus
     blank = zeros(out, 3)
     for index in range(start, stop):
         site = sites[index]
+        steps = (
+            _step(source, links, site, 0, dagger),
+            _step(source, links, site, 1, dagger),
+            _step(source, links, site, 2, dagger),
+            _step(source, links, site, 3, dagger),
+            _step(source, links, site, 4, dagger),
+            _step(source, links, site, 5, dagger),
+            _step(source, links, site, 6, dagger),
+            _step(source, links, site, 7, dagger),
+        )
         for vector in range(0, vectors, width(out)):
             chunk = (vectors, vectors - vector)
-            upper, lower = _hop(source, links, site, dagger, vector, chunk)
+            first = 12 * (site - first_site) * vectors + vector
+            _prefetch(at(out, first), vectors)
+            if weight != 0:
+                _prefetch(at(field, first), vectors)
+            for added in range(len(weights)):
+                _prefetch(at(fields[added], first), vectors)
+            # Written out, because constant directions halve the instructions.
+            total = ((blank, blank), (blank, blank))
+            total = _add_hop(total, 0, steps[0], vector, chunk)
+            total = _add_hop(total, 1, steps[1], vector, chunk)
+            total = _add_hop(total, 2, steps[2], vector, chunk)
+            total = _add_hop(total, 3, steps[3], vector, chunk)
+            total = _add_hop(total, 4, steps[4], vector, chunk)
+            total = _add_hop(total, 5, steps[5], vector, chunk)
+            total = _add_hop(total, 6, steps[6], vector, chunk)
+            total = _add_hop(total, 7, steps[7], vector, chunk)
+            upper, lower = total
             for chirality in range(2):
-                offset = (2 * (site - first_site) + chirality) * 6 * vectors + vector
+                offset = first + 6 * chirality * vectors
                 half = _apply(after, site, chirality, dagger, lower if chirality else upper)
                 half = _add((blank, blank), scale, half)
                 if weight != 0:
@@ -152,5 +184,6 @@ def pack_sites(
         for vector in range(0, vectors, width(out)):
             chunk = (vectors, vectors - vector)
             spinor = at(source, 12 * rows[index] * vectors + vector)
-            half = _project(spinor, directions[index] & 3, sign, chunk)
+            lower = _load(at(spinor, 6 * vectors), chunk)
+            half = add_sigma(_load(spinor, chunk), directions[index] & 3, sign, lower)
             _store(half, at(out, 6 * index * vectors + vector), chunk)

@@ -24,24 +24,35 @@ def compile_seconds() -> float:
     return float(_CLOCK.duration) if _CLOCK.done else 0.0
 
 
-def kernel(function: Function) -> Function:
-    """Compiles a function that Python calls. It runs without the GIL."""
+def _compile(function: Function, allocates: bool) -> Function:
     # Numba's cache watches only the kernel's own file, so its name must cover the helpers.
     function.__qualname__ += f"_{_DIGEST}"
-    options = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    return cast(Function, numba.jit(**options)(function))
+    options = {"cache": True, "nogil": True, "no_cfunc_wrapper": True, "_nrt": allocates}
+    return cast(Function, numba.jit(error_model="numpy", **options)(function))
 
 
-def helper(function: Function) -> Function:
-    """Lets kernels call a function."""
-    return cast(Function, extending.register_jitable(error_model="numpy")(function))
+def kernel(function: Function) -> Function:
+    """Compiles a function that Python calls. It runs without the GIL and creates no arrays.
+
+    That spares it Numba's atomic reference counts, for which threads would compete.
+    """
+    return _compile(function, allocates=False)
+
+
+def allocating_kernel(function: Function) -> Function:
+    """A `kernel` that creates its own scratch arrays."""
+    return _compile(function, allocates=True)
+
+
+def helper(function: Function, forceinline: bool = False) -> Function:
+    """Lets kernels call a function that creates no arrays."""
+    register = extending.register_jitable(error_model="numpy", _nrt=False, forceinline=forceinline)
+    return cast(Function, register(function))
 
 
 def inlined(function: Function) -> Function:
     """A `helper` that is always inlined, which keeps its tiles in registers."""
-    return cast(
-        Function, extending.register_jitable(error_model="numpy", forceinline=True)(function)
-    )
+    return helper(function, forceinline=True)
 
 
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:

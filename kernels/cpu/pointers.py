@@ -3,8 +3,10 @@
 from typing import Any, TypeAlias
 
 from numba import types
+from numba.core import cgutils
 
 from mgsetup.kernels.cpu.jit import intrinsic
+from mgsetup.kernels.cpu.registers import VOID, call_llvm
 
 Pointer: TypeAlias = Any
 
@@ -33,3 +35,15 @@ def from_address(typing: Any, like: Any, address: Any) -> Any:
         return builder.inttoptr(values[1], context.get_value_type(signature.return_type))
 
     return types.CPointer(like.dtype)(like, types.uintp), emit
+
+
+@intrinsic
+def prefetch(typing: Any, pointer: Any) -> Any:
+    """Starts fetching a cache line. Any address is safe."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = builder.bitcast(values[0], cgutils.voidptr_t)
+        for_reading, keep_close, is_data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+        call_llvm(builder, "prefetch.p0", VOID, address, for_reading, keep_close, is_data)
+
+    return types.none(pointer), emit

@@ -9,6 +9,7 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 
 INDEX = ir.IntType(32)
+VOID = ir.VoidType()
 
 
 @cache
@@ -30,6 +31,12 @@ def register_type(dtype: Any, lanes: int | None = None) -> Any:
 
 def rows_type(register: Any, rows: int) -> Any:
     return ir.ArrayType(register, rows)
+
+
+def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}")
+    return builder.call(function, arguments)
 
 
 class Registers:
@@ -55,7 +62,9 @@ class Registers:
         return self.builder.fmul(left, right, flags=("contract",))
 
     def fuse(self, left: Any, right: Any, addend: Any) -> Any:
-        return self._call(f"fmuladd.{self._suffix(self.dtype)}", self.type, left, right, addend)
+        return call_llvm(
+            self.builder, f"fmuladd.{self._suffix(self.dtype)}", self.type, left, right, addend
+        )
 
     def permute(self, row: Any, origin: Callable[[int], int]) -> Any:
         """Element i of the result is element origin(i) of the row."""
@@ -101,7 +110,9 @@ class Registers:
             row = self.builder.load(pointer, align=4)
         else:
             name = f"masked.load.{self._suffix(stored)}.p0"
-            row = self._call(name, kind, pointer, INDEX(4), self._mask(lanes), kind(None))
+            row = call_llvm(
+                self.builder, name, kind, pointer, INDEX(4), self._mask(lanes), kind(None)
+            )
         return self._convert(row, self.type)
 
     def store(self, row: Any, pointer: Any, stored: Any, lanes: Any) -> None:
@@ -111,7 +122,7 @@ class Registers:
             self.builder.store(row, pointer, align=4)
         else:
             name = f"masked.store.{self._suffix(stored)}.p0"
-            self._call(name, ir.VoidType(), row, pointer, INDEX(4), self._mask(lanes))
+            call_llvm(self.builder, name, VOID, row, pointer, INDEX(4), self._mask(lanes))
 
     def _convert(self, row: Any, kind: Any) -> Any:
         if row.type == kind:
@@ -133,8 +144,3 @@ class Registers:
 
     def _suffix(self, dtype: Any) -> str:
         return f"v{2 * self.lanes}f{dtype.bitwidth // 2}"
-
-    def _call(self, name: str, result: Any, *arguments: Any) -> Any:
-        kind = ir.FunctionType(result, [argument.type for argument in arguments])
-        function = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.{name}")
-        return self.builder.call(function, arguments)

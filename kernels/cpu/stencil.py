@@ -5,7 +5,7 @@ import numpy as np
 from mgsetup.kernels.cpu.fields import added_terms, require_alike
 from mgsetup.kernels.cpu.galerkin import coarsen_blocks
 from mgsetup.kernels.cpu.hop import Term
-from mgsetup.kernels.cpu.jit import kernel
+from mgsetup.kernels.cpu.jit import allocating_kernel
 from mgsetup.kernels.cpu.memory import CpuMemory
 from mgsetup.kernels.cpu.pointers import at
 from mgsetup.kernels.cpu.products import accumulate, assign, clear
@@ -13,7 +13,7 @@ from mgsetup.kernels.cpu.reach import Source, locate, source_of, written_sites
 from mgsetup.kernels.records import DIRECTIONS, Array, Blocks, Field, Matrices, Reach, Terms
 
 
-@kernel
+@allocating_kernel
 def _hop(
     start: int,
     stop: int,
@@ -44,7 +44,7 @@ def _hop(
         assign(at(out, offset), total, len(work))
 
 
-@kernel
+@allocating_kernel
 def _apply(start: int, stop: int, out: Array, source: Array, diagonal: Array, dagger: bool) -> None:
     size, vectors = out.shape[1:]
     work = np.empty(size * vectors, out.dtype)

@@ -15,10 +15,10 @@ GRAIN = 1_000_000
 
 
 class Threaded:
-    """Owns as many threads as the process has cores, or `NUMBA_NUM_THREADS`."""
+    """By default there is a thread for each core of the process, or `NUMBA_NUM_THREADS`."""
 
-    def __init__(self) -> None:
-        self.threads: int = config.NUMBA_NUM_THREADS
+    def __init__(self, threads: int | None = None) -> None:
+        self.threads: int = threads or config.NUMBA_NUM_THREADS
         self._pool = ThreadPoolExecutor(self.threads, thread_name_prefix="mgsetup-cpu")
         self._blas = ThreadpoolController()
 

@@ -32,19 +32,16 @@ class TileModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, tile, rows_type(register_type(tile.dtype), tile.rows))
 
 
-@type_callable(operator.add)
 def _type_add(context: Any) -> Any:
     return lambda left, right: left if isinstance(left, TileType) and left == right else None
 
 
-@lower_builtin(operator.add, TileType, TileType)
 def _add(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     code = Registers(context, builder, signature.return_type.dtype)
     pairs = zip(code.split(values[0]), code.split(values[1]), strict=True)
     return code.join([code.add(left, right) for left, right in pairs])
 
 
-@type_callable(operator.mul)
 def _type_scale(context: Any) -> Any:
     def typer(weight: Any, tile: Any) -> Any:
         return tile if isinstance(weight, types.Float) and isinstance(tile, TileType) else None
@@ -52,11 +49,16 @@ def _type_scale(context: Any) -> Any:
     return typer
 
 
-@lower_builtin(operator.mul, types.Float, TileType)
 def _scale(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     code = Registers(context, builder, signature.return_type.dtype)
     weight = code.repeat(values[0], signature.args[0])
     return code.join([code.multiply(weight, row) for row in code.split(values[1])])
+
+
+type_callable(operator.add)(_type_add)
+lower_builtin(operator.add, TileType, TileType)(_add)
+type_callable(operator.mul)(_type_scale)
+lower_builtin(operator.mul, types.Float, TileType)(_scale)
 
 
 @intrinsic
@@ -99,7 +101,7 @@ def load(typing: Any, like: Any, pointer: Any, stride: Any, rows: Any, lanes: An
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         code = Registers(context, builder, like.dtype)
-        starts = code.row_starts(*values[1:4], like.rows)
+        starts = code.row_starts(values[1], values[2], values[3], like.rows)
         return code.join([code.load(start, pointer.dtype, values[4]) for start in starts])
 
     return like(like, pointer, types.intp, types.intp, types.intp), emit
@@ -111,7 +113,7 @@ def store(typing: Any, tile: Any, pointer: Any, stride: Any, rows: Any, lanes: A
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         code = Registers(context, builder, tile.dtype)
-        starts = code.row_starts(*values[1:4], tile.rows)
+        starts = code.row_starts(values[1], values[2], values[3], tile.rows)
         for row, start in zip(code.split(values[0]), starts, strict=True):
             code.store(row, start, pointer.dtype, values[4])
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from mgsetup.kernels.cpu.fields import CpuFields, require_alike
-from mgsetup.kernels.cpu.jit import kernel
+from mgsetup.kernels.cpu.jit import allocating_kernel, kernel
 from mgsetup.kernels.cpu.pointers import at
 from mgsetup.kernels.cpu.products import accumulate, assign, clear
 from mgsetup.kernels.records import Array, Blocks, Factors, Field, HostArray
@@ -14,7 +14,7 @@ from mgsetup.kernels.records import Array, Blocks, Factors, Field, HostArray
 GRAM_ROWS = 1 << 16
 
 
-@kernel
+@allocating_kernel
 def _transfer(
     start: int,
     stop: int,

@@ -109,16 +109,18 @@ def test_a_bad_pivot_is_reported_and_spares_the_other_blocks(backend, fault):
 
 
 @pytest.mark.parametrize(
-    ("sites", "components", "vectors", "in_place"),
-    [(5, 12, 1, False), (33, 14, 7, True), (70, 12, 24, True), (3, 48, 20, False)],
+    ("sites", "components", "vectors", "columns"),
+    [(5, 12, 1, 4), (33, 14, 7, 7), (70, 12, 24, 24), (3, 48, 20, 1)],
 )
-def test_gram_and_rotate(backend, sites, components, vectors, in_place):
-    values, matrix = gaussian((sites, vectors, components), 0), gaussian((vectors, vectors), 1)
+def test_gram_and_rotate(backend, sites, components, vectors, columns):
+    values, matrix = gaussian((sites, vectors, components), 0), gaussian((vectors, columns), 1)
     source = field_from(backend, values, start=4)
     gram = backend.gram(source)
     assert gram.dtype == np.complex128
     assert_close(gram, np.einsum("xik,xjk->ij", values.conj(), values))
 
-    out = source if in_place else backend.field(source.sites, components, vectors, "single")
+    out = (
+        source if columns == vectors else backend.field(source.sites, components, columns, "single")
+    )
     backend.rotate(out, source, matrix)
     assert_close(values_of(backend, out), np.einsum("xik,iv->xvk", values, matrix))
