@@ -133,3 +133,14 @@ class Factors:
     """This pass's R times the earlier passes' product."""
     smallest_pivot: float
     """min over blocks and i of R_ii² / G_ii before any shift; 0 for a zero or non-finite pivot."""
+
+
+@dataclass(slots=True)
+class KernelUse:
+    """The totals of one kernel over a profiled stretch. Flops and bytes count useful work only."""
+
+    name: str
+    calls: int = 0
+    seconds: float = 0.0
+    flops: float = 0.0
+    bytes: float = 0.0

@@ -1,0 +1,1 @@
+"""The CUDA back end: kernels in src/, specialised and compiled at run time by NVRTC."""

@@ -1,0 +1,10 @@
+"""The CUDA back end, assembled from its parts."""
+
+from mgsetup.kernels.cuda.gauge import CudaGauge
+from mgsetup.kernels.cuda.stencil import CudaStencils
+from mgsetup.kernels.cuda.transfer import CudaTransfers
+from mgsetup.kernels.cuda.wilson import CudaWilson
+
+
+class CudaBackend(CudaGauge, CudaWilson, CudaTransfers, CudaStencils):
+    """See `Backend`."""

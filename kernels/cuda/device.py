@@ -1,0 +1,114 @@
+"""The GPU, through CuPy. This is the only module that imports it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from mgsetup.kernels.cuda.sources import COMPILE_OPTIONS
+from mgsetup.kernels.records import Array, HostArray
+
+Function = Callable[[int, int, bytes], None]
+"""Launches a compiled kernel: (blocks, threads, its packed argument struct)."""
+
+OLDEST_ARCHITECTURE = 80
+
+
+class NoDeviceError(RuntimeError):
+    """There is no GPU that the kernels can run on."""
+
+
+class Device:
+    def __init__(self, cupy: Any, number: int) -> None:
+        self._cupy = cupy
+        self._device = cupy.cuda.Device(number)
+        self._device.use()
+        self._pool = cupy.get_default_memory_pool()
+        self.peak_bytes = 0
+        self.description: str = cupy.cuda.runtime.getDeviceProperties(number)["name"].decode()
+        self.architecture = int(self._device.compute_capability)
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        array = self._cupy.empty(shape, dtype)
+        self.peak_bytes = max(self.peak_bytes, self._pool.used_bytes())
+        return array
+
+    def zero(self, array: Array) -> None:
+        if array.nbytes:
+            array.data.memset_async(0, array.nbytes)
+
+    def address(self, array: Array) -> int:
+        return int(array.data.ptr)
+
+    def to_device(self, array: HostArray | Array) -> Array:
+        if isinstance(array, self._cupy.ndarray):
+            return self._cupy.ascontiguousarray(array)
+        # CuPy's own upload would first pin a host copy of the whole array.
+        out = self.empty(array.shape, array.dtype)
+        out.set(np.ascontiguousarray(array))
+        return out
+
+    def to_host(self, array: Array) -> HostArray:
+        large = 1 << 20 <= array.nbytes <= 1 << 28
+        host: HostArray = array.get(out=self.staging(array.shape, array.dtype) if large else None)
+        return host
+
+    def staging(self, shape: tuple[int, ...], dtype: Any) -> HostArray:
+        count = int(np.prod(shape))
+        memory = self._cupy.cuda.alloc_pinned_memory(max(1, count * np.dtype(dtype).itemsize))
+        return np.frombuffer(memory, dtype, count).reshape(shape)
+
+    def synchronize(self) -> None:
+        self._cupy.cuda.get_current_stream().synchronize()
+
+    @contextmanager
+    def side_stream(self) -> Iterator[None]:
+        with self._device, self._cupy.cuda.Stream(non_blocking=True) as stream:
+            try:
+                yield
+            finally:
+                stream.synchronize()
+                self._pool.free_all_blocks(stream)
+
+    def free_bytes(self) -> int:
+        return int(self._device.mem_info[0] + self._pool.free_bytes())
+
+    def compile(self, source: str, name: str) -> Function:
+        """Safe in any thread. CuPy caches the binary on disk by its source."""
+        kernel = self._cupy.RawKernel(source, name, COMPILE_OPTIONS)
+        with self._device:
+            kernel.compile()
+
+        def launch(blocks: int, threads: int, arguments: bytes) -> None:
+            kernel((blocks,), (threads,), (np.frombuffer(arguments, f"V{len(arguments)}"),))
+
+        return launch
+
+    def stopwatch(self, work: Callable[[], None]) -> Callable[[], float]:
+        """Queues `work`. The returned function waits for it, and gives its seconds on the device."""
+        cuda = self._cupy.cuda
+        start, stop = cuda.Event(), cuda.Event()
+        start.record()
+        work()
+        stop.record()
+
+        def seconds() -> float:
+            stop.synchronize()
+            return float(cuda.get_elapsed_time(start, stop)) / 1e3
+
+        return seconds
+
+
+def open_device(local_rank: int) -> Device:
+    try:
+        import cupy
+    except ImportError as error:
+        raise NoDeviceError("CuPy is not installed (extras cuda12 and cuda13)") from error
+    try:
+        device = Device(cupy, local_rank % cupy.cuda.runtime.getDeviceCount())
+    except RuntimeError as error:
+        raise NoDeviceError(f"CUDA finds no usable GPU ({error})") from error
+    if device.architecture < OLDEST_ARCHITECTURE:
+        raise NoDeviceError(f"{device.description} is older than sm_{OLDEST_ARCHITECTURE}")
+    return device

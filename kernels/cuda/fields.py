@@ -1,0 +1,156 @@
+"""The `FieldKernels` part of the CUDA back end."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from mgsetup.kernels.cuda.launcher import PRECISION_CODES, Cost, Shape, cover
+from mgsetup.kernels.cuda.memory import REAL_TYPES, CudaMemory, signed
+from mgsetup.kernels.records import Array, Field, HostArray, Precision, complex_type
+
+MOST_THREADS = 256
+"""Of a block, which holds whole rows. So this is also the most vectors in a field."""
+MOST_FIELDS = 34
+ROWS_PER_THREAD = 4
+MOST_CHUNKS = 1024
+"""Of an inner product. Fixed, so that the order of the sum is the same on every device."""
+
+
+def chiral_quads(components: int) -> int:
+    return (components // 2 + 1) // 2
+
+
+def _rows(field: Field) -> int:
+    return len(field.sites) * int(field.data.shape[1])
+
+
+def _by_rows(rows: int, vectors: int, rows_per_thread: int = 1) -> Shape:
+    groups = MOST_THREADS // vectors
+    return Shape(-(-rows // (groups * rows_per_thread)), groups * vectors)
+
+
+def _precisions(out: Precision, source: Precision) -> dict[str, int]:
+    return {"OUT": PRECISION_CODES[out], "IN": PRECISION_CODES[source]}
+
+
+def _pointers(fields: Sequence[Field]) -> list[Array | None]:
+    if len(fields) > MOST_FIELDS:
+        raise ValueError(f"a kernel takes at most {MOST_FIELDS} fields")
+    return [field.data for field in fields] + [None] * (MOST_FIELDS - len(fields))
+
+
+class CudaFields(CudaMemory):
+    def field(self, sites: range, components: int, vectors: int, precision: Precision) -> Field:
+        if vectors > MOST_THREADS:
+            raise ValueError(f"a field on the GPU holds at most {MOST_THREADS} vectors")
+        lanes = ((vectors + 1) // 2, 8) if precision == "half" else (vectors, 4)
+        data = self.empty((len(sites), 2 * chiral_quads(components), *lanes), REAL_TYPES[precision])
+        if components % 4 or (precision == "half" and vectors % 2):
+            self.device.zero(data)
+        return Field(data, sites, components, vectors, precision)
+
+    def zero(self, out: Field) -> None:
+        self.device.zero(out.data)
+
+    def _move_listed(
+        self, kernel: str, constants: dict[str, int], field: Field, values: Array, sites: Array
+    ) -> None:
+        quads = field.data.shape[1]
+        sizes = (len(sites) * quads, field.vectors, field.components, quads)
+        arguments = (field.data, values, sites, *sizes, field.sites.start, len(field.sites))
+        shape, cost = _by_rows(*sizes[:2]), Cost(0, 2 * values.nbytes)
+        self.launch(f"field_moves.{kernel}", constants, arguments, shape, cost)
+
+    def load(self, out: Field, values: Array, sites: Array) -> None:
+        given: Precision = "double" if values.dtype == np.complex128 else "single"
+        self._move_listed("load_sites", _precisions(out.precision, given), out, values, sites)
+
+    def unload(self, source: Field, sites: Array) -> Array:
+        shape = (len(sites), source.vectors, source.components)
+        values = self.empty(shape, complex_type(source.precision))
+        constants = _precisions(source.precision, source.precision)
+        self._move_listed("unload_sites", constants, source, values, sites)
+        return values
+
+    def copy(self, out: Field, source: Field, *, out_start: int = 0, source_start: int = 0) -> None:
+        rows, count = _rows(out), min(out.vectors - out_start, source.vectors - source_start)
+        windows = (out.vectors, out_start, source.vectors, source_start)
+        self.launch(
+            "field_moves.copy_vectors",
+            _precisions(out.precision, source.precision),
+            (out.data, source.data, rows, count, *windows),
+            _by_rows(rows, count),
+            Cost(0, 4 * rows * count * (out.data.itemsize + source.data.itemsize)),
+        )
+
+    def noise(
+        self, out: Field, global_sites: Array, key: int, first_vector: int, offset: float
+    ) -> None:
+        sizes = (len(out.sites), out.vectors, out.components, out.data.shape[1])
+        stream = (out.sites.start, first_vector, signed(key), float(offset))
+        self.launch(
+            "field_moves.fill_noise",
+            _precisions(out.precision, out.precision),
+            (out.data, global_sites, *sizes, *stream),
+            _by_rows(*sizes[:2]),
+            Cost(0, out.data.nbytes),
+        )
+
+    def combine(self, out: Field, weights: HostArray, fields: Sequence[Field]) -> None:
+        constants = _precisions(out.precision, fields[0].precision)
+        constants.update(MOST_FIELDS=MOST_FIELDS, ROWS_PER_THREAD=ROWS_PER_THREAD)
+        rows, count = _rows(out), len(fields)
+        on_device = self.to_device(np.asarray(weights, np.complex128))
+        self.launch(
+            "combine",
+            constants,
+            (out.data, on_device, rows, out.vectors, count, *_pointers(fields)),
+            _by_rows(rows, out.vectors, ROWS_PER_THREAD),
+            Cost(16 * count * rows * out.vectors, out.data.nbytes + count * fields[0].data.nbytes),
+        )
+
+    def dots(self, lefts: Sequence[Field], rights: Sequence[Field]) -> HostArray:
+        first, counts = lefts[0], (len(lefts), len(rights))
+        rows, vectors = _rows(first), first.vectors
+        hermitian = counts[0] > 3 and list(lefts) == list(rights)
+        tile = (min(counts[0], 3), min(counts[1], 3))
+        tiles = -(-counts[0] // tile[0]) * -(-counts[1] // tile[1])
+        shape = _by_rows(rows, vectors, 2 * ROWS_PER_THREAD)
+        chunks = max(1, min(shape.blocks, MOST_CHUNKS))
+        partials = self.empty((chunks, *counts, vectors, 2), np.float64)
+        constants = {
+            "IN": PRECISION_CODES[first.precision],
+            "LEFT_TILE": tile[0],
+            "RIGHT_TILE": tile[1],
+            "MOST_FIELDS": MOST_FIELDS,
+            "MOST_THREADS": MOST_THREADS,
+        }
+        sizes = (rows, vectors, chunks, *counts, hermitian)
+        self.launch(
+            "dots",
+            constants,
+            (partials, *sizes, *_pointers(lefts), *_pointers(rights)),
+            Shape(chunks * tiles, shape.threads),
+            Cost(16 * prod(counts) * rows * vectors, len({*lefts, *rights}) * first.data.nbytes),
+        )
+        products = self._column_sums(partials).view(np.complex128)[..., 0]
+        if hermitian:
+            below = np.tri(counts[0], k=-1, dtype=bool)[..., None]
+            return np.where(below, products.transpose(1, 0, 2).conj(), products)
+        return products
+
+    def _column_sums(self, partials: Array) -> HostArray:
+        """The sum over axis 0 of a real array, in double precision on the host."""
+        if len(partials) <= 8:
+            return np.asarray(self.to_host(partials).sum(axis=0, dtype=np.float64))
+        sums = self.empty(partials.shape[1:], np.float64)
+        precision = PRECISION_CODES["double" if partials.dtype == np.float64 else "single"]
+        self.launch(
+            "column_sums",
+            {"IN": precision, "COLUMNS_PER_BLOCK": 8, "GROUPS": 64},
+            (sums, partials, len(partials), sums.size),
+            cover(sums.size * 64, 8 * 64),
+            Cost(partials.size, partials.nbytes),
+        )
+        return self.to_host(sums)

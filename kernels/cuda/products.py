@@ -1,0 +1,171 @@
+"""Launches the tensor-core kernels: batches of small products, and UV/VUV."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from mgsetup.kernels.cuda.fields import CudaFields, chiral_quads
+from mgsetup.kernels.cuda.launcher import PRECISION_CODES, Cost, Shape, cover
+from mgsetup.kernels.records import DIRECTIONS, Array, Blocks, Field, Matrices, Reach, Terms
+
+WARP = 32
+TILE = 8
+MOST_TERMS = 3
+NO_TERM = (None, 0, 0.0, 0.0)
+
+
+class Mode(IntEnum):
+    STENCIL = 0
+    DIAGONAL = 1
+    MULTIPLY = 2
+    RESTRICT = 3
+    PROLONG = 4
+    GRAM = 5
+    ROTATE = 6
+
+
+def added_arguments(plus: Terms) -> list[Any]:
+    arguments = [value for weight, field in plus for value in (field.data, float(weight))]
+    return arguments + [None, 0.0] * (MOST_TERMS - len(plus))
+
+
+def also_read(out: Field, plus: Terms) -> Array | None:
+    """`out`'s array if it is among the added fields, which cover the same sites."""
+    return out.data if any(field.data is out.data for _, field in plus) else None
+
+
+def _even_split(tiles: int, most: int) -> int:
+    """The tiles per warp, at most `most`, that leave the fewest idle."""
+    return -(-tiles // -(-tiles // most))
+
+
+def _product_shapes(jobs: int, rows: int, lanes: int, whole_rows: bool) -> list[Shape]:
+    row_tiles, lane_tiles = -(-rows // TILE), -(-lanes // TILE)
+    limits = [(3, 4), (6, 3), (2, 4), (1, 4)] if jobs > 1024 else [(1, 4), (2, 4), (3, 4)]
+    shapes = {}
+    for most_rows, most_lanes in limits:
+        across = lane_tiles if whole_rows else _even_split(lane_tiles, most_lanes)
+        down = _even_split(row_tiles, max(1, min(most_rows, 18 // across)))
+        warps = jobs * -(-row_tiles // down) * -(-lane_tiles // across)
+        constants = {"ROW_TILES": down, "LANE_TILES": across, "THREADS": 128}
+        shapes[down, across] = cover(warps * WARP, 128, **constants)
+    return list(shapes.values())
+
+
+class CudaProducts(CudaFields):
+    def matrices(self, volume: int, slots: int, size: int) -> Matrices:
+        quads = 2 * chiral_quads(size)
+        data = self.empty((volume, slots, quads, 2 * quads, 4), np.float32)
+        return Matrices(data, slots, size, "single")
+
+    def _product(
+        self,
+        mode: Mode,
+        out: Array,
+        left: Array,
+        right: Array,
+        *,
+        jobs: int,
+        out_quads: int,
+        k_quads: int,
+        terms: int = 1,
+        transposed: bool = False,
+        conjugate: bool = False,
+        table: Array | None = None,
+        reach: Reach | None = None,
+        firsts: tuple[int, int, int] = (0, 0, 0),
+        extent: int = 0,
+        scale: float = 1,
+        plus: Terms = (),
+        overwritten: Array | None = None,
+    ) -> None:
+        """See product.cu. Arrays end in the axes (lane, 4); `firsts` is for out, left and right."""
+        ghost, sites = (reach.ghost, reach.sites) if reach else (None, None)
+        lanes, left_lanes = right.shape[-2], left.shape[-2]
+        constants = {
+            "MODE": mode,
+            "MATRIX": PRECISION_CODES["half" if left.itemsize == 2 else "single"],
+            "TERMS": terms,
+            "K_QUADS": k_quads,
+            "OUT_QUADS": out_quads,
+            "LANES": lanes,
+            "LEFT_LANES": left_lanes,
+            "TRANSPOSED": transposed,
+            "CONJUGATE": conjugate,
+            "LISTED": sites is not None,
+            "GHOSTS": ghost is not None,
+            "PLUS": len(plus),
+        }
+        places = (jobs, *firsts, reach.first_ghost if reach else 0, extent)
+        pointers = (out, left, right, ghost, table, sites)
+        entries = 4 * jobs * terms * k_quads * out_quads
+        moved = 2 * entries * left.itemsize + 16 * jobs * out_quads * lanes * (1 + len(plus))
+        self.launch(
+            "product",
+            constants,
+            (*pointers, *places, float(scale), *added_arguments(plus)),
+            # Only a warp that owns whole rows can write them in place.
+            lambda: _product_shapes(
+                jobs, 2 * out_quads, lanes, mode in (Mode.PROLONG, Mode.ROTATE)
+            ),
+            Cost(
+                8 * entries * lanes,
+                moved + (right is not left) * right.nbytes,
+                f"{mode.name.lower()} {jobs}×{2 * out_quads}×{lanes}",
+            ),
+            jobs,
+            overwritten,
+        )
+
+    def _galerkin(
+        self,
+        basis: Field,
+        links: Array,
+        diagonal: Sequence[Any],
+        kind: dict[str, int],
+        kappa: float,
+        shift: complex,
+        reach: Reach,
+        blocks: Blocks,
+    ) -> tuple[Matrices, Matrices]:
+        """See galerkin.cu. `kind` holds the constants that describe the fine operator."""
+        (count, width), vectors = blocks.members.shape, basis.vectors
+        coarse = self.matrices(count, DIRECTIONS, 2 * vectors), self.matrices(count, 1, 2 * vectors)
+        constants = {
+            **kind,
+            "FINE_QUADS": chiral_quads(basis.components),
+            "VECTORS": vectors,
+            "GHOSTS": reach.ghost is not None,
+        }
+        pointers = (
+            basis.data,
+            reach.ghost,
+            links,
+            reach.neighbours,
+            blocks.members,
+            blocks.leaving,
+        )
+        volume = len(basis.sites)
+        sizes = (count, width, volume, reach.first_ghost, links.shape[-2])
+        numbers = (float(kappa), float(shift.real), float(shift.imag))
+
+        def shapes() -> list[Shape]:
+            tiles = _even_split(-(-vectors // TILE), 4)
+            threads = count * 9 * 4 * (-(-vectors // (TILE * tiles))) ** 2 * WARP
+            return [cover(threads, TILES=tiles, THREADS=128, RESIDENT_BLOCKS=n) for n in (3, 4, 5)]
+
+        # UV in eight directions, and VUV for X and for the two faces that a site has on average.
+        link_entries = 36 if kind["WILSON"] else basis.components**2
+        site_flops = 8 * vectors * (8 * link_entries + 3 * 2 * basis.components * vectors)
+        moved = basis.data.nbytes + links.nbytes + coarse[0].data.nbytes + coarse[1].data.nbytes
+        self.launch(
+            "galerkin",
+            constants,
+            (coarse[0].data, coarse[1].data, *pointers, *sizes, *numbers, *diagonal),
+            shapes,
+            Cost(volume * site_flops, moved, f"{basis.components}→{2 * vectors}"),
+            count,
+        )
+        return coarse

@@ -1,0 +1,84 @@
+// Rounds a Hermitian site term, or the inverse of it plus its shift.
+// Constants: MATRIX (precision), BLOCKS (the result's kind), INVERSE.
+#include "spin.cuh"
+
+using Z = Complex<double>;
+
+struct Args {
+  MatrixQuad<MATRIX>* out;
+  int* singular;
+  TermArgs<Quad<double>> term;
+};
+
+// Gauss-Jordan. Rows are exchanged by selection, which keeps the matrices in registers.
+INLINE void invert(Z (&matrix)[6][6]) {
+  int pivots[6];
+  auto exchange = [](bool wanted, Z& a, Z& b) {
+    const Z first = a;
+    a = wanted ? b : a;
+    b = wanted ? first : b;
+  };
+  UNROLL for (int k = 0; k < 6; k++) {
+    pivots[k] = k;
+    double largest = squared_norm(matrix[k][k]);
+    UNROLL for (int i = k + 1; i < 6; i++) {
+      if (squared_norm(matrix[i][k]) > largest) largest = squared_norm(matrix[i][k]), pivots[k] = i;
+    }
+    UNROLL for (int i = k + 1; i < 6; i++) {
+      UNROLL for (int j = 0; j < 6; j++) exchange(i == pivots[k], matrix[k][j], matrix[i][j]);
+    }
+    const Z scale = reciprocal(matrix[k][k]);
+    matrix[k][k] = {1, 0};
+    UNROLL for (int j = 0; j < 6; j++) matrix[k][j] = scale * matrix[k][j];
+    UNROLL for (int i = 0; i < 6; i++) {
+      if (i == k) continue;
+      const Z factor = -matrix[i][k];
+      matrix[i][k] = {};
+      UNROLL for (int j = 0; j < 6; j++) matrix[i][j] = mul_add(factor, matrix[k][j], matrix[i][j]);
+    }
+  }
+  UNROLL for (int k = 4; k >= 0; k--) {
+    UNROLL for (int j = k + 1; j < 6; j++) {
+      UNROLL for (int i = 0; i < 6; i++) exchange(j == pivots[k], matrix[i][k], matrix[i][j]);
+    }
+  }
+}
+
+KERNEL convert_term(ARGS Args args) {
+  const Index volume = args.term.volume, site = thread_index() % volume;
+  const int chirality = thread_index() / volume;
+  if (chirality > 1) return;
+  Z pairs[36];
+  UNROLL for (int q = 0; q < 9; q++) {
+    const Quad<double> quad = args.term.blocks[(chirality * 9 + q) * volume + site];
+    pairs[2 * q] = quad.z[0];
+    pairs[2 * q + 1] = quad.z[1];
+  }
+  if constexpr (INVERSE) {
+    Z matrix[6][6];
+    const Z shift = {args.term.shift_re, chirality ? -args.term.shift_im : args.term.shift_im};
+    UNROLL for (int i = 0; i < 6; i++) {
+      matrix[i][i] = Z{i % 2 ? pairs[i / 2].im : pairs[i / 2].re, 0} + shift;
+      UNROLL for (int j = 0; j < i; j++) {
+        matrix[i][j] = pairs[below_diagonal(i, j)];
+        matrix[j][i] = conj(matrix[i][j]);
+      }
+    }
+    invert(matrix);
+    double size = 0;
+    UNROLL for (int i = 0; i < 6; i++) {
+      if (BLOCKS == HERMITIAN) (i % 2 ? pairs[i / 2].im : pairs[i / 2].re) = matrix[i][i].re;
+      UNROLL for (int j = 0; j < 6; j++) {
+        size += squared_norm(matrix[i][j]);
+        if (BLOCKS == GENERAL) pairs[6 * i + j] = matrix[i][j];
+        if (BLOCKS == HERMITIAN && j < i) pairs[below_diagonal(i, j)] = matrix[i][j];
+      }
+    }
+    if (!isfinite(size)) *args.singular = 1;
+  }
+  constexpr int QUADS = block_quads(BLOCKS);
+  UNROLL for (int q = 0; q < QUADS; q++) {
+    narrow(Quad<double>{pairs[2 * q], pairs[2 * q + 1]},
+           args.out[(chirality * QUADS + q) * volume + site]);
+  }
+}

@@ -1,0 +1,41 @@
+// Lays out links for the hop. Constants: MATRIX (precision), COMPRESSED.
+#include "spin.cuh"
+
+using Stored = MatrixQuad<MATRIX>;
+
+struct Args {
+  Stored* out;
+  const Complex<double>* links;
+  const int* positions;
+  const int* last_slice;
+  const Complex<double>* factors;
+  Index sites;
+};
+
+INLINE void set_lowest_bit(Quad<double>& quad, int bit) {
+  quad.z[0].re = __longlong_as_double((__double_as_longlong(quad.z[0].re) & ~1ll) | bit);
+}
+INLINE void set_lowest_bit(Quad<float>& quad, int bit) {
+  quad.z[0].re = __uint_as_float((__float_as_uint(quad.z[0].re) & ~1u) | bit);
+}
+INLINE void set_lowest_bit(HalfQuad& quad, int bit) {
+  quad.z[0].bits = (quad.z[0].bits & ~1u) | bit;
+}
+
+KERNEL hop_links(ARGS Args args) {
+  const Index site = thread_index() / 4;
+  const int mu = thread_index() % 4;
+  if (site >= args.sites) return;
+  const int variant = args.last_slice[site] >> mu & 1;
+  const Complex<double> factor = args.factors[2 * mu + variant];
+  const Complex<double>* link = args.links + (Index(args.positions[site]) * 4 + mu) * 9;
+  constexpr int QUADS = link_quads(COMPRESSED);
+  UNROLL for (int q = 0; q < QUADS; q++) {
+    Quad<double> quad = {factor * link[2 * q], {}};
+    if (q < 4) quad.z[1] = factor * link[2 * q + 1];
+    Stored stored;
+    narrow(quad, stored);
+    if (COMPRESSED && q == 0) set_lowest_bit(stored, variant);
+    args.out[(mu * QUADS + q) * args.sites + site] = stored;
+  }
+}

@@ -1,0 +1,86 @@
+// Everything that needs PTX: pairs of 16-bit floats, the tensor cores and cache hints.
+// Rounding is explicit, so that no tuned variant of a kernel differs in its bits.
+#pragma once
+
+#define INLINE __device__ __forceinline__
+
+struct Half2 {
+  unsigned bits;
+};
+
+INLINE Half2 operator+(Half2 a, Half2 b) {
+  asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a.bits) : "r"(b.bits));
+  return a;
+}
+INLINE Half2 operator-(Half2 a, Half2 b) {
+  asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(a.bits) : "r"(b.bits));
+  return a;
+}
+INLINE Half2 operator*(Half2 a, Half2 b) {
+  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a.bits) : "r"(b.bits));
+  return a;
+}
+INLINE Half2 operator-(Half2 a) {
+  asm("neg.f16x2 %0, %0;" : "+r"(a.bits));
+  return a;
+}
+INLINE Half2 fma(Half2 a, Half2 b, Half2 c) {
+  asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(c.bits) : "r"(a.bits), "r"(b.bits));
+  return c;
+}
+INLINE Half2 pack_halves(float low, float high) {
+  Half2 pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair.bits) : "f"(high), "f"(low));
+  return pair;
+}
+INLINE float low_float(Half2 pair) {
+  float value;
+  asm("{.reg .f16 l, h; mov.b32 {l, h}, %1; cvt.f32.f16 %0, l;}" : "=f"(value) : "r"(pair.bits));
+  return value;
+}
+INLINE float high_float(Half2 pair) {
+  float value;
+  asm("{.reg .f16 l, h; mov.b32 {l, h}, %1; cvt.f32.f16 %0, h;}" : "=f"(value) : "r"(pair.bits));
+  return value;
+}
+INLINE Half2 low_twice(Half2 pair) {
+  asm("{.reg .f16 l, h; mov.b32 {l, h}, %0; mov.b32 %0, {l, l};}" : "+r"(pair.bits));
+  return pair;
+}
+INLINE Half2 high_twice(Half2 pair) {
+  asm("{.reg .f16 l, h; mov.b32 {l, h}, %0; mov.b32 %0, {h, h};}" : "+r"(pair.bits));
+  return pair;
+}
+
+// c += a b for a warp, with a 16×8 and b 8×8 in TF32.
+INLINE void mma_tf32(float (&c)[4], float a0, float a1, float a2, float a3, float b0, float b1) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(__float_as_uint(a0)), "r"(__float_as_uint(a1)), "r"(__float_as_uint(a2)),
+        "r"(__float_as_uint(a3)), "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
+}
+
+// For data that is touched once, and should leave the caches to the stencil's neighbours.
+template <typename T>
+INLINE T load_once(const T* address) {
+  union {
+    T value;
+    uint4 words[sizeof(T) / 16];
+  } data;
+#pragma unroll
+  for (int i = 0; i < sizeof(T) / 16; i++)
+    data.words[i] = __ldcs(reinterpret_cast<const uint4*>(address) + i);
+  return data.value;
+}
+template <typename T>
+INLINE void store_once(T* address, T value) {
+  union {
+    T value;
+    uint4 words[sizeof(T) / 16];
+  } data{value};
+#pragma unroll
+  for (int i = 0; i < sizeof(T) / 16; i++)
+    __stcs(reinterpret_cast<uint4*>(address) + i, data.words[i]);
+}

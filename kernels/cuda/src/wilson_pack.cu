@@ -1,0 +1,28 @@
+// Spin-projects the sites that other ranks need. Constants: FIELD (precision), DAGGER.
+#include "spin.cuh"
+
+using T = Lane<FIELD>;
+
+struct Args {
+  Quad<T>* out;
+  const Quad<T>* source;
+  const int* sites;
+  const int* directions;
+  Index count, lanes, source_first;
+};
+
+KERNEL wilson_pack(ARGS Args args) {
+  const Index row = thread_index() / args.lanes, lane = thread_index() % args.lanes;
+  if (row >= args.count) return;
+  Complex<T> spinor[12], half[6];
+  const Index site = args.sites[row] - args.source_first;
+  load_components(args.source + site * 6 * args.lanes + lane, args.lanes, spinor);
+  // A constant direction keeps the spinor in registers.
+  const int wanted = args.directions[row];
+  UNROLL for (int direction = 0; direction < 8; direction++) {
+    if (direction == wanted) project(spinor, direction, DAGGER, half);
+  }
+  UNROLL for (int q = 0; q < 3; q++) {
+    args.out[(row * 3 + q) * args.lanes + lane] = {half[2 * q], half[2 * q + 1]};
+  }
+}

@@ -1,0 +1,136 @@
+"""The `StencilKernels` part of the CUDA back end."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mgsetup.kernels.cuda.launcher import PRECISION_CODES, Cost, Shape, cover
+from mgsetup.kernels.cuda.products import NO_TERM, CudaProducts, Mode, also_read
+from mgsetup.kernels.cuda.transfer import SHARED_BYTES
+from mgsetup.kernels.records import DIRECTIONS, Array, Blocks, Field, Matrices, Reach, Terms
+
+SINGLE = {"MATRIX": PRECISION_CODES["single"]}
+
+
+def _padded_size(matrices: Matrices) -> int:
+    return int(matrices.data.shape[3])
+
+
+class CudaStencils(CudaProducts):
+    def _move_matrices(self, stored: Matrices, values: Array, sites: Array, unload: bool) -> None:
+        padded = _padded_size(stored)
+        self.launch(
+            "matrix_moves.move_listed",
+            SINGLE,
+            (stored.data, values, sites, len(sites), stored.slots, stored.size, padded, unload),
+            cover(len(sites) * stored.slots * padded**2, 256),
+            Cost(0, 2 * values.nbytes),
+        )
+
+    def load_matrices(self, out: Matrices, values: Array, sites: Array) -> None:
+        self._move_matrices(out, values, sites, False)
+
+    def unload_matrices(self, source: Matrices, sites: Array) -> Array:
+        if source.precision != "single":
+            raise ValueError("only single-precision matrices can be unloaded")
+        values = self.empty((len(sites), source.slots, source.size, source.size), np.complex64)
+        self._move_matrices(source, values, sites, True)
+        return values
+
+    def lower_matrices(self, source: Matrices) -> Matrices:
+        out, quads = self.empty(source.data.shape, np.float16), source.data.size // 4
+        arguments, cost = (out, source.data, quads), Cost(0, 3 * out.nbytes)
+        self.launch("matrix_moves.lower", SINGLE, arguments, cover(quads, 256), cost)
+        return replace(source, data=out, precision="half")
+
+    def invert(self, diagonal: Matrices) -> Matrices:
+        count, size = len(diagonal.data), diagonal.size
+        out, singular = self.matrices(count, 1, size), self._new_flag()
+        in_shared = 8 * size * (size + 1) <= SHARED_BYTES
+        scratch = None if in_shared else self.empty((count, size, size + 1), np.complex64)
+        self.launch(
+            "invert",
+            {"SIZE": size, "PADDED": _padded_size(diagonal), "IN_SHARED": in_shared},
+            (out.data, diagonal.data, scratch, singular),
+            Shape(count, 128 if in_shared else 512),
+            Cost(8 * count * size**3, 2 * out.data.nbytes),
+        )
+        if self.to_host(singular)[0]:
+            raise ZeroDivisionError("a site matrix is singular")
+        return out
+
+    def multiply(self, diagonal: Matrices, links: Matrices) -> Matrices:
+        out, quads = self.matrices(len(links.data), links.slots, links.size), links.data.shape[2]
+        self._product(
+            Mode.MULTIPLY,
+            out.data,
+            links.data,
+            diagonal.data,
+            jobs=len(links.data) * links.slots,
+            out_quads=quads,
+            k_quads=quads,
+            transposed=True,
+            extent=links.slots,
+        )
+        return out
+
+    def adjoint_links(self, links: Matrices, reach: Reach) -> Matrices:
+        out = self.empty(links.data.shape, links.data.dtype)
+        sizes = (len(out), reach.first_ghost, _padded_size(links))
+        self.launch(
+            "matrix_moves.adjoint_links",
+            {"MATRIX": PRECISION_CODES[links.precision]},
+            (out, links.data, reach.ghost, reach.neighbours, *sizes),
+            cover(out.size // 2, 256),
+            Cost(0, 2 * out.nbytes),
+        )
+        return replace(links, data=out)
+
+    def apply_diagonal(self, out: Field, source: Field, diagonal: Matrices, dagger: bool) -> None:
+        self._product(
+            Mode.DIAGONAL,
+            out.data,
+            diagonal.data,
+            source.data,
+            jobs=len(out.sites),
+            out_quads=out.data.shape[1],
+            k_quads=out.data.shape[1],
+            transposed=dagger,
+            conjugate=dagger,
+            firsts=(out.sites.start, 0, 0),
+        )
+
+    def stencil_hop(
+        self, out: Field, source: Field, links: Matrices, reach: Reach, scale: float, plus: Terms
+    ) -> None:
+        self._product(
+            Mode.STENCIL,
+            out.data,
+            links.data,
+            source.data,
+            jobs=len(out.sites if reach.sites is None else reach.sites),
+            out_quads=out.data.shape[1],
+            k_quads=out.data.shape[1],
+            terms=DIRECTIONS,
+            table=reach.neighbours,
+            reach=reach,
+            firsts=(out.sites.start, 0, source.sites.start),
+            extent=len(reach.neighbours),
+            scale=scale,
+            plus=plus,
+            overwritten=also_read(out, plus),
+        )
+
+    def stencil_galerkin(
+        self,
+        basis: Field,
+        links: Matrices,
+        diagonal: Matrices | None,
+        kappa: float,
+        shift: complex,
+        reach: Reach,
+        blocks: Blocks,
+    ) -> tuple[Matrices, Matrices]:
+        kind = {"WILSON": False, "DIRECT": diagonal is not None, "BLOCKS": 0, "SHIFTED": False}
+        term = (diagonal and diagonal.data, *NO_TERM[1:])
+        return self._galerkin(basis, links.data, term, kind, kappa, shift, reach, blocks)

@@ -1,0 +1,99 @@
+"""The `TransferKernels` part of the CUDA back end."""
+
+import numpy as np
+
+from mgsetup.kernels.cuda.fields import chiral_quads
+from mgsetup.kernels.cuda.launcher import Cost, Shape
+from mgsetup.kernels.cuda.products import CudaProducts, Mode
+from mgsetup.kernels.records import Blocks, Factors, Field, HostArray
+
+SHARED_BYTES = 44 << 10
+"""The static shared memory that a kernel's work matrix may take."""
+GRAM_ITEMS = 512
+"""How many chiral halves one warp sums in single precision."""
+
+
+class CudaTransfers(CudaProducts):
+    def restrict(self, out: Field, basis: Field, source: Field, blocks: Blocks) -> None:
+        count, width = blocks.members.shape
+        self._product(
+            Mode.RESTRICT,
+            out.data,
+            basis.data,
+            source.data,
+            jobs=2 * count,
+            out_quads=chiral_quads(out.components),
+            k_quads=chiral_quads(basis.components),
+            terms=width,
+            conjugate=True,
+            table=blocks.members,
+            firsts=(0, basis.sites.start, source.sites.start),
+        )
+
+    def prolong(self, out: Field, basis: Field, source: Field, blocks: Blocks) -> None:
+        self._product(
+            Mode.PROLONG,
+            out.data,
+            basis.data,
+            source.data,
+            jobs=2 * blocks.members.size,
+            out_quads=chiral_quads(basis.components),
+            k_quads=chiral_quads(source.components),
+            transposed=True,
+            table=blocks.members,
+            firsts=(out.sites.start, basis.sites.start, 0),
+            extent=blocks.members.shape[1],
+            overwritten=out.data if out.data is basis.data else None,
+        )
+
+    def cholesky(self, gram: Field, earlier: Field | None, shift: float) -> Factors:
+        count, size = 2 * len(gram.sites), gram.vectors
+        inverse, product = (self.field(gram.sites, 2 * size, size, "single") for _ in range(2))
+        pivots = self.empty((count,), np.float32)
+        in_shared = 16 * size * (size + 1) <= SHARED_BYTES
+        scratch = None if in_shared else self.empty((count, size, size + 1), np.complex128)
+        inputs = (gram.data, earlier and earlier.data, scratch, float(shift))
+        self.launch(
+            "cholesky",
+            {"VECTORS": size, "IN_SHARED": in_shared},
+            (inverse.data, product.data, pivots, *inputs),
+            Shape(count, size),
+            Cost(4 * count * size**3, 3 * gram.data.nbytes),
+        )
+        return Factors(inverse, product, float(self.to_host(pivots).min(initial=np.inf)))
+
+    def gram(self, source: Field) -> HostArray:
+        items, size = 2 * len(source.sites), source.vectors
+        jobs, quads = -(-items // GRAM_ITEMS), (size + 1) // 2
+        partials = self.empty((jobs, quads, size, 4), np.float32)
+        self._product(
+            Mode.GRAM,
+            partials,
+            source.data,
+            source.data,
+            jobs=jobs,
+            out_quads=quads,
+            k_quads=chiral_quads(source.components),
+            terms=GRAM_ITEMS,
+            conjugate=True,
+            extent=items,
+        )
+        sums = self._column_sums(partials).view(np.complex128)
+        return sums.transpose(0, 2, 1).reshape(-1, size)[:size]
+
+    def rotate(self, out: Field, source: Field, matrix: HostArray) -> None:
+        quads = (source.vectors + 1) // 2
+        padded = np.zeros((2 * quads, out.vectors), np.complex64)
+        padded[: source.vectors] = matrix
+        stored = np.ascontiguousarray(padded.reshape(quads, 2, -1).transpose(0, 2, 1))
+        self._product(
+            Mode.ROTATE,
+            out.data,
+            source.data,
+            self.to_device(stored.view(np.float32)),
+            jobs=len(source.sites),
+            out_quads=source.data.shape[1],
+            k_quads=quads,
+            transposed=True,
+            overwritten=out.data if out.data is source.data else None,
+        )

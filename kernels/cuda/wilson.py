@@ -1,0 +1,226 @@
+"""The `WilsonKernels` part of the CUDA back end."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mgsetup.kernels.cuda.gauge import PRODUCT_FLOPS, link_array_arguments
+from mgsetup.kernels.cuda.launcher import PRECISION_CODES, Cost, cover
+from mgsetup.kernels.cuda.memory import REAL_TYPES
+from mgsetup.kernels.cuda.products import NO_TERM, CudaProducts, added_arguments, also_read
+from mgsetup.kernels.records import (
+    Array,
+    Blocks,
+    Field,
+    GaugeLinks,
+    HopLinks,
+    HostArray,
+    Matrices,
+    Precision,
+    Reach,
+    SiteTerm,
+    Terms,
+    complex_type,
+)
+
+NO_BLOCKS, HERMITIAN, GENERAL = range(3)
+HOP_FLOPS = 1320
+TERM_FLOPS = 504
+HOP_SHAPES = {
+    "half": [(192, 3), (384, 1), (384, 2), (192, 4), (128, 4)],
+    "single": [(128, 4), (384, 1), (384, 2), (192, 3), (256, 2)],
+    "double": [(128, 2), (128, 3)],
+}
+"""(threads, resident blocks), which together set the registers that a thread may use."""
+
+
+def _term_kind(term: SiteTerm | None) -> tuple[int, bool]:
+    """The kind of its blocks, and whether it is shifted."""
+    if term is None or term.blocks is None:
+        return NO_BLOCKS, term is not None and term.shift != 1
+    return HERMITIAN if term.hermitian else GENERAL, term.shift != 0
+
+
+def _term_arguments(term: SiteTerm | None) -> tuple[Any, ...]:
+    if term is None:
+        return NO_TERM
+    volume = 0 if term.blocks is None else term.blocks.shape[1]
+    return term.blocks, volume, float(term.shift.real), float(term.shift.imag)
+
+
+def _site_bytes(array: Array | None) -> int:
+    """Of links or blocks, which are (quad, site, 4)."""
+    return 0 if array is None else int(4 * len(array) * array.itemsize)
+
+
+class CudaWilson(CudaProducts):
+    def hop_links(
+        self,
+        links: GaugeLinks,
+        positions: Array,
+        last_slice: Array,
+        factors: HostArray,
+        precision: Precision,
+        compress: bool,
+    ) -> HopLinks:
+        sites, factors = len(positions), np.asarray(factors, np.complex128)
+        out = self.empty((12 if compress else 20, sites, 4), REAL_TYPES[precision])
+        self.launch(
+            "hop_links",
+            {"MATRIX": PRECISION_CODES[precision], "COMPRESSED": compress},
+            (out, links.data, positions, last_slice, self.to_device(factors), sites),
+            cover(4 * sites),
+            Cost(216 * sites, out.nbytes + 576 * sites),
+        )
+        if not compress:
+            return HopLinks(out, precision)
+        # The rows of cU give conj(c)² times U's third row.
+        third_row = (factors / factors.conj() ** 2).astype(complex_type(precision))
+        return HopLinks(out, precision, self.to_device(third_row))
+
+    def clover(
+        self,
+        links: GaugeLinks,
+        positions: Array,
+        coefficients: Sequence[float],
+        rho: float,
+        rho_sites: range,
+    ) -> SiteTerm:
+        volume = len(positions)
+        out = self.empty((18, volume, 4), np.float64)
+        numbers = (volume, rho_sites.start, rho_sites.stop, float(rho), *map(float, coefficients))
+        arguments = (out, positions, *numbers, *link_array_arguments(links))
+        cost = Cost(72 * PRODUCT_FLOPS * volume, 2 * out.nbytes)
+        self.launch("clover", {}, arguments, cover(volume), cost)
+        return SiteTerm(out, True, "double")
+
+    def convert_term(self, term: SiteTerm, precision: Precision, inverse: bool) -> SiteTerm:
+        hermitian = not inverse or term.shift.imag == 0
+        arguments = _term_arguments(term)
+        volume, singular = arguments[1], self._new_flag()
+        out = self.empty((18 if hermitian else 36, volume, 4), REAL_TYPES[precision])
+        constants = {
+            "MATRIX": PRECISION_CODES[precision],
+            "BLOCKS": HERMITIAN if hermitian else GENERAL,
+            "INVERSE": inverse,
+        }
+        cost = Cost(inverse * 16 * 6**3 * volume, out.nbytes + 576 * volume)
+        self.launch("convert_term", constants, (out, singular, *arguments), cover(2 * volume), cost)
+        if self.to_host(singular)[0]:
+            raise ZeroDivisionError("the site term is singular")
+        return SiteTerm(out, hermitian, precision, 0j if inverse else term.shift)
+
+    def apply_term(self, out: Field, source: Field, term: SiteTerm, dagger: bool) -> None:
+        count, lanes = len(out.sites), out.data.shape[2]
+        blocks, shifted = _term_kind(term)
+        constants = {
+            "FIELD": PRECISION_CODES[out.precision],
+            "MATRIX": PRECISION_CODES[term.precision],
+            "BLOCKS": blocks,
+            "SHIFTED": shifted,
+            "DAGGER": dagger,
+        }
+        moved = 2 * out.data.nbytes + count * _site_bytes(term.blocks)
+        self.launch(
+            "site_term",
+            constants,
+            (out.data, source.data, count, lanes, out.sites.start, *_term_arguments(term)),
+            cover(count * lanes),
+            Cost(TERM_FLOPS * count * out.vectors, moved),
+        )
+
+    def pack_spinors(self, source: Field, sites: Array, directions: Array, dagger: bool) -> Array:
+        count, lanes = len(sites), source.data.shape[2]
+        out = self.empty((count, 3, *source.data.shape[2:]), source.data.dtype)
+        self.launch(
+            "wilson_pack",
+            {"FIELD": PRECISION_CODES[source.precision], "DAGGER": dagger},
+            (out, source.data, sites, directions, count, lanes, source.sites.start),
+            cover(count * lanes),
+            Cost(12 * count * source.vectors, 3 * out.nbytes),
+        )
+        return out
+
+    def wilson_hop(
+        self,
+        out: Field,
+        source: Field,
+        links: HopLinks,
+        reach: Reach,
+        scale: float,
+        *,
+        dagger: bool = False,
+        after: SiteTerm | None = None,
+        diagonal: tuple[float, SiteTerm, Field] | None = None,
+        plus: Terms = (),
+        adjoint_last: bool = False,
+    ) -> None:
+        count, lanes = len(out.sites if reach.sites is None else reach.sites), out.data.shape[2]
+        weight, term, local = diagonal or (0, None, None)
+        (after_blocks, after_shifted), (blocks, shifted) = _term_kind(after), _term_kind(term)
+        constants = {
+            "FIELD": PRECISION_CODES[out.precision],
+            "MATRIX": PRECISION_CODES[links.precision],
+            "LANES": lanes,
+            "DAGGER": dagger,
+            "COMPRESSED": links.third_row is not None,
+            "LISTED": reach.sites is not None,
+            "GHOSTS": reach.ghost is not None,
+            "PLUS": len(plus),
+            "AFTER_BLOCKS": after_blocks,
+            "AFTER_SHIFTED": after_shifted,
+            "DIAGONAL": diagonal is not None,
+            "DIAGONAL_BLOCKS": blocks,
+            "DIAGONAL_SHIFTED": shifted,
+            "ADJOINT_LAST": adjoint_last,
+        }
+        arguments = (
+            *(out.data, source.data, reach.ghost, reach.neighbours, reach.sites),
+            *(links.data, links.third_row, count, out.sites.start, source.sites.start),
+            *(reach.first_ghost, len(reach.neighbours), links.data.shape[1], float(scale)),
+            *_term_arguments(after),
+            *_term_arguments(term),
+            *(local and local.data, float(weight)),
+            *added_arguments(plus),
+        )
+        added = [*plus, (weight, local)] if local else plus
+        terms = [used.blocks for used in (after, term) if used and used.blocks is not None]
+        spinors = (2 + len(added)) * 24 * out.vectors * out.data.itemsize
+        flops = HOP_FLOPS + (len(terms) + adjoint_last) * TERM_FLOPS + 48 * len(added)
+        self.launch(
+            "wilson_hop",
+            constants,
+            arguments,
+            lambda: [
+                cover(count * lanes, threads, THREADS=threads, RESIDENT_BLOCKS=resident)
+                for threads, resident in HOP_SHAPES[out.precision]
+            ],
+            Cost(
+                count * out.vectors * flops,
+                count * (spinors + 2 * _site_bytes(links.data) + sum(map(_site_bytes, terms))),
+                f"{out.precision}/{links.precision} ×{out.vectors} +{len(added)}",
+            ),
+            count,
+            also_read(out, added),
+        )
+
+    def wilson_galerkin(
+        self,
+        basis: Field,
+        links: HopLinks,
+        term: SiteTerm,
+        preconditioned: bool,
+        kappa: float,
+        shift: complex,
+        reach: Reach,
+        blocks: Blocks,
+    ) -> tuple[Matrices, Matrices]:
+        kind = {
+            "WILSON": True,
+            "DIRECT": not preconditioned,
+            "BLOCKS": _term_kind(term)[0],
+            "SHIFTED": term.shift != 0,
+        }
+        arguments = _term_arguments(term)
+        return self._galerkin(basis, links.data, arguments, kind, kappa, shift, reach, blocks)

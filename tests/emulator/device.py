@@ -1,0 +1,121 @@
+"""Runs the CUDA back end without a GPU: NumPy arrays, and the .cu sources compiled by g++.
+
+This checks indexing, layouts and launch arguments. It says nothing about PTX, races or speed.
+"""
+
+import ctypes
+import platform
+import shutil
+import subprocess
+import tempfile
+import threading
+import time
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xxhash
+
+from mgsetup.kernels.cuda.backend import CudaBackend
+from mgsetup.kernels.cuda.sources import SOURCE_FOLDER, without_comments
+
+HERE = Path(__file__).parent
+CACHE = Path(tempfile.gettempdir()) / "mgsetup-emulated-kernels"
+HEADER = (HERE / "cuda_on_host.h").read_text()
+INTRINSICS = without_comments((SOURCE_FOLDER / "intrinsics.cuh").read_text(encoding="utf-8"))
+FLAGS = [
+    "-std=c++17",
+    "-shared",
+    "-fPIC",
+    "-w",
+    "-fno-strict-aliasing",
+    "-fvisibility-inlines-hidden",
+]
+
+
+def library(source, *flags):
+    path = CACHE / f"{xxhash.xxh3_128_hexdigest((HEADER + source).encode())}.so"
+    if not path.exists():
+        CACHE.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            built = Path(folder) / "kernel.so"
+            command = ["g++", *FLAGS, *flags, f"-I{HERE}", "-xc++", "-", "-o", built]
+            subprocess.run(command, input=source.encode(), check=True)
+            built.replace(path)
+    return path
+
+
+class EmulatedDevice:
+    description = "CUDA emulated on the CPU"
+    peak_bytes = 0
+
+    def __init__(self):
+        self.compiled = {}
+        self._turn = threading.Lock()
+        native = ["-mf16c"] if platform.machine() == "x86_64" else []
+        runtime = library((HERE / "runtime.cpp").read_text(), "-O2", *native)
+        ctypes.CDLL(str(runtime), ctypes.RTLD_GLOBAL)
+
+    def empty(self, shape, dtype):
+        # All bits set is NaN, which shows any read of memory that nothing wrote.
+        array = np.empty(shape, dtype)
+        array.reshape(-1).view(np.uint8).fill(255)
+        self.peak_bytes = max(self.peak_bytes, array.nbytes)
+        return array
+
+    staging = empty
+
+    def zero(self, array):
+        array.fill(0)
+
+    def address(self, array):
+        assert array.flags.c_contiguous
+        return array.ctypes.data
+
+    def to_device(self, array):
+        return np.ascontiguousarray(array)
+
+    def to_host(self, array):
+        return array.copy()
+
+    def synchronize(self):
+        pass
+
+    def side_stream(self):
+        return nullcontext()
+
+    def free_bytes(self):
+        return 1 << 32
+
+    def compile(self, source, name):
+        self.compiled[source] = name
+        assert INTRINSICS in source
+        # A private namespace keeps each library's templates and shared memory to itself.
+        body = source.replace(INTRINSICS, "").replace('extern "C" __global__', "")
+        host_source = f"""#include "cuda_on_host.h"
+            namespace {{ using ::fma; using ::operator+; using ::operator-; using ::operator*;
+            {body} }}
+            extern "C" int launch(const void* packed, int size, int blocks, int threads) {{
+              return launch_kernel({name}, packed, size, blocks, threads);
+            }}"""
+        entry = ctypes.CDLL(str(library(host_source, "-O0"))).launch
+
+        def launch(blocks, threads, arguments):
+            assert 0 < threads <= 1024
+            with self._turn:
+                assert entry(arguments, len(arguments), blocks, threads) == 0, "wrong struct size"
+
+        return launch
+
+    def stopwatch(self, work):
+        started = time.perf_counter()
+        work()
+        seconds = time.perf_counter() - started
+        return lambda: seconds
+
+
+def emulated_backend():
+    if not shutil.which("g++"):
+        pytest.skip("emulating CUDA needs g++")
+    return CudaBackend(EmulatedDevice())
