@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from mgsetup.storage.shards import Slab
 
 MANIFEST = "manifest.json"
+PARTIAL = "-partial-"
 READ_THREADS = 8
 
 
@@ -60,6 +61,10 @@ class Checkpoint:
     directory: Path
     stage: str
     key: str
+
+    @property
+    def is_partial(self) -> bool:
+        return PARTIAL in self.key
 
     def manifest(self) -> Manifest | None:
         """None unless committed. Raises `DamageError` for a manifest that changed."""
@@ -152,10 +157,10 @@ class Checkpoint:
 
         return read_box(self.directory, self.committed(), array, origin, extent)
 
-    def read_whole(self, array: str) -> "NDArray[Any]":
+    def read_at_once(self, array: str, origin: Shape = (), extent: Shape = ()) -> "NDArray[Any]":
         import numpy as np
 
-        return np.concatenate([chunk.copy() for chunk in self.read(array)])
+        return np.concatenate([chunk.copy() for chunk in self.read(array, origin, extent)])
 
     def own_files(self) -> list[Path]:
         """Every file here that we wrote, committed or not."""

@@ -1,7 +1,8 @@
 """The content hash of an input file, computed by many threads and, if wanted, many ranks."""
 
+import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,9 @@ _PIECE_BYTES = 32 << 20
 _STEP_BYTES = 1 << 20
 
 
-def _piece_digest(path: Path, start: int) -> bytes:
+def _piece_digest(path: Path, cancelled: threading.Event, start: int) -> bytes:
+    if cancelled.is_set():
+        raise CancelledError
     digest = xxhash.xxh3_128()
     with path.open("rb") as file:
         file.seek(start)
@@ -22,12 +25,12 @@ def _piece_digest(path: Path, start: int) -> bytes:
     return digest.digest()
 
 
-def share_of_digest(path: Path, rank: int = 0, ranks: int = 1) -> bytes:
+def share_of_digest(path: Path, rank: int, ranks: int, cancelled: threading.Event) -> bytes:
     """The digests of this rank's consecutive pieces of the file."""
     starts = range(0, path.stat().st_size, _PIECE_BYTES)
     mine = starts[len(starts) * rank // ranks : len(starts) * (rank + 1) // ranks]
     with ThreadPoolExecutor(READ_THREADS) as pool:
-        return b"".join(pool.map(partial(_piece_digest, path), mine))
+        return b"".join(pool.map(partial(_piece_digest, path, cancelled), mine))
 
 
 def join_digest(shares: Sequence[bytes]) -> str:

@@ -15,12 +15,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from mgsetup.storage.checkpoint import Checkpoint
+from mgsetup.storage.checkpoint import PARTIAL, Checkpoint
 from mgsetup.storage.documents import TEMPORARY
 from mgsetup.storage.errors import FolderBusyError
 
 _STAGE = re.compile(r"gauge|smear|ghost|verify|(null|transfer|coarse)-\d+")
-_KEY = re.compile(r"[0-9a-f]{16}(-partial-\d+)?")
+_KEY = re.compile(rf"[0-9a-f]{{16}}({PARTIAL}\d+)?")
 _LEFTOVER = re.compile(rf"mgsetup\.(json|status\.json|error\.json|stop){TEMPORARY}")
 _LOCK_PATIENCE = 2.0
 """Seconds: outlasts a killed run's last moments, and anyone who only asks `is_busy`."""
@@ -55,14 +55,14 @@ class Folder:
 
     def partial(self, stage: str, key: str, serial: int) -> Checkpoint:
         """A part-way checkpoint. Each has a new serial, so the last stays whole meanwhile."""
-        return self.checkpoint(stage, f"{key}-partial-{serial}")
+        return self.checkpoint(stage, f"{key}{PARTIAL}{serial}")
 
     def partials(self, stage: str, key: str) -> dict[int, Checkpoint]:
         """A stage's part-way checkpoints by serial, oldest first."""
         found = {
             int(each.key.rpartition("-")[2]): each
             for each in self.checkpoints()
-            if each.stage == stage and each.key.startswith(f"{key}-partial-")
+            if each.stage == stage and each.key.startswith(key + PARTIAL)
         }
         return dict(sorted(found.items()))
 

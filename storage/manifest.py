@@ -4,7 +4,7 @@ import math
 from datetime import datetime
 from typing import Any
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from mgsetup.storage.documents import Document, fingerprint
 
@@ -67,21 +67,23 @@ class Provenance(Document):
 
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
 
-    settings: dict[str, Any] = {}
+    settings: dict[str, Any] = Field(default_factory=dict)
     """The settings in the key."""
     seconds: float = 0.0
     """Computing alone: no checkpoint I/O, no compiling or loading of kernels."""
     compile_seconds: float = 0.0
-    read_seconds: float = 0.0
-    """Loading checkpoints and input files, and saving part-way."""
-    versions: dict[str, str] = {}
+    load_seconds: float = 0.0
+    """Reading files, rebuilding what earlier stages made, and waiting for the disk."""
+    diagnostic_seconds: float = 0.0
+    """Measuring the figures in `diagnostics`, which only reports need."""
+    versions: dict[str, str] = Field(default_factory=dict)
     backend: str = ""
     device: str = ""
     grid: Shape = (1, 1, 1, 1)
     seed: int | None = None
     peak_bytes: int = 0
     """The most device memory that a rank had held when the stage ended."""
-    diagnostics: dict[str, Any] = {}
+    diagnostics: dict[str, Any] = Field(default_factory=dict)
 
 
 class Manifest(Provenance):

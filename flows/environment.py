@@ -1,0 +1,76 @@
+"""The Prefect server that flows report to: the user's if one is configured, else our own.
+
+Prefect's own temporary server is a child process that survives a killed parent and drops the last
+task records. Ours is a thread on the same database, so it can do neither, and `prefect server
+start` shows its runs later.
+"""
+
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from uuid import UUID
+
+from filelock import FileLock
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
+from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+
+from mgsetup.errors import ComputationError
+
+RECORDING_SECONDS = 15.0
+
+
+@contextmanager
+def _embedded_server() -> Iterator[str]:
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    home = get_current_settings().home
+    home.mkdir(parents=True, exist_ok=True)
+    app = create_app(ephemeral=True)
+    config = uvicorn.Config(app, log_level="error", lifespan="on", timeout_graceful_shutdown=1)
+    server = uvicorn.Server(config)
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        thread = threading.Thread(target=server.run, args=([listening],), daemon=True)
+        # Two first starts at once would both create the database.
+        with FileLock(home / "mgsetup-start.lock"):
+            thread.start()
+            while not server.started:
+                thread.join(0.02)
+                if not thread.is_alive():
+                    raise ComputationError("the embedded Prefect server did not start")
+        try:
+            yield f"http://127.0.0.1:{listening.getsockname()[1]}/api"
+        finally:
+            server.should_exit = True
+            thread.join(RECORDING_SECONDS)
+
+
+@contextmanager
+def prefect_server() -> Iterator[bool]:
+    """Flows run inside the block have a server. Yields whether it is the embedded one."""
+    if get_current_settings().api.url:
+        yield False
+        return
+    with _embedded_server() as url, temporary_settings({PREFECT_API_URL: url}):
+        try:
+            yield True
+        finally:
+            EventsWorker.drain_all(RECORDING_SECONDS)
+            APILogWorker.drain_all(RECORDING_SECONDS)
+
+
+def await_task_records(flow_run: UUID, count: int) -> None:
+    """A server records tasks in batches; an embedded one must not stop before it has."""
+    deadline = time.monotonic() + RECORDING_SECONDS
+    ours = FlowRunFilter(id=FlowRunFilterId(any_=[flow_run]))
+    with get_client(sync_client=True) as client:
+        while time.monotonic() < deadline:
+            tasks = client.read_task_runs(flow_run_filter=ours)
+            if sum(bool(each.state and each.state.is_final()) for each in tasks) >= min(count, 200):
+                return
+            time.sleep(0.1)

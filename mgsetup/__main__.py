@@ -1,0 +1,5 @@
+import sys
+
+from mgsetup.cli import main
+
+sys.exit(main())

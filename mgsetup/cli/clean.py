@@ -1,0 +1,33 @@
+"""Deletes the checkpoints of a folder's earlier settings. Other people's files are left alone."""
+
+import argparse
+from dataclasses import asdict
+
+from mgsetup.cli import arguments
+from mgsetup.cli.output import Output, size_text
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_folder(parser)
+    parser.add_argument(
+        "--drop",
+        nargs="+",
+        default=[],
+        metavar="STAGE",
+        help="also delete these stages' fields from a verified set-up, such as gauge or coarse-0",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="only show what would be freed")
+    arguments.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from mgsetup.stages.cleaning import clean_folder
+    from mgsetup.storage.folder import Folder
+
+    output, freed = Output(args.json), clean_folder(Folder(args.folder), args.drop, args.dry_run)
+    total = sum(each.bytes for each in freed)
+    if freed:
+        rows = [[each.path, size_text(each.bytes), each.reason] for each in freed]
+        output.table(["checkpoint", "size", "why"], rows)
+    output.line(f"{'would free' if args.dry_run else 'freed'} {size_text(total)}")
+    output.result({"bytes": total, "dry_run": args.dry_run, "items": list(map(asdict, freed))})

@@ -1,0 +1,65 @@
+"""Makes a quenched SU(3) gauge field by heatbath, and writes it in the native HDF5 layout."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mgsetup.cli import arguments
+from mgsetup.cli.output import Output
+from mgsetup.cli.ranks import announced_backend
+
+if TYPE_CHECKING:
+    from mgsetup.kernels.protocol import Backend
+    from mgsetup.kernels.records import Dims
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("out", type=arguments.path, metavar="OUT", help="the file to write")
+    parser.add_argument(
+        "--dims", type=arguments.extents, default=(8, 8, 8, 16), help="default: 8x8x8x16"
+    )
+    parser.add_argument("--beta", type=float, default=6.0, help="default: 6.0")
+    parser.add_argument("--seed", type=arguments.between(0, 2**63), default=1, help="default: 1")
+    parser.add_argument(
+        "--sweeps",
+        type=arguments.between(0, 1_000_000),
+        default=200,
+        help="each is one heatbath pass and four of over-relaxation (default: 200)",
+    )
+    parser.add_argument("--force", action="store_true", help="replace OUT if it exists")
+    arguments.add_backend(parser)
+    arguments.add_json(parser)
+
+
+def generate_file(
+    out: Path, backend: "Backend", dims: "Dims", beta: float, seed: int, sweeps: int, output: Output
+) -> float:
+    """Returns the plaquette."""
+    from mgsetup.cli.progress import progress_bars
+    from mgsetup.generate import quenched_gauge
+    from mgsetup.grid import spell
+    from mgsetup.storage.formats import write_gauge
+
+    with progress_bars(output) as (bar, _):
+
+        def watch(sweep: int) -> None:
+            bar("heatbath", sweep / sweeps, f"sweep {sweep} of {sweeps}")
+
+        gauge = quenched_gauge(backend, dims, beta, seed, sweeps, watch)
+    write_gauge(out, "hdf5", dims, gauge.slabs(), gauge.plaquette)
+    output.line(f"{out}: {spell(dims)}, beta {beta:g}, plaquette {gauge.plaquette:.10f}")
+    return gauge.plaquette
+
+
+def run(args: argparse.Namespace) -> None:
+    from mgsetup.errors import InputError
+
+    if args.out.is_dir() or (args.out.exists() and not args.force):
+        raise InputError(f"{args.out} exists; name another file, or replace one with --force")
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    output = Output(args.json)
+    backend = announced_backend(args.backend, output)
+    plaquette = generate_file(
+        args.out, backend, args.dims, args.beta, args.seed, args.sweeps, output
+    )
+    output.result({"path": args.out, "dims": args.dims, "plaquette": plaquette})

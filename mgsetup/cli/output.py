@@ -1,0 +1,58 @@
+"""Printing. Users' text stays text: nothing here reads markup."""
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TextIO
+
+if TYPE_CHECKING:
+    from mgsetup.stages.failure import Failure
+
+_CONTROL_CHARACTERS = {
+    code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"
+}
+
+
+def printable(text: str, stream: TextIO) -> str:
+    """Escapes what would steer a terminal, and what the stream cannot encode."""
+    encoding = stream.encoding or "utf-8"
+    return text.translate(_CONTROL_CHARACTERS).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def print_failure(failure: "Failure") -> None:
+    label = "" if failure.kind == "interrupted" else "error: "
+    print(printable(f"mgsetup: {label}{failure.message}", sys.stderr), file=sys.stderr, flush=True)
+
+
+def size_text(count: float) -> str:
+    power = min(int(math.log10(max(count * 1.0005, 1))) // 3, 5)
+    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    return json.loads(json.dumps(value, default=str), parse_constant=lambda name: None)
+
+
+class Output:
+    """Text goes to standard output, or to standard error when JSON takes its place."""
+
+    def __init__(self, as_json: bool = False, silent: bool = False) -> None:
+        self.silent = silent
+        self.as_json = as_json
+        self.stream = sys.stderr if as_json else sys.stdout
+
+    def line(self, text: str = "") -> None:
+        if not self.silent:
+            print(printable(text, self.stream), file=self.stream, flush=True)
+
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        cells = [list(header), *([str(cell) for cell in row] for row in rows)]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        for row in cells:
+            self.line("  ".join(map(str.ljust, row, widths)).rstrip())
+
+    def result(self, values: Mapping[str, Any]) -> None:
+        if self.as_json and not self.silent:
+            print(json.dumps(_strict(values)), flush=True)

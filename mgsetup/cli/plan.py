@@ -1,0 +1,89 @@
+"""Shows what a run would do, and the memory and disk that it would take. Computes nothing."""
+
+import argparse
+import sys
+import threading
+from math import prod
+
+from mgsetup.cli import arguments
+from mgsetup.cli.output import Output, size_text
+from mgsetup.cli.run import setup_at
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_setup(parser)
+    arguments.add_backend(parser)
+    arguments.add_grid(parser)
+    arguments.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from mgsetup.comm import SingleRank
+    from mgsetup.config_levels import fitting_grid, level_dims
+    from mgsetup.errors import InputError
+    from mgsetup.grid import spell
+    from mgsetup.kernels import open_backend
+    from mgsetup.stages.forecast import memory_plan, stored_bytes
+    from mgsetup.stages.record import stage_states, work_to_do
+    from mgsetup.stages.sources import check_setup, hash_shares, hashed_record
+
+    output, request = Output(args.json), check_setup(setup_at(args.setup))
+    grid = fitting_grid(request.dims, request.levels, prod(args.grid or ()), args.grid)
+    folder, record = request.folder, request.unhashed_record()
+    assert folder
+    if folder.checkpoints():
+        record = hashed_record(request, hash_shares(request, 0, 1, threading.Event()), SingleRank())
+    to_do = work_to_do(stage_states(folder, record))
+    backend = open_backend(args.backend)
+    has_half, available, refusal = backend.lowest_precision == "half", backend.free_bytes(), ""
+    try:
+        memory = memory_plan(record, grid, has_half, available)
+    except InputError as error:
+        memory, refusal = memory_plan(record, grid, has_half, sys.maxsize), str(error)
+
+    sizes = {stage.name: stored_bytes(record, stage) for stage in record.stages}
+    stages = [
+        {
+            "name": name,
+            "status": "pending" if name in to_do else "reused",
+            "bytes": size,
+            "reason": to_do.get(name, ""),
+        }
+        for name, size in sizes.items()
+    ]
+    lattices = level_dims(record.dims, record.levels)
+    levels = [
+        {"dims": dims, **level.model_dump(exclude={"effort"}), "batch": batch}
+        for dims, level, batch in zip(lattices, record.levels, memory.batches, strict=False)
+    ]
+    disk, new_disk = sum(sizes.values()), sum(sizes[name] for name in to_do)
+    for note in request.notes:
+        output.line(note)
+    for number, level in enumerate(record.levels):
+        output.line(
+            f"level {number}: {spell(lattices[number])} in {spell(level.block)} blocks, "
+            f"{level.vectors} vectors, {memory.batches[number]} at a time"
+        )
+    output.table(
+        ["stage", "status", "size", "reason"],
+        [[s["name"], s["status"], size_text(sizes[str(s["name"])]), s["reason"]] for s in stages],
+    )
+    output.line(f"disk: {size_text(disk)} in {folder.path}, {size_text(new_disk)} still to write")
+    output.line(
+        f"memory: {size_text(memory.peak_bytes)} per rank at the peak; "
+        f"{size_text(available)} free on {backend.description}"
+    )
+    if refusal:
+        output.line(f"it does not fit here: even with the smallest batch, {refusal}")
+    output.result(
+        {
+            "stages": stages,
+            "levels": levels,
+            "grid": grid,
+            "backend": backend.name,
+            "memory_bytes": memory.peak_bytes,
+            "fits": not refusal,
+            "disk_bytes": disk,
+            "new_disk_bytes": new_disk,
+        }
+    )

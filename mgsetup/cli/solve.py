@@ -1,0 +1,62 @@
+"""Solves D x = b with a stored hierarchy."""
+
+import argparse
+from functools import partial
+from typing import TYPE_CHECKING
+
+from mgsetup.cli import arguments
+from mgsetup.cli.output import Output
+from mgsetup.cli.ranks import announced_backend, on_ranks
+
+if TYPE_CHECKING:
+    from mgsetup.comm import Communicator
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_folder(parser)
+    parser.add_argument(
+        "--source",
+        choices=["point", "random"],
+        default="random",
+        help="12 sources at the origin, which give the pion correlator, or noise (default)",
+    )
+    parser.add_argument(
+        "--tol",
+        type=arguments.between(1e-15, 0.5),
+        default=1e-10,
+        help="the true relative residual to reach (default: 1e-10)",
+    )
+    parser.add_argument(
+        "--target", type=int, default=1, metavar="N", help="which of a list of masses, from 1"
+    )
+    arguments.add_backend(parser)
+    arguments.add_json(parser)
+
+
+def _solve(args: argparse.Namespace, comm: "Communicator", output: Output) -> None:
+    from mgsetup.multigrid.solve import pion_correlator, random_source, solve
+    from mgsetup.stages.record import read_record
+    from mgsetup.stages.workspace import open_workspace
+    from mgsetup.storage.folder import Folder
+
+    target = read_record(Folder(args.folder)).target_index(args.target)
+    backend = announced_backend(args.backend, output, comm.local_rank)
+    work = open_workspace(args.folder, backend, comm, target=target)
+    hierarchy = work.hierarchy(target)
+    work.stopwatch.lap()
+    if args.source == "point":
+        correlator = pion_correlator(hierarchy, args.tol)
+        iterations, residual, pion = correlator.iterations, correlator.residual, correlator.values
+    else:
+        solution = solve(hierarchy, random_source(hierarchy.operators[0]), args.tol)
+        iterations, residual, pion = solution.iterations, solution.residual, None
+    times = work.stopwatch.lap()
+    output.line(f"{iterations} iterations, true residual {residual:.2e}, {times['seconds']:.2f} s")
+    if pion:
+        output.table(["t", "pion"], [[t, f"{value:.12e}"] for t, value in enumerate(pion)])
+    point = work.record.setup.targets[target]._asdict()
+    output.result({"iterations": iterations, "residual": residual, "pion": pion, **point, **times})
+
+
+def run(args: argparse.Namespace) -> int:
+    return on_ranks(args, partial(_solve, args))

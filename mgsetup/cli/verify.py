@@ -1,0 +1,69 @@
+"""Checks every stored byte of a set-up, then the multigrid identities on the stored fields."""
+
+import argparse
+from functools import partial
+from typing import TYPE_CHECKING
+
+from mgsetup.cli import arguments
+from mgsetup.cli.output import Output
+from mgsetup.cli.ranks import announced_backend, on_ranks
+
+if TYPE_CHECKING:
+    from mgsetup.comm import Communicator
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_folder(parser)
+    arguments.add_backend(parser)
+    arguments.add_json(parser)
+
+
+def _verify(args: argparse.Namespace, comm: "Communicator", output: Output) -> None:
+    from mgsetup.errors import ComputationError
+    from mgsetup.multigrid.verify import check_identities
+    from mgsetup.stages.record import read_record, stage_states
+    from mgsetup.stages.tenancy import pooled_damage
+    from mgsetup.stages.verify_stage import check_rows, failed_checks, stored_field_checks
+    from mgsetup.stages.workspace import open_workspace
+    from mgsetup.storage.errors import DamageError
+    from mgsetup.storage.folder import Folder
+
+    folder = Folder(args.folder)
+    try:
+        record = read_record(folder)
+    except DamageError as error:
+        output.result({"ok": False, "problems": [str(error)], "stages": [], "checks": []})
+        raise
+    states = stage_states(folder, record, partial(pooled_damage, comm))
+    output.table(["stage", "state", ""], [[s.stage.name, s.state, s.reason] for s in states])
+    unsound = [each for each in states if not each.reusable]
+    causes = [each for each in unsound if each.state == "damaged"] or unsound[:1]
+    problems = [f"{each.stage.name} is {each.state}: {each.reason}" for each in causes]
+    rows = []
+    if any(each.state == "dropped" for each in states):
+        output.line("some fields were dropped, so only the others' checksums can be checked")
+    elif not problems:
+        backend = announced_backend(args.backend, output, comm.local_rank)
+        work = open_workspace(args.folder, backend, comm)
+        for target in range(len(record.setup.targets)):
+            checks = check_identities(work.hierarchy(target))
+            checks += [] if target else stored_field_checks(work)
+            problems += failed_checks(checks)
+            rows += [{**row, "target": target + 1} for row in check_rows(checks)]
+        output.line()
+        output.table(
+            ["target", "level", "check", "deviation", "tolerance"],
+            [
+                [r["target"], r["level"], r["name"], f"{r['deviation']:.1e}", r["tolerance"]]
+                for r in rows
+            ],
+        )
+    stages = [{"name": s.stage.name, "state": s.state, "reason": s.reason} for s in states]
+    output.result({"ok": not problems, "problems": problems, "stages": stages, "checks": rows})
+    if problems:
+        raise ComputationError("; ".join(problems))
+    output.line("ok")
+
+
+def run(args: argparse.Namespace) -> int:
+    return on_ranks(args, partial(_verify, args))

@@ -1,0 +1,108 @@
+"""Reads settings files, and turns every mistake in one into a sentence that names its key."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from mgsetup.config import Setup, Table
+from mgsetup.errors import InputError
+
+MOST_FILE_BYTES = 1 << 20
+
+T = TypeVar("T", bound=Table)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MOST_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    if len(data) > MOST_FILE_BYTES:
+        raise InputError(f"{path} is larger than 1 MiB; expected a TOML settings file")
+    try:
+        return tomllib.loads(data.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; expected a TOML settings file") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from error
+
+
+def _tables_in(annotation: Any) -> Iterator[type[Table]]:
+    if isinstance(annotation, type) and issubclass(annotation, Table):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _tables_in(argument)
+
+
+def _known_keys(table: type[Table], within: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    for name, field in table.model_fields.items():
+        yield (*within, name)
+        for inner in _tables_in(field.annotation):
+            yield from _known_keys(inner, (*within, name))
+
+
+def _hint(model: type[Table], location: tuple[int | str, ...]) -> str:
+    *table, key = (part for part in location if isinstance(part, str))
+    known = list(_known_keys(model))
+    if homes := [path[:-1] for path in known if path[-1] == key]:
+        home = f"the {'.'.join(homes[0])} table" if homes[0] else "the top of the file"
+        return f"it belongs in {home}"
+    siblings = [path[-1] for path in known if list(path[:-1]) == table]
+    nearest = difflib.get_close_matches(key.lower()[:80], siblings, n=1, cutoff=0)
+    return f"did you mean {nearest[0]!r}?"
+
+
+def _place(location: tuple[int | str, ...]) -> str:
+    text = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
+    return text.removeprefix(".")
+
+
+def _sentence(model: type[Table], error: ErrorDetails) -> str:
+    place, given = _place(error["loc"]), f"{error['input']!r:.60}"
+    match error["type"]:
+        case "extra_forbidden":
+            return f"unknown key {place!r:.100}; {_hint(model, error['loc'])}"
+        case "missing":
+            needs = ", with kappa or mass" if place == "action" else ""
+            return f"{place} is missing{needs}"
+        case "value_error":
+            return f"{place}: {error['ctx']['error']}".removeprefix(": ")
+        case "model_type":
+            return f"{place} must be a table, not {given}"
+        case "tuple_type":
+            return f"{place} must be a list of tables, each headed [[{place}]]"
+        case "too_long" | "too_short":
+            return f"{place}: {error['msg'].replace('Tuple', 'the list')}"
+    return f"{place}: {re.sub('^Input ', '', error['msg'])}, not {given}"
+
+
+def validated(model: type[T], data: Mapping[str, Any], file: Path | None = None) -> T:
+    """`data` as a model, with paths relative to `file`. Raises `InputError`."""
+    try:
+        return model.model_validate(dict(data), context={"base": file.parent if file else ""})
+    except ValidationError as failure:
+        # A mistyped key explains the missing one, so it comes first.
+        error = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        raise InputError(f"{file or 'settings'}: {_sentence(model, error)}") from None
+
+
+def default_output(gauge: Path) -> str:
+    """`setups/` and the file's name, less an extension that is not a configuration's number."""
+    return f"setups/{gauge.stem if gauge.suffix[1:2].isalpha() else gauge.name}"
+
+
+def load_setup(path: str | Path) -> Setup:
+    """A set-up file, with `gauge` and `output` both set and every path absolute."""
+    file = Path(path).expanduser()
+    data = read_toml(file)
+    setup = validated(Setup, data, file)
+    if setup.gauge is None:
+        raise InputError(f"{file}: gauge is missing; it names the gauge file")
+    return validated(Setup, {"output": default_output(setup.gauge), **data}, file)

@@ -1,0 +1,46 @@
+"""The memory and disk that a set-up will take."""
+
+from math import prod
+
+from mgsetup.comm import Communicator
+from mgsetup.grid import divide
+from mgsetup.kernels.protocol import Backend
+from mgsetup.kernels.records import DIRECTIONS, Dims
+from mgsetup.memory import LevelShape, MemoryPlan, plan_memory
+from mgsetup.stages.graph import Stage
+from mgsetup.stages.record import SetupRecord
+
+LINK_BYTES = 9 * 16
+COMPLEX_BYTES = 8
+FILE_BYTES = 8 << 10
+"""The manifest and HDF5's own bytes."""
+
+
+def available_memory(backend: Backend, comm: Communicator) -> int:
+    """The least that any rank may take of the device that it may share. Collective."""
+    sharing = comm.local_size
+    return min(comm.allgather(backend.free_bytes() // sharing))
+
+
+def memory_plan(record: SetupRecord, grid: Dims, has_half: bool, available: int) -> MemoryPlan:
+    """Raises `InputError` if no plan fits."""
+    action = record.setup.action
+    clover = any([action.csw, action.csw_space, action.csw_time, action.rho])
+    batch = record.setup.batch
+    shapes = [LevelShape(each.block, each.vectors, each.method, batch) for each in record.levels]
+    return plan_memory(divide(record.dims, grid, "grid"), shapes, clover, has_half, available)
+
+
+def stored_bytes(record: SetupRecord, stage: Stage) -> int:
+    (dims, components), (coarse, size) = map(record.field_shape, (stage.level, stage.level + 1))
+    sites, matrix = prod(dims), prod(coarse) * size**2 * COMPLEX_BYTES
+    by_kind = {
+        "gauge": sites * 4 * LINK_BYTES,
+        "smear": sites * 4 * LINK_BYTES,
+        "ghost": sum(sites // extent for extent in dims) * LINK_BYTES,
+        "null": sites * components * size // 2 * COMPLEX_BYTES,
+        "transfer": matrix // 2,
+        "coarse": (DIRECTIONS + 1) * matrix,
+        "verify": 0,
+    }
+    return by_kind[stage.kind] + FILE_BYTES

@@ -1,0 +1,91 @@
+"""A run's hold on its folder: the lock, the sweep, the record and what is left to do.
+
+Every function is collective, and only rank 0 writes. Without a folder they do nothing.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+
+from mgsetup.comm import Communicator
+from mgsetup.errors import InputError
+from mgsetup.stages.record import SetupRecord, stage_states, work_to_do
+from mgsetup.stages.sources import Request
+from mgsetup.stages.status import JobStatus, Reporter
+from mgsetup.storage.checkpoint import Checkpoint
+from mgsetup.storage.documents import write_document
+from mgsetup.storage.errors import FolderBusyError, FormatError
+from mgsetup.storage.folder import Folder
+from mgsetup.storage.manifest import Manifest
+
+
+def _publish(folder: Folder, status: JobStatus) -> None:
+    # A full disk is for the checkpoints to report.
+    with suppress(OSError):
+        write_document(folder.status_path, status, durable=False)
+
+
+@contextmanager
+def occupied(folder: Folder | None, comm: Communicator, reporter: Reporter) -> Iterator[None]:
+    """Holds the lock, sweeps, and publishes the reporter's status in the folder."""
+    with ExitStack() as leaving:
+        refusal = None
+        if folder and comm.rank == 0:
+            try:
+                leaving.enter_context(folder.locked())
+            except (FolderBusyError, OSError) as error:
+                refusal = error
+            else:
+                folder.sweep()
+                folder.error_path.unlink(missing_ok=True)
+                leaving.callback(folder.stop_path.unlink, missing_ok=True)
+                reporter.listeners.append(listener := partial(_publish, folder))
+                leaving.callback(reporter.listeners.remove, listener)
+                reporter.update()
+        if refusal := comm.allgather(refusal)[0]:
+            raise refusal
+        yield
+
+
+def pooled_damage(comm: Communicator, checkpoint: Checkpoint) -> list[str]:
+    """Reads every byte of a checkpoint, with the ranks sharing the work."""
+    findings = comm.allgather(checkpoint.damage(rank=comm.rank, ranks=comm.size))
+    return list(dict.fromkeys(finding for each in findings for finding in each))
+
+
+def survey_work(
+    request: Request, record: SetupRecord, comm: Communicator, notes: list[str]
+) -> tuple[dict[str, str], dict[str, Manifest]]:
+    """The stages to compute with the reasons, and the manifests of the rest, fully checked.
+
+    Adds a note for each damaged stage.
+    """
+    folder = request.folder
+    if folder is None:
+        return {stage.name: "" for stage in record.stages}, {}
+    states = stage_states(folder, record, partial(pooled_damage, comm))
+    to_do = work_to_do(states)
+    notes += [f"{s.reason}; computing again from there" for s in states if s.state == "damaged"]
+    for name, path in request.gone.items():
+        if name in to_do:
+            raise InputError(f"{path} does not exist, and {name} must be computed: {to_do[name]}")
+    stored = {s.stage.name: s.manifest for s in states if s.manifest and s.stage.name not in to_do}
+    comm.allgather(None)
+    for stage in map(record.stage, stored) if comm.rank == 0 else ():
+        for leftover in folder.partials(stage.directory, stage.key).values():
+            leftover.remove()
+    return to_do, stored
+
+
+@contextmanager
+def recorded(request: Request, record: SetupRecord, comm: Communicator) -> Iterator[None]:
+    """Makes these the folder's settings, unless they turn out to be bad input."""
+    folder = request.folder if comm.rank == 0 else None
+    if folder:
+        write_document(folder.record_path, record)
+    try:
+        yield
+    except (InputError, FormatError):
+        if folder and request.earlier:
+            write_document(folder.record_path, request.earlier)
+        raise
