@@ -40,7 +40,8 @@ def _located(value: Any, info: ValidationInfo) -> Any:
     if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):
         raise ValueError("must be a path in quotes")
     try:
-        return Path((info.context or {}).get("base", ""), Path(value).expanduser()).absolute()
+        base = (info.context or {}).get("base", "")
+        return str(Path(base, Path(value).expanduser()).absolute())
     except RuntimeError:
         raise ValueError(f"cannot expand the home folder in {value}") from None
 
@@ -52,7 +53,7 @@ Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Extents = Annotated[tuple[Count, Count, Count, Count], Strict(False), BeforeValidator(_four)]
 Angles = Annotated[tuple[Real, Real, Real, Real], Strict(False), BeforeValidator(_four)]
 Method = Literal["filter", "cg", "bicgstab"]
-Location = Annotated[Path, BeforeValidator(_located)]
+Location = Annotated[Path, Strict(False), BeforeValidator(_located)]
 _TARGETS = (
     Field(strict=False, min_length=1, max_length=MOST_TARGETS),
     BeforeValidator(_as_list),
