@@ -9,7 +9,7 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from uuid import UUID
 
 from filelock import FileLock
@@ -53,15 +53,14 @@ def _embedded_server() -> Iterator[str]:
 @contextmanager
 def prefect_server() -> Iterator[bool]:
     """Flows run inside the block have a server. Yields whether it is the embedded one."""
-    if get_current_settings().api.url:
-        yield False
-        return
-    with _embedded_server() as url, temporary_settings({PREFECT_API_URL: url}):
-        try:
-            yield True
-        finally:
-            EventsWorker.drain_all(RECORDING_SECONDS)
-            APILogWorker.drain_all(RECORDING_SECONDS)
+    embedded = not get_current_settings().api.url
+    with ExitStack() as leaving:
+        if embedded:
+            url = leaving.enter_context(_embedded_server())
+            leaving.enter_context(temporary_settings({PREFECT_API_URL: url}))
+        leaving.callback(APILogWorker.drain_all, RECORDING_SECONDS)
+        leaving.callback(EventsWorker.drain_all, RECORDING_SECONDS)
+        yield embedded
 
 
 def await_task_records(flow_run: UUID, count: int) -> None:

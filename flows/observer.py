@@ -4,6 +4,7 @@ Importing Prefect and starting its server take longer than a set-up on a GPU, so
 does not wait for them. The observer ends when its standard input closes, and so with its parent.
 """
 
+import gc
 import os
 import subprocess
 import sys
@@ -98,7 +99,10 @@ def main() -> None:
             time.sleep(POLL_SECONDS)
 
     threading.Thread(target=keep_up, daemon=True).start()
+    # Collecting garbage while Prefect loads, and tearing it down, each cost a second or more.
+    gc.set_threshold(200_000)
     _record(follower, parent)
+    os._exit(0)
 
 
 if __name__ == "__main__":
