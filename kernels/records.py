@@ -125,7 +125,7 @@ class Blocks:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Factors:
-    """One Cholesky pass over all blocks. The fields are laid out like `Backend.restrict`'s output."""
+    """One Cholesky pass over all blocks. The fields are laid out as `restrict` writes them."""
 
     inverse: Field
     """R⁻¹ of this pass, for `Backend.prolong`."""

@@ -44,7 +44,7 @@ def choose_grid(dims: Dims, coarsest: Dims, ranks: int) -> Dims:
     if not grids:
         counts = ", ".join(map(str, divisors(prod(coarsest))[:24]))
         raise InputError(
-            f"{ranks} ranks cannot share the {spell(coarsest)} coarsest lattice; these can: {counts}"
+            f"{ranks} ranks cannot share the {spell(coarsest)} coarsest lattice; {counts} can"
         )
 
     def surface(grid: Dims) -> float:

@@ -86,7 +86,7 @@ class Device:
         return launch
 
     def stopwatch(self, work: Callable[[], None]) -> Callable[[], float]:
-        """Queues `work`. The returned function waits for it, and gives its seconds on the device."""
+        """Queues `work`. The function returned waits for it, and gives its seconds."""
         cuda = self._cupy.cuda
         start, stop = cuda.Event(), cuda.Event()
         start.record()

@@ -13,7 +13,7 @@ from mgsetup.kernels.records import DIRECTIONS, Array, Blocks, Field, Matrices, 
 WARP = 32
 TILE = 8
 MOST_TERMS = 3
-NO_TERM = (None, 0, 0.0, 0.0)
+NO_TERM = (None, 0.0, 0.0)
 
 
 class Mode(IntEnum):
@@ -148,7 +148,7 @@ class CudaProducts(CudaFields):
             blocks.leaving,
         )
         volume = len(basis.sites)
-        sizes = (count, width, volume, reach.first_ghost, links.shape[-2])
+        sizes = (count, width, volume, reach.first_ghost)
         numbers = (float(kappa), float(shift.real), float(shift.imag))
 
         def shapes() -> list[Shape]:

@@ -25,6 +25,8 @@ from mgsetup.kernels.records import (
 )
 
 NO_BLOCKS, HERMITIAN, GENERAL = range(3)
+GROUP = 16
+"""Sites whose links or blocks are interleaved: see spin.cuh."""
 HOP_FLOPS = 1320
 TERM_FLOPS = 504
 HOP_SHAPES = {
@@ -45,16 +47,18 @@ def _term_kind(term: SiteTerm | None) -> tuple[int, bool]:
 def _term_arguments(term: SiteTerm | None) -> tuple[Any, ...]:
     if term is None:
         return NO_TERM
-    volume = 0 if term.blocks is None else term.blocks.shape[1]
-    return term.blocks, volume, float(term.shift.real), float(term.shift.imag)
+    return term.blocks, float(term.shift.real), float(term.shift.imag)
 
 
 def _site_bytes(array: Array | None) -> int:
-    """Of links or blocks, which are (quad, site, 4)."""
-    return 0 if array is None else int(4 * len(array) * array.itemsize)
+    """Of links or blocks."""
+    return 0 if array is None else int(4 * array.shape[1] * array.itemsize)
 
 
 class CudaWilson(CudaProducts):
+    def _grouped(self, sites: int, quads: int, precision: Precision) -> Array:
+        return self.empty((-(-sites // GROUP), quads, GROUP, 4), REAL_TYPES[precision])
+
     def hop_links(
         self,
         links: GaugeLinks,
@@ -65,7 +69,7 @@ class CudaWilson(CudaProducts):
         compress: bool,
     ) -> HopLinks:
         sites, factors = len(positions), np.asarray(factors, np.complex128)
-        out = self.empty((12 if compress else 20, sites, 4), REAL_TYPES[precision])
+        out = self._grouped(sites, 12 if compress else 20, precision)
         self.launch(
             "hop_links",
             {"MATRIX": PRECISION_CODES[precision], "COMPRESSED": compress},
@@ -88,7 +92,7 @@ class CudaWilson(CudaProducts):
         rho_sites: range,
     ) -> SiteTerm:
         volume = len(positions)
-        out = self.empty((18, volume, 4), np.float64)
+        out = self._grouped(volume, 18, "double")
         numbers = (volume, rho_sites.start, rho_sites.stop, float(rho), *map(float, coefficients))
         arguments = (out, positions, *numbers, *link_array_arguments(links))
         cost = Cost(72 * PRODUCT_FLOPS * volume, 2 * out.nbytes)
@@ -98,15 +102,17 @@ class CudaWilson(CudaProducts):
     def convert_term(self, term: SiteTerm, precision: Precision, inverse: bool) -> SiteTerm:
         hermitian = not inverse or term.shift.imag == 0
         arguments = _term_arguments(term)
-        volume, singular = arguments[1], self._new_flag()
-        out = self.empty((18 if hermitian else 36, volume, 4), REAL_TYPES[precision])
+        volume, singular = len(arguments[0]) * GROUP, self._new_flag()
+        out = self._grouped(volume, 18 if hermitian else 36, precision)
         constants = {
             "MATRIX": PRECISION_CODES[precision],
             "BLOCKS": HERMITIAN if hermitian else GENERAL,
             "INVERSE": inverse,
         }
         cost = Cost(inverse * 16 * 6**3 * volume, out.nbytes + 576 * volume)
-        self.launch("convert_term", constants, (out, singular, *arguments), cover(2 * volume), cost)
+        self.launch(
+            "convert_term", constants, (out, singular, volume, *arguments), cover(2 * volume), cost
+        )
         if self.to_host(singular)[0]:
             raise ZeroDivisionError("the site term is singular")
         return SiteTerm(out, hermitian, precision, 0j if inverse else term.shift)
@@ -178,7 +184,7 @@ class CudaWilson(CudaProducts):
         arguments = (
             *(out.data, source.data, reach.ghost, reach.neighbours, reach.sites),
             *(links.data, links.third_row, count, out.sites.start, source.sites.start),
-            *(reach.first_ghost, len(reach.neighbours), links.data.shape[1], float(scale)),
+            *(reach.first_ghost, len(reach.neighbours), float(scale)),
             *_term_arguments(after),
             *_term_arguments(term),
             *(local and local.data, float(weight)),

@@ -28,7 +28,7 @@ class Transfer:
     basis: Field
     """V."""
     factor: Field
-    """R on the coarse lattice, with vectors = V R: R[i, j] is vector j's component (chirality, i)."""
+    """R, with vectors = V R. In a block, R[i, j] is component (chirality, i) of vector j."""
     witness: Field
     """A mix of all the null vectors, which must lie in the range of P."""
     passes: int

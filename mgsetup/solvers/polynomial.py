@@ -50,7 +50,7 @@ def spectral_bound(lattice: Lattice, operator: Fused, start: Field) -> float:
 
 
 def jacobi_weights(step: int) -> tuple[float, float]:
-    """(momentum, rate) of x ← x + momentum (x − earlier x) − rate N x, for N's spectrum in [0, 1]."""
+    """(momentum, rate) of x ← x + momentum (x − earlier x) − rate N x, for N within [0, 1]."""
     low, both = LOW_EXPONENT, LOW_EXPONENT + HIGH_EXPONENT
     common = (2 * step + both) / ((step + both) * (step + low))
     momentum = common * (step - 1) * (step + HIGH_EXPONENT - 1) / (2 * step + both - 2)

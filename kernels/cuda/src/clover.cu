@@ -11,8 +11,9 @@ struct Args {
 };
 
 KERNEL clover(ARGS Args args) {
-  const Index site = thread_index();
-  if (site >= args.volume) return;
+  // Copies of the last site fill up the last group, so that it can be inverted whole.
+  const Index place = thread_index(), site = place < args.volume ? place : args.volume - 1;
+  if (place / GROUP > site / GROUP) return;
   const double unit = site >= args.rho_start && site < args.rho_stop ? 1 + args.rho : 1;
   Z pairs[2][18] = {};
   for (int i = 0; i < 6; i++) pairs[i / 3][i % 3] = {unit, unit};
@@ -44,5 +45,6 @@ KERNEL clover(ARGS Args args) {
     }
   }
   for (int q = 0; q < 18; q++)
-    args.out[q * args.volume + site] = {pairs[q / 9][q % 9 * 2], pairs[q / 9][q % 9 * 2 + 1]};
+    args.out[first_quad(place, 18) + q * GROUP] = {pairs[q / 9][q % 9 * 2],
+                                                   pairs[q / 9][q % 9 * 2 + 1]};
 }

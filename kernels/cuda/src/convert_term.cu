@@ -7,6 +7,7 @@ using Z = Complex<double>;
 struct Args {
   MatrixQuad<MATRIX>* out;
   int* singular;
+  Index volume;
   TermArgs<Quad<double>> term;
 };
 
@@ -45,12 +46,12 @@ INLINE void invert(Z (&matrix)[6][6]) {
 }
 
 KERNEL convert_term(ARGS Args args) {
-  const Index volume = args.term.volume, site = thread_index() % volume;
+  const Index volume = args.volume, site = thread_index() % volume;
   const int chirality = thread_index() / volume;
   if (chirality > 1) return;
   Z pairs[36];
   UNROLL for (int q = 0; q < 9; q++) {
-    const Quad<double> quad = args.term.blocks[(chirality * 9 + q) * volume + site];
+    const Quad<double> quad = args.term.blocks[first_quad(site, 18) + (chirality * 9 + q) * GROUP];
     pairs[2 * q] = quad.z[0];
     pairs[2 * q + 1] = quad.z[1];
   }
@@ -79,6 +80,6 @@ KERNEL convert_term(ARGS Args args) {
   constexpr int QUADS = block_quads(BLOCKS);
   UNROLL for (int q = 0; q < QUADS; q++) {
     narrow(Quad<double>{pairs[2 * q], pairs[2 * q + 1]},
-           args.out[(chirality * QUADS + q) * volume + site]);
+           args.out[first_quad(site, 2 * QUADS) + (chirality * QUADS + q) * GROUP]);
   }
 }

@@ -19,7 +19,7 @@ struct Args {
   const int* neighbours;
   const int* members;
   const int* leaving;
-  Index blocks, width, volume, first_ghost, link_sites;
+  Index blocks, width, volume, first_ghost;
   double kappa, shift_re, shift_im;
   TermArgs<Quad<float>> diagonal;
 };
@@ -48,12 +48,13 @@ INLINE Quad<float> wilson_entries(const Args& args, int site, int neighbour, int
   const bool forward = direction < 4, mixes = at.row_chirality != at.column_chirality;
   const int partner = (mixes ? gamma_column(mu, spin) : spin) % 2;
   const int power = mixes ? projector_power(direction, spin, false) : 0;
-  const Quad<float>* link = args.links + mu * 5 * args.link_sites + (forward ? site : neighbour);
+  const Quad<float>* link =
+      args.links + first_quad(forward ? site : neighbour, 20) + mu * 5 * GROUP;
   Quad<float> out = {};
   UNROLL for (int i = 0; i < 2; i++) {
     const int column = 2 * at.quad + i, b = column % 3, entry = forward ? 3 * a + b : 3 * b + a;
     if (column / 3 != partner) continue;
-    const Complex<float> value = link[entry / 2 * args.link_sites].z[entry % 2];
+    const Complex<float> value = link[entry / 2 * GROUP].z[entry % 2];
     out.z[i] = times_i_power(power, forward ? value : conj(value));
   }
   return out;
@@ -62,7 +63,7 @@ INLINE Quad<float> wilson_entries(const Args& args, int site, int neighbour, int
 INLINE Quad<float> term_entries(const TermArgs<Quad<float>>& term, int site, Place at) {
   auto pair = [&](int index) {
     const int quad = at.row_chirality * block_quads(BLOCKS) + index / 2;
-    return term.blocks[quad * term.volume + site].z[index % 2];
+    return term.blocks[first_quad(site, 2 * block_quads(BLOCKS)) + quad * GROUP].z[index % 2];
   };
   Quad<float> out = {};
   UNROLL for (int i = 0; i < 2; i++) {

@@ -36,6 +36,6 @@ KERNEL hop_links(ARGS Args args) {
     Stored stored;
     narrow(quad, stored);
     if (COMPRESSED && q == 0) set_lowest_bit(stored, variant);
-    args.out[(mu * QUADS + q) * args.sites + site] = stored;
+    args.out[first_quad(site, 4 * QUADS) + (mu * QUADS + q) * GROUP] = stored;
   }
 }

@@ -143,7 +143,7 @@ INLINE Index entry_offset(int component, int lane, int lanes) {
 
 INLINE Index thread_index() { return Index(blockIdx.x) * blockDim.x + threadIdx.x; }
 
-constexpr Bits GOLDEN = 0x9e3779b97f4a7c15ull;
+[[maybe_unused]] constexpr Bits GOLDEN = 0x9e3779b97f4a7c15ull;
 
 // The SplitMix64 finaliser.
 INLINE Bits mix(Bits bits) {

@@ -33,11 +33,18 @@ INLINE void load_components(const Quad<T>* quads, int lanes, Complex<T> (&out)[C
   }
 }
 
-// Links are [μ][quad][site], row by row. When two rows are stored, the lowest bit of the first
+// Links and site terms interleave the quads of GROUP sites, so that neighbouring threads read
+// neighbouring memory and a site's quads lie at constant offsets.
+[[maybe_unused]] constexpr int GROUP = 16;
+INLINE Index first_quad(unsigned site, int quads) {
+  return Index(site / GROUP) * (quads * GROUP) + site % GROUP;
+}
+
+// A site's four links lie row by row. When two rows are stored, the lowest bit of the first
 // number tells which of a direction's two factors rebuilds the third.
 INLINE constexpr int link_quads(bool compressed) { return compressed ? 3 : 5; }
 
-// Site terms are [chirality][quad][site]. A Hermitian block holds its diagonal as three pairs,
+// A site term is two chiral blocks. A Hermitian block holds its diagonal as three pairs,
 // then the entries below it; a general one holds all 36.
 enum BlockKind { NO_BLOCKS, HERMITIAN, GENERAL };
 INLINE constexpr int block_quads(int kind) { return kind == GENERAL ? 18 : 9; }
@@ -46,7 +53,6 @@ INLINE int below_diagonal(int row, int column) { return 3 + row * (row - 1) / 2 
 template <typename Stored>
 struct TermArgs {
   const Stored* blocks;
-  Index volume;
   double shift_re, shift_im;
 };
 
@@ -64,8 +70,8 @@ INLINE void apply_term(const TermArgs<Stored>& term, int site, int chirality, co
   } else {
     constexpr int QUADS = block_quads(KIND);
     Quad<T> quads[QUADS];
-    const Stored* block = term.blocks + chirality * QUADS * term.volume + site;
-    UNROLL for (int q = 0; q < QUADS; q++) expand(Stored(block[q * term.volume]), quads[q]);
+    const Stored* block = term.blocks + first_quad(site, 2 * QUADS) + chirality * QUADS * GROUP;
+    UNROLL for (int q = 0; q < QUADS; q++) expand(Stored(block[q * GROUP]), quads[q]);
     auto pair = [&](int index) { return quads[index / 2].z[index % 2]; };
     UNROLL for (int row = 0; row < 6; row++) {
       if constexpr (KIND == HERMITIAN) {

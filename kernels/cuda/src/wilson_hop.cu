@@ -29,7 +29,7 @@ struct Args {
   const int* sites;
   const Stored* links;
   const Factor* third_row;
-  Index count, out_first, source_first, first_ghost, volume, link_sites;
+  Index count, out_first, source_first, first_ghost, volume;
   double scale;
   TermArgs<Stored> after, diagonal_term;
   Added diagonal, plus[3];
@@ -41,10 +41,10 @@ INLINE int lowest_bit(HalfQuad quad) { return quad.z[0].bits & 1; }
 
 INLINE void load_link(const Args& args, int mu, int site, Complex<T> (&link)[10]) {
   constexpr int QUADS = link_quads(COMPRESSED);
-  const Stored* stored = args.links + mu * QUADS * args.link_sites + site;
+  const Stored* stored = args.links + first_quad(site, 4 * QUADS) + mu * QUADS * GROUP;
   int variant = 0;
   UNROLL for (int q = 0; q < QUADS; q++) {
-    const Stored raw = stored[q * args.link_sites];
+    const Stored raw = stored[q * GROUP];
     if (q == 0) variant = lowest_bit(raw);
     Quad<T> quad;
     expand(raw, quad);
