@@ -19,6 +19,8 @@ COMMANDS = {
     "plan": "show the stages, what is reused, and the memory and disk needed",
     "verify": "check a set-up's checksums and multigrid identities",
     "solve": "solve D x = b with a stored hierarchy",
+    "convert": "copy a gauge file into another format",
+    "export": "write a set-up's vectors for QUDA or DD-alphaAMG",
     "clean": "delete the checkpoints of earlier settings",
 }
 

@@ -51,3 +51,16 @@ def write_ddalphaamg_vectors(
                 file.seek(start + (vector * prod(dims) + written) * _SPINOR_BYTES)
                 file.write((sites[:, vector] @ rotation).astype("<c16", copy=False).data)
             written += len(sites)
+
+
+def ddalphaamg_input(path: Path, dims: Sequence[int], vectors: int) -> str:
+    """The lines of an input file that load `path`."""
+    lines = [
+        f"d0 global lattice: {' '.join(map(str, reversed(dims)))}",
+        f"d0 test vectors: {vectors}",
+        "d0 setup iter: 1",  # With none, the step that reads the file is skipped.
+        "interpolation: 4",
+        "test vector io from single file: 1",
+        f"test vector io file name: {path}",
+    ]
+    return "\n".join(lines)

@@ -9,7 +9,19 @@ from typing import Any
 from numpy.typing import NDArray
 
 from mgsetup.storage.documents import new_token, sync_directory, temporary_path
+from mgsetup.storage.errors import FormatError
 from mgsetup.storage.formats.slab import Dims
+
+
+def make_room(path: Path, overwrite: bool) -> None:
+    """Makes the folder, or says before any work why `path` cannot or must not be written."""
+    if path.exists() and not path.is_file():
+        raise FormatError(f"{path} exists and is not a regular file")
+    if os.path.lexists(path) and not overwrite:
+        raise FormatError(f"{path} exists; name another file, or replace it with --force")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(path.parent, os.W_OK):
+        raise FormatError(f"{path}: its folder cannot be written to")
 
 
 @contextmanager

@@ -1,0 +1,39 @@
+"""Copies a gauge file of any known format into another, with periodic links in double precision."""
+
+import argparse
+
+from mgsetup.cli import arguments
+from mgsetup.cli.output import Output
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", type=arguments.path, metavar="IN", help="a gauge file")
+    parser.add_argument("out", type=arguments.path, metavar="OUT", help="the file to write")
+    parser.add_argument(
+        "--format",
+        choices=["hdf5", "ildg", "nersc", "ddalphaamg"],
+        help="default: by the ending of OUT (.h5, .ildg, .lime, .nersc, .ddamg)",
+    )
+    parser.add_argument(
+        "--dims",
+        type=arguments.extents,
+        metavar="XxYxZxT",
+        help="the lattice sizes, for a file that does not state them",
+    )
+    parser.add_argument("--force", action="store_true", help="replace OUT if it exists")
+    arguments.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from mgsetup.convert import convert
+    from mgsetup.grid import spell
+
+    done = convert(args.source, args.out, format=args.format, dims=args.dims, overwrite=args.force)
+    output = Output(args.json)
+    if done.time_sign_removed:
+        output.line(f"{args.source} has the antiperiodic time sign built in; it was taken out")
+    output.line(
+        f"{args.out}: {done.format} from {done.source_format}, {spell(done.dims)}, "
+        f"plaquette {done.plaquette:.10f}"
+    )
+    output.result({"path": args.out, **vars(done)})

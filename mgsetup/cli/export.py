@@ -1,0 +1,56 @@
+"""Writes a set-up's null vectors for another solver, and prints the settings that load them."""
+
+import argparse
+
+from mgsetup.cli import arguments
+from mgsetup.cli.output import Output
+
+_FORMAT_OF_FLAG = {"grid": "quda", "target": "quda", "basis": "ddalphaamg"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_folder(parser)
+    parser.add_argument(
+        "prefix", type=arguments.path, metavar="PREFIX", help="how the files' paths start"
+    )
+    parser.add_argument(
+        "--format", choices=["quda", "ddalphaamg"], default="quda", help="default: quda"
+    )
+    parser.add_argument(
+        "--grid",
+        type=arguments.extents,
+        metavar="XxYxZxT",
+        help="quda: the ranks that will load the vectors (default: 1x1x1x1)",
+    )
+    parser.add_argument(
+        "--target", type=int, metavar="N", help="quda: which of a list of masses to print, from 1"
+    )
+    parser.add_argument(
+        "--basis",
+        choices=["sbacchio", "mrottmann"],
+        help="ddalphaamg: the fork whose gamma basis to use (default: sbacchio)",
+    )
+    parser.add_argument("--force", action="store_true", help="replace files that exist")
+    arguments.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from mgsetup.errors import InputError
+    from mgsetup.export import export_ddalphaamg, export_quda
+
+    given = {flag: value for flag in _FORMAT_OF_FLAG if (value := getattr(args, flag)) is not None}
+    for flag in given:
+        if _FORMAT_OF_FLAG[flag] != args.format:
+            raise InputError(f"--{flag} goes with --format {_FORMAT_OF_FLAG[flag]}")
+    export = export_quda if args.format == "quda" else export_ddalphaamg
+    done = export(args.folder, args.prefix, overwrite=args.force, **given)
+    output = Output(args.json)
+    for file in done.files:
+        output.line(f"wrote {file}")
+    for program, text in done.settings.items():
+        output.line(f"\n{program}:\n{text}")
+    if done.warnings:
+        output.line()
+    for warning in done.warnings:
+        output.line(f"warning: {warning}")
+    output.result(vars(done))
