@@ -17,6 +17,7 @@ COMMANDS = {
     "generate": "make a quenched gauge field by heatbath",
     "run": "run or resume a set-up",
     "plan": "show the stages, what is reused, and the memory and disk needed",
+    "inspect": "describe a gauge file, a set-up, one stage or an ensemble",
     "verify": "check a set-up's checksums and multigrid identities",
     "solve": "solve D x = b with a stored hierarchy",
     "convert": "copy a gauge file into another format",

@@ -1,10 +1,11 @@
 """Printing. Users' text stays text: nothing here reads markup."""
 
 import json
-import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
+
+from mgsetup.report.units import size_text as size_text
 
 if TYPE_CHECKING:
     from mgsetup.stages.failure import Failure
@@ -23,11 +24,6 @@ def printable(text: str, stream: TextIO) -> str:
 def print_failure(failure: "Failure") -> None:
     label = "" if failure.kind == "interrupted" else "error: "
     print(printable(f"mgsetup: {label}{failure.message}", sys.stderr), file=sys.stderr, flush=True)
-
-
-def size_text(count: float) -> str:
-    power = min(int(math.log10(max(count * 1.0005, 1))) // 3, 5)
-    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"
 
 
 def _strict(value: Any) -> Any:

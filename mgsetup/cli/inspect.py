@@ -1,0 +1,94 @@
+"""Describes a gauge file, a set-up, one of its stages, or an ensemble. Safe while a run is going.
+
+For a stage, give DIR/STAGE, such as setups/cfg_1000/null-0. For a set-up file (*.toml), it shows
+which of the stored stages still hold for the file's present settings.
+"""
+
+import argparse
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mgsetup.cli import arguments
+from mgsetup.cli.output import Output
+
+if TYPE_CHECKING:
+    from mgsetup.kernels.records import Dims
+    from mgsetup.report.tables import Table
+    from mgsetup.report.view import SetupView, StageView
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", type=arguments.path, metavar="PATH")
+    parser.add_argument(
+        "--dims",
+        type=arguments.extents,
+        metavar="XxYxZxT",
+        help="the lattice sizes, for a gauge file that does not state them",
+    )
+    arguments.add_json(parser)
+
+
+def print_tables(tables: Iterable["Table"], output: Output) -> None:
+    """Each table is followed by an empty line."""
+    for table in tables:
+        if table.rows:
+            output.table(table.header or [f"{table.title}:", ""], table.rows)
+            output.line()
+
+
+def show_setup(view: "SetupView", output: Output) -> None:
+    from mgsetup.report.tables import headline, setup_tables
+
+    print_tables(setup_tables(view), output)
+    for line in (*view.notes, headline(view)):
+        output.line(line)
+    output.result(view.facts())
+
+
+def _show_stage(view: "StageView", output: Output) -> None:
+    from mgsetup.report.tables import tables_of_stage
+
+    print_tables(tables_of_stage(view), output)
+    stored = view.manifest.model_dump(mode="json", exclude={"files"}) if view.manifest else {}
+    output.result({"kind": "stage", **stored, **view.facts(), "settings": view.stage.settings})
+
+
+def _show_gauge(path: Path, dims: "Dims | None", output: Output) -> None:
+    from mgsetup.grid import spell
+    from mgsetup.report.tables import listing
+    from mgsetup.report.units import size_text
+    from mgsetup.storage.formats import open_gauge, survey
+
+    file = open_gauge(path, dims)
+    found, size = survey(file), path.stat().st_size
+    shown = {
+        "path": path,
+        "format": file.format,
+        "lattice": spell(file.dims),
+        "size": size_text(size),
+        "plaquette": found.plaquette,
+        "header's plaquette": "agrees" if file.stated_plaquette else "none",
+        "checksum": "agrees" if file.stated_checksum else "none",
+        "unitarity defect": f"{found.unitarity_defect:.1e}",
+        "time boundary": "antiperiodic sign built in" if found.time_sign_built_in else "periodic",
+    }
+    print_tables([listing("Gauge file", shown)], output)
+    output.result(
+        {"kind": "gauge", "path": path, "format": file.format, "dims": file.dims, "bytes": size}
+        | vars(found)
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from mgsetup.report.view import is_setup, open_view, stage_at
+
+    path, output = args.path, Output(args.json)
+    if is_setup(path) or path.suffix.lower() == ".toml":
+        show_setup(open_view(path), output)
+    elif stage := stage_at(path):
+        _show_stage(stage, output)
+    elif path.is_dir():
+        show_setup(open_view(path), output)
+    else:
+        _show_gauge(path, args.dims, output)

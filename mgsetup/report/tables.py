@@ -1,0 +1,155 @@
+"""What is said about a set-up and its stages, as plain text that any medium can show."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+from mgsetup.config import Setup
+from mgsetup.grid import spell
+from mgsetup.report.units import counted, rate_text, seconds_text, size_text
+from mgsetup.report.view import SetupView, StageView
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    """Empty for a list of names and values."""
+    rows: Sequence[Sequence[str]]
+
+
+def value_text(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(value_text, value))}]"
+    return "" if value is None else str(value)
+
+
+def listing(title: str, values: Mapping[str, Any]) -> Table:
+    """Leaves out what has no value."""
+    rows = [[name, text] for name, value in values.items() if (text := value_text(value))]
+    return Table(title, (), rows)
+
+
+def _action_text(setup: Setup) -> str:
+    given = setup.action.model_dump(exclude_defaults=True, exclude={"kappa", "mass"})
+    settings = [f"{name} {value_text(value)}" for name, value in given.items()]
+    return ", ".join([f"kappa {' / '.join(map(value_text, setup.action.kappas))}", *settings])
+
+
+def headline(view: SetupView) -> str:
+    if view.state == "verified":
+        solve = view.slowest_solve
+        return (
+            f"verified: set up in {seconds_text(view.setup_seconds)}, solves to "
+            f"{solve['tolerance']:.0e} in {counted(solve['iterations'], 'iteration')}"
+        )
+    done = sum(each.state in ("done", "dropped") for each in view.stages)
+    progress = f"{view.state}, {done} of {len(view.stages)} stages done"
+    return f"{progress}: {view.problem}" if view.problem else progress
+
+
+def overview_table(view: SetupView) -> Table:
+    record, solve = view.record, view.slowest_solve
+    stored = [each.manifest for each in view.stages if each.manifest]
+    return listing(
+        "Overview",
+        {
+            "folder": view.folder.path,
+            "gauge file": record.setup.gauge,
+            "lattice": spell(record.dims),
+            "plaquette": view.stage("gauge").figures.get("plaquette"),
+            "action": _action_text(record.setup),
+            "coarsening": record.setup.coarsening,
+            "device": "; ".join(dict.fromkeys(manifest.device for manifest in stored)),
+            "one solve": seconds_text(solve.get("solve_seconds")),
+            "on disk": size_text(view.size),
+        },
+    )
+
+
+def level_table(view: SetupView) -> Table:
+    rows = []
+    for number in range(len(view.record.levels) + 1):
+        dims, components = view.record.field_shape(number)
+        row = [str(number), spell(dims), str(components), f"{prod(dims) * components:,}"]
+        for level in view.record.levels[number:][:1]:
+            made = "imported" if level.quda_file else f"{level.method} to {level.tolerance:.3g}"
+            row += [spell(level.block), str(level.vectors), made]
+        rows.append([*row, "", "", ""][:7])
+    header = ["level", "lattice", "components", "unknowns", "block", "vectors", "made by"]
+    return Table("Levels", header, rows)
+
+
+def stage_table(view: SetupView) -> Table:
+    rows = [
+        [
+            each.stage.name,
+            each.state,
+            seconds_text(each.manifest and each.manifest.seconds),
+            rate_text(each.sites_per_second, "site"),
+            size_text(each.manifest.size) if each.manifest else "",
+            each.stage.key,
+            each.reason or each.figures.get("summary", ""),
+        ]
+        for each in view.stages
+    ]
+    return Table("Stages", ["stage", "state", "time", "rate", "size", "key", "detail"], rows)
+
+
+def setup_tables(view: SetupView) -> list[Table]:
+    return [overview_table(view), level_table(view), stage_table(view)]
+
+
+def check_table(verify: StageView) -> Table:
+    rows = [
+        [
+            str(check["level"]),
+            check["name"],
+            f"{check['deviation']:.1e}",
+            f"{check['tolerance']:.0e}",
+            "pass" if check["passed"] else "FAIL",
+        ]
+        for check in verify.figures.get("checks", [])
+    ]
+    return Table("Checks", ["level", "check", "deviation", "tolerance", "result"], rows)
+
+
+def tables_of_stage(view: StageView) -> list[Table]:
+    stage, stored = view.stage, view.manifest
+    about = {"stage": stage.name, "state": view.state, "reason": view.reason, "key": stage.key}
+    about["inputs"] = ", ".join(stage.inputs)
+    if stored is None:
+        return [listing("Stage", about), listing("Settings", stage.settings)]
+    made = {
+        "created": f"{stored.created:%Y-%m-%d %H:%M:%S %Z}",
+        "device": f"{stored.device} ({stored.backend} back end)",
+        "grid": spell(stored.grid),
+        "seed": stored.seed,
+        "versions": ", ".join(f"{name} {number}" for name, number in stored.versions.items()),
+        "computing": f"{seconds_text(stored.seconds)}  {rate_text(view.sites_per_second, 'site')}",
+        "compiling": seconds_text(stored.compile_seconds),
+        "loading": seconds_text(stored.load_seconds),
+        "diagnostics": seconds_text(stored.diagnostic_seconds),
+        "writing": f"{seconds_text(stored.write_seconds)}  "
+        f"{rate_text(view.write_bytes_per_second, 'B')}",
+        "peak memory": size_text(stored.peak_bytes),
+        "files": "dropped" if stored.dropped else ", ".join(file.name for file in stored.files),
+        "on disk": size_text(stored.size),
+    }
+    fields = [
+        [name, f"({', '.join(map(str, array.shape))})", ", ".join(array.axes), array.dtype]
+        for name, array in stored.arrays.items()
+    ]
+    scalars = {n: v for n, v in stored.diagnostics.items() if not isinstance(v, list | dict)}
+    return [
+        listing("Stage", about | made),
+        Table("Fields", ["field", "shape", "axes", "type"], fields),
+        listing("Settings", stage.settings),
+        listing("Results", scalars),
+        check_table(view),
+    ]

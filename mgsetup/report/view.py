@@ -1,0 +1,230 @@
+"""A set-up folder as it stands now, read from its manifests. Safe beside a run."""
+
+import threading
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from mgsetup.errors import InputError
+from mgsetup.stages.failure import Failure
+from mgsetup.stages.graph import Stage
+from mgsetup.stages.record import SetupRecord, StageState, read_record, stage_states
+from mgsetup.stages.status import JobStatus, StageStatus, read_quietly
+from mgsetup.storage.folder import Folder
+from mgsetup.storage.manifest import Manifest
+
+MOST_STAGE_DEPTH = 3
+"""<stage>/<key>/<file>"""
+
+
+@dataclass(frozen=True)
+class StageView:
+    stage: Stage
+    state: str
+    """One of `record.State`, or "running"."""
+    reason: str
+    manifest: Manifest | None
+    sites: int
+    """Those of the stage's level."""
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        """What the stage measured, unless that belongs to inputs that have since changed."""
+        current = self.state in ("done", "dropped", "failed")
+        return self.manifest.diagnostics if self.manifest and current else {}
+
+    @property
+    def sites_per_second(self) -> float | None:
+        """Counting each site once for every vector and iteration that passes over it."""
+        if not (self.manifest and self.manifest.seconds):
+            return None
+        figures = self.manifest.diagnostics
+        passes = self.stage.settings.get("vectors", 1) * figures.get("iterations", 1)
+        return float(self.sites * passes / figures.get("solve_seconds", self.manifest.seconds))
+
+    @property
+    def write_bytes_per_second(self) -> float | None:
+        stored = self.manifest
+        return stored.size / stored.write_seconds if stored and stored.write_seconds else None
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "name": self.stage.name,
+            "state": self.state,
+            "reason": self.reason,
+            "key": self.stage.key,
+            "seconds": self.manifest and self.manifest.seconds,
+            "sites_per_second": self.sites_per_second,
+            "bytes": self.manifest and self.manifest.size,
+            "write_bytes_per_second": self.write_bytes_per_second,
+            "summary": self.figures.get("summary", ""),
+        }
+
+
+@dataclass(frozen=True)
+class SetupView:
+    folder: Folder
+    record: SetupRecord
+    stages: list[StageView]
+    running: bool
+    failure: Failure | None
+    notes: list[str]
+
+    def stage(self, name: str) -> StageView:
+        for each in self.stages:
+            if each.stage.name == name:
+                return each
+        names = ", ".join(each.stage.name for each in self.stages)
+        raise InputError(f"{self.folder.path} has no stage {name!r}; there are {names}")
+
+    def of_kind(self, kind: str) -> list[StageView]:
+        return [each for each in self.stages if each.stage.kind == kind]
+
+    @property
+    def state(self) -> str:
+        states = {each.state for each in self.stages}
+        if self.running:
+            return "running"
+        if states <= {"done", "dropped"}:
+            return "verified"
+        if "damaged" in states:
+            return "damaged"
+        if "failed" in states or (self.failure and self.failure.kind != "interrupted"):
+            return "failed"
+        return "unfinished"
+
+    @property
+    def problem(self) -> str:
+        """Why the set-up is not verified, if anything went wrong."""
+        if self.state in ("running", "verified"):
+            return ""
+        causes = [
+            f"{each.stage.name}: {each.reason}"
+            for each in self.stages
+            if each.state in ("damaged", "failed")
+        ]
+        return "; ".join(causes) or (self.failure.message if self.failure else "")
+
+    @property
+    def setup_seconds(self) -> float:
+        """Computing the hierarchy, whichever run did it. Verifying is no part of that."""
+        return sum(
+            s.manifest.seconds for s in self.stages if s.manifest and s.stage.kind != "verify"
+        )
+
+    @property
+    def size(self) -> int:
+        return sum(each.manifest.size for each in self.stages if each.manifest)
+
+    @property
+    def slowest_solve(self) -> dict[str, Any]:
+        """The figures of the verify stage with the most iterations; empty until all have solved."""
+        solves = [each.figures for each in self.of_kind("verify")]
+        if not all("iterations" in solve for solve in solves):
+            return {}
+        return max(solves, key=lambda solve: solve["iterations"])
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "kind": "setup",
+            "path": self.folder.path,
+            "state": self.state,
+            "problem": self.problem,
+            "notes": self.notes,
+            "dims": self.record.dims,
+            "plaquette": self.stage("gauge").figures.get("plaquette"),
+            "levels": [level.model_dump(exclude={"effort"}) for level in self.record.levels],
+            "setup_seconds": self.setup_seconds,
+            "bytes": self.size,
+            "iterations": self.slowest_solve.get("iterations"),
+            "stages": [each.facts() for each in self.stages],
+        }
+
+
+def _stage_view(found: StageState, record: SetupRecord, live: StageStatus | None) -> StageView:
+    state, reason = str(found.state), found.reason
+    if live and not found.reusable:
+        if live.status == "writing":
+            state, reason = "running", "writing its checkpoint"
+        elif live.status == "running":
+            state, reason = "running", f"{live.fraction:.0%}, {live.detail}".removesuffix(", ")
+    sites = prod(record.field_shape(found.stage.level)[0])
+    return StageView(found.stage, state, reason, found.manifest, sites)
+
+
+def read_view(path: Path, record: SetupRecord | None = None) -> SetupView:
+    """Judges the folder against `record`; by default, against the settings of its latest run."""
+    folder, is_latest = Folder(path), record is None
+    record = record or read_record(folder)
+    running = folder.is_busy()
+    status = read_quietly(folder.status_path, JobStatus) if running and is_latest else None
+    live = {each.name: each for each in status.stages} if status else {}
+    stages = [
+        _stage_view(each, record, live.get(each.stage.name))
+        for each in stage_states(folder, record)
+    ]
+    notes = [
+        f"{source.path} has been modified since it was read; if its content is new, "
+        f"a run starts again from {name}"
+        for name, source in record.sources.items()
+        if source.size and source.path.is_file() and not source.is_unchanged()
+    ]
+    failure = read_quietly(folder.error_path, Failure) if is_latest else None
+    return SetupView(folder, record, stages, running, failure, notes)
+
+
+def view_of_file(path: Path) -> SetupView:
+    """A set-up file's folder, judged against the file as it is now."""
+    from mgsetup.comm import SingleRank
+    from mgsetup.config_file import load_setup
+    from mgsetup.stages.sources import check_setup, hash_shares, hashed_record
+
+    request = check_setup(load_setup(path))
+    assert request.folder
+    earlier = request.earlier
+    if earlier is None:
+        raise InputError(f"{path} has not been run: there is no set-up in {request.folder.path}")
+    for name, source in earlier.sources.items():
+        if request.files.get(name) == source.path and source.is_unchanged():
+            request.known[name] = source
+            del request.files[name]
+    record = hashed_record(request, hash_shares(request, 0, 1, threading.Event()), SingleRank())
+    return read_view(request.folder.path, None if record.stages == earlier.stages else record)
+
+
+def is_setup(path: Path) -> bool:
+    return Folder(path).record_path.is_file()
+
+
+def open_view(path: Path) -> SetupView:
+    """From a set-up folder or a set-up file."""
+    return view_of_file(path) if path.is_file() else read_view(path)
+
+
+def stage_at(path: Path) -> StageView | None:
+    """The stage that a path inside a set-up folder names, whether it is computed or not."""
+    path = path.resolve()
+    root = next(filter(is_setup, path.parents[:MOST_STAGE_DEPTH]), None)
+    if root is None:
+        return None
+    name, *inner = path.relative_to(root).parts
+    if not inner:
+        return None if path.is_file() else read_view(root).stage(name)
+    checkpoint = Folder(root).checkpoint(name, inner[0])
+    if not path.exists() or checkpoint not in Folder(root).checkpoints():
+        return None
+    for each in read_view(root).stages:
+        if (each.stage.directory, each.stage.key) == (name, checkpoint.key):
+            return each
+    manifest = checkpoint.manifest()
+    if manifest is None:
+        raise InputError(f"{checkpoint.directory} is not committed")
+    kind, _, level = name.partition("-")
+    stage = Stage.model_validate(
+        {"name": name, "kind": kind, "level": int(level or 0), "target": 0}
+        | {"key": manifest.key, "inputs": tuple(manifest.inputs), "settings": manifest.settings}
+    )
+    if checkpoint.is_partial:
+        return StageView(stage, "partial", "saved part-way", manifest, 0)
+    return StageView(stage, "stale", "it belongs to earlier settings", manifest, 0)
