@@ -18,6 +18,7 @@ COMMANDS = {
     "run": "run or resume a set-up",
     "plan": "show the stages, what is reused, and the memory and disk needed",
     "inspect": "describe a gauge file, a set-up, one stage or an ensemble",
+    "report": "write an HTML page of plots on a set-up or an ensemble",
     "verify": "check a set-up's checksums and multigrid identities",
     "solve": "solve D x = b with a stored hierarchy",
     "convert": "copy a gauge file into another format",

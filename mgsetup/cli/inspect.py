@@ -54,6 +54,15 @@ def _show_stage(view: "StageView", output: Output) -> None:
     output.result({"kind": "stage", **stored, **view.facts(), "settings": view.stage.settings})
 
 
+def _show_ensemble(path: Path, output: Output) -> None:
+    from mgsetup.report.ensemble import member_table, read_ensemble_view, spread_table
+
+    view = read_ensemble_view(path)
+    print_tables([member_table(view, "Configurations", view.members), spread_table(view)], output)
+    output.line(view.headline)
+    output.result(view.facts())
+
+
 def _show_gauge(path: Path, dims: "Dims | None", output: Output) -> None:
     from mgsetup.grid import spell
     from mgsetup.report.tables import listing
@@ -81,10 +90,13 @@ def _show_gauge(path: Path, dims: "Dims | None", output: Output) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from mgsetup.ensemble.ledger import is_ensemble
     from mgsetup.report.view import is_setup, open_view, stage_at
 
     path, output = args.path, Output(args.json)
-    if is_setup(path) or path.suffix.lower() == ".toml":
+    if is_ensemble(path):
+        _show_ensemble(path, output)
+    elif is_setup(path) or path.suffix.lower() == ".toml":
         show_setup(open_view(path), output)
     elif stage := stage_at(path):
         _show_stage(stage, output)

@@ -4,8 +4,12 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from mgsetup.report.ensemble import member_table, read_ensemble_view, spread_table
 from mgsetup.report.tables import Table, headline, setup_tables
 from mgsetup.report.view import read_view
+
+MOST_ROWS = 100
+"""An artifact is stored anew with every pass, so it must not grow with the ensemble."""
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#!$@:]|(?<=www)\.")
 
@@ -32,3 +36,12 @@ def _markdown(lines: Sequence[str], tables: Iterable[Table]) -> str:
 def setup_markdown(folder: str | Path) -> str:
     view = read_view(Path(folder))
     return _markdown([headline(view), *view.notes], setup_tables(view))
+
+
+def ensemble_markdown(folder: str | Path) -> str:
+    view = read_ensemble_view(Path(folder))
+    tables = [spread_table(view)]
+    for title, members in (("Failures and outliers", view.troubled), ("All", view.members)):
+        cut = f": the last {MOST_ROWS} of {len(members)}" * (len(members) > MOST_ROWS)
+        tables.append(member_table(view, title + cut, members[-MOST_ROWS:]))
+    return _markdown([view.headline], tables)

@@ -35,7 +35,7 @@ def listing(title: str, values: Mapping[str, Any]) -> Table:
     return Table(title, (), rows)
 
 
-def _action_text(setup: Setup) -> str:
+def action_text(setup: Setup) -> str:
     given = setup.action.model_dump(exclude_defaults=True, exclude={"kappa", "mass"})
     settings = [f"{name} {value_text(value)}" for name, value in given.items()]
     return ", ".join([f"kappa {' / '.join(map(value_text, setup.action.kappas))}", *settings])
@@ -63,7 +63,7 @@ def overview_table(view: SetupView) -> Table:
             "gauge file": record.setup.gauge,
             "lattice": spell(record.dims),
             "plaquette": view.stage("gauge").figures.get("plaquette"),
-            "action": _action_text(record.setup),
+            "action": action_text(record.setup),
             "coarsening": record.setup.coarsening,
             "device": "; ".join(dict.fromkeys(manifest.device for manifest in stored)),
             "one solve": seconds_text(solve.get("solve_seconds")),

@@ -1,0 +1,31 @@
+"""Writes one self-contained HTML page on a set-up or an ensemble. Safe while a run is going."""
+
+import argparse
+
+from mgsetup.cli import arguments
+from mgsetup.cli.output import Output
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "path", type=arguments.path, metavar="PATH", help="a set-up's or an ensemble's folder"
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=arguments.path,
+        metavar="FILE",
+        help="the page to write (default: report.html in the folder)",
+    )
+    parser.add_argument(
+        "--force", action="store_true", help="replace FILE even if it is not an earlier report"
+    )
+    arguments.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from mgsetup.report.page import write_report
+
+    output, page = Output(args.json), write_report(args.path, args.output, args.force)
+    output.line(f"wrote {page}")
+    output.result({"path": page})

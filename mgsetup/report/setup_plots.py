@@ -1,0 +1,188 @@
+"""The plots of one set-up. Each draws whatever the finished stages have measured."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from mgsetup.report.chart import ALARM, GREY, HEIGHT, WIDTH, Chart, chart, colour
+from mgsetup.report.view import SetupView, StageView
+
+ROW_INCHES = 0.19
+LEAST_DEVIATION = 1e-17
+"""Where an exact zero is drawn on a logarithmic axis."""
+
+
+def _measured(view: SetupView, kind: str, figure: str) -> Iterator[tuple[StageView, Any]]:
+    for each in view.of_kind(kind):
+        if values := each.figures.get(figure):
+            yield each, values
+
+
+def _of_level(each: StageView) -> dict[str, Any]:
+    return {"color": colour(each.stage.level), "label": f"level {each.stage.level}"}
+
+
+def _counting(axes: Axes, xlabel: str, ylabel: str) -> None:
+    axes.set(xlabel=xlabel, ylabel=ylabel)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+
+def _rows(axes: Axes, labels: list[str]) -> None:
+    height = max(HEIGHT, 0.8 + ROW_INCHES * len(labels))
+    axes.set_yticks(range(len(labels)), labels, fontsize=8.5)
+    axes.set_ylim(len(labels) - 0.4, -0.6)
+    axes.grid(False, axis="y")
+    figure = axes.get_figure(root=True)
+    assert figure
+    figure.set_size_inches(WIDTH, height)
+
+
+def _solve(view: SetupView, axes: Axes) -> None:
+    """With several masses, the hardest."""
+    solves = [each.figures for each, _ in _measured(view, "verify", "checks")]
+    solve = max(solves, key=lambda each: each.get("iterations", np.inf), default={})
+    for figure, name, line in (
+        ("history", "multigrid", {"color": colour(0), "marker": "o", "markersize": 3}),
+        ("bicgstab_history", "BiCGStab", {"color": GREY, "linewidth": 1}),
+    ):
+        if history := solve.get(figure):
+            axes.semilogy([1.0, *history], label=f"{name}, {len(history)} iterations", **line)
+    if axes.has_data():
+        axes.axhline(solve["tolerance"], color="black", linewidth=0.8, linestyle=":")
+    _counting(axes, "iteration", "|r| / |b|")
+
+
+def _time(view: SetupView, axes: Axes) -> None:
+    stored: dict[str, list[Any]] = {}
+    for each in view.stages:
+        if each.manifest:
+            stored.setdefault(each.stage.directory, []).append(each.manifest)
+    accounts = {
+        "seconds": ("compute", colour(0)),
+        "write_seconds": ("write", colour(2)),
+        "load_seconds": ("load", colour(5)),
+        "compile_seconds": ("compile", colour(4)),
+        "diagnostic_seconds": ("report", "#bbbbbb"),
+    }
+    start = np.zeros(len(stored))
+    for account, (label, shade) in accounts.items():
+        seconds = [sum(getattr(one, account) for one in each) for each in stored.values()]
+        axes.barh(range(len(stored)), seconds, 0.7, start, label=label, color=shade)
+        start = start + seconds
+    _rows(axes, list(stored))
+    axes.set(xlabel="seconds", xlim=(0, 1.04 * start.max(initial=1e-3)))
+
+
+def _convergence(view: SetupView, axes: Axes) -> None:
+    for each, histories in _measured(view, "null", "histories"):
+        for history in histories:
+            axes.semilogy([1.0, *history], **_of_level(each))
+        tolerance, shade = each.stage.settings["tolerance"], colour(each.stage.level)
+        axes.axhline(tolerance, color=shade, linewidth=0.8, linestyle=":")
+    _counting(axes, "step", "|r| / |r₀|")
+
+
+def _per_vector(view: SetupView, axes: Axes, kind: str, figure: str, label: str) -> None:
+    for each, values in _measured(view, kind, figure):
+        axes.plot(values, "o", **_of_level(each))
+    _counting(axes, "vector", label)
+    axes.set_ylim(0, 1.15 * axes.dataLim.y1 if axes.has_data() else 1)
+
+
+def _conditioning(view: SetupView, axes: Axes) -> None:
+    for each, percentiles in _measured(view, "transfer", "conditioning"):
+        axes.plot(percentiles, **_of_level(each))
+    if axes.dataLim.y1 > 30:
+        axes.set_yscale("log")
+    axes.set(xlabel="percentile of the blocks", ylabel="max $R_{ii}$ / min $R_{ii}$")
+    axes.set_ylim(bottom=1)
+
+
+def _link_decay(view: SetupView, axes: Axes) -> None:
+    for each, values in _measured(view, "coarse", "singular_values"):
+        level = each.stage.level
+        for name, line in (("Y", "-"), ("X", "--")) if each.stage.target == 0 else ():
+            numbers = range(1, len(values[name]) + 1)
+            label = f"{name}, level {level + 1}"
+            axes.semilogy(numbers, values[name], line, color=colour(level + 1), label=label)
+    _counting(axes, "singular value, largest first", "mean over sites")
+
+
+def _checks(view: SetupView, axes: Axes) -> None:
+    """With several masses, the worst of each check."""
+    worst: dict[str, dict[str, Any]] = {}
+    for _, checks in _measured(view, "verify", "checks"):
+        for check in checks:
+            label = f"{check['name']} ({check['level']})"
+            pair = check, worst.get(label, check)
+            worst[label] = max(pair, key=lambda each: (not each["passed"], each["deviation"]))
+    for row, check in enumerate(worst.values()):
+        deviation = np.nan_to_num(check["deviation"], nan=1.0).clip(LEAST_DEVIATION, 1e6)
+        shade, name = (colour(2), "passes") if check["passed"] else (ALARM, "fails")
+        axes.semilogx([deviation, check["tolerance"]], [row, row], color="#cccccc", linewidth=1)
+        axes.plot(deviation, row, "o" if check["passed"] else "X", color=shade, label=name)
+        axes.plot(check["tolerance"], row, "|", color="black", markersize=9, label="tolerance")
+    _rows(axes, list(worst))
+    axes.set_xlabel("relative deviation")
+
+
+def setup_charts(view: SetupView) -> list[Chart]:
+    several = len(view.record.setup.targets) > 1
+    plots = [
+        (
+            "The solve",
+            "Residual on a random source, the one real test of quality. A multigrid iteration "
+            "costs many of even-odd BiCGStab's, which runs in single precision and is cut off "
+            "if it is slow." + " The mass with the most iterations is shown." * several,
+            _solve,
+        ),
+        (
+            "Where the time went",
+            "Only computing counts as set-up time. Checkpoints are written behind the next "
+            "stage, and kernels are compiled once for a machine.",
+            _time,
+        ),
+        (
+            "Convergence of the null vectors",
+            "One curve for each batch; the filter's residual is an estimate. A curve that ends "
+            "above its dotted tolerance ran out of steps.",
+            _convergence,
+        ),
+        (
+            "How near null the vectors are",
+            "Smaller is nearer the low modes of that level's operator. Later vectors lie "
+            "higher, because they are orthogonalised against the earlier ones.",
+            partial(_per_vector, kind="null", figure="residual_ratios", label="|Mv| / |v|"),
+        ),
+        (
+            "Localisation",
+            "The share of the blocks over which a vector is spread: 1 is even. A vector far "
+            "below the rest sits on a localised low mode.",
+            partial(_per_vector, kind="transfer", figure="participation", label="participation"),
+        ),
+        (
+            "Conditioning of the blocks",
+            "From the QR factor of the vectors in each block and chirality. At large values the "
+            "vectors are nearly dependent there, and more of them would add little.",
+            _conditioning,
+        ),
+        (
+            "Decay of the coarse links",
+            "Singular values of the links Y beside those of the site term X, on a sample of "
+            "sites. The faster Y falls, the fewer modes couple neighbouring blocks."
+            + " The first mass is shown."
+            * several,
+            _link_decay,
+        ),
+        (
+            "Checks",
+            "Each identity against its tolerance, with the level in brackets. They hold for any "
+            "vectors, so they test the arithmetic and not the quality.",
+            _checks,
+        ),
+    ]
+    return [chart(title, caption, partial(draw, view)) for title, caption, draw in plots]
