@@ -19,6 +19,8 @@ COMMANDS = {
     "plan": "show the stages, what is reused, and the memory and disk needed",
     "inspect": "describe a gauge file, a set-up, one stage or an ensemble",
     "report": "write an HTML page of plots on a set-up or an ensemble",
+    "diff": "compare the settings, iterations and null spaces of two set-ups",
+    "scan": "find the block, vector count and effort that cost least",
     "verify": "check a set-up's checksums and multigrid identities",
     "solve": "solve D x = b with a stored hierarchy",
     "convert": "copy a gauge file into another format",

@@ -36,9 +36,7 @@ def _rows(axes: Axes, labels: list[str]) -> None:
     axes.set_yticks(range(len(labels)), labels, fontsize=8.5)
     axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.grid(False, axis="y")
-    figure = axes.get_figure(root=True)
-    assert figure
-    figure.set_size_inches(WIDTH, height)
+    axes.figure.figure.set_size_inches(WIDTH, height)
 
 
 def _solve(view: SetupView, axes: Axes) -> None:
@@ -136,8 +134,10 @@ def setup_charts(view: SetupView) -> list[Chart]:
         (
             "The solve",
             "Residual on a random source, the one real test of quality. A multigrid iteration "
-            "costs many of even-odd BiCGStab's, which runs in single precision and is cut off "
-            "if it is slow." + " The mass with the most iterations is shown." * several,
+            "costs many of even-odd BiCGStab's, whose curve is the iterated residual in single "
+            "precision, cut off if it is slow."
+            + " The mass with the most iterations is shown."
+            * several,
             _solve,
         ),
         (
@@ -172,7 +172,7 @@ def setup_charts(view: SetupView) -> list[Chart]:
         ),
         (
             "Decay of the coarse links",
-            "Singular values of the links Y beside those of the site term X, on a sample of "
+            "Singular values of the links Y and the site term X in M = X − κ Σ Y, on a sample of "
             "sites. The faster Y falls, the fewer modes couple neighbouring blocks."
             + " The first mass is shown."
             * several,

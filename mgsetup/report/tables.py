@@ -55,7 +55,6 @@ def headline(view: SetupView) -> str:
 
 def overview_table(view: SetupView) -> Table:
     record, solve = view.record, view.slowest_solve
-    stored = [each.manifest for each in view.stages if each.manifest]
     return listing(
         "Overview",
         {
@@ -65,7 +64,7 @@ def overview_table(view: SetupView) -> Table:
             "plaquette": view.stage("gauge").figures.get("plaquette"),
             "action": action_text(record.setup),
             "coarsening": record.setup.coarsening,
-            "device": "; ".join(dict.fromkeys(manifest.device for manifest in stored)),
+            "device": view.devices,
             "one solve": seconds_text(solve.get("solve_seconds")),
             "on disk": size_text(view.size),
         },

@@ -118,6 +118,10 @@ class SetupView:
         return sum(each.manifest.size for each in self.stages if each.manifest)
 
     @property
+    def devices(self) -> str:
+        return "; ".join(dict.fromkeys(s.manifest.device for s in self.stages if s.manifest))
+
+    @property
     def slowest_solve(self) -> dict[str, Any]:
         """The figures of the verify stage with the most iterations; empty until all have solved."""
         solves = [each.figures for each in self.of_kind("verify")]

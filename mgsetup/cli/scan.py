@@ -1,0 +1,185 @@
+"""Tries blocks, vector counts and efforts for one level, ranks them by set-up time plus N solves,
+and writes the best as a set-up file. The set-up's own folder is left alone."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mgsetup.cli import arguments
+from mgsetup.cli.output import Output
+from mgsetup.cli.ranks import announced_backend, on_ranks
+from mgsetup.cli.run import setup_at
+
+if TYPE_CHECKING:
+    from mgsetup.comm import Communicator
+    from mgsetup.scan.candidates import Candidate
+    from mgsetup.scan.trials import Trial
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_setup(parser)
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    parser.add_argument(
+        "--blocks",
+        type=arguments.extents,
+        metavar="XxYxZxT",
+        help="default: the set-up's own, and those of about half and twice its volume",
+        **several,
+    )
+    parser.add_argument(
+        "--vectors",
+        type=arguments.between(1, 128),
+        metavar="N",
+        help="default: the set-up's own, and about a third fewer and more",
+        **several,
+    )
+    parser.add_argument(
+        "--efforts",
+        type=arguments.between(-4.0, 6.0),
+        metavar="E",
+        help="default: the set-up's own, and one less and more",
+        **several,
+    )
+    parser.add_argument(
+        "--level", type=arguments.between(0, 7), default=0, help="the level to vary (default: 0)"
+    )
+    parser.add_argument(
+        "--solves",
+        type=arguments.between(0, 10**9),
+        default=12,
+        metavar="N",
+        help="solves that one set-up serves, at each mass (default: 12, one propagator)",
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=arguments.path,
+        metavar="FILE",
+        help="the set-up file to write (default: NAME-best.toml beside SETUP)",
+    )
+    parser.add_argument("--force", action="store_true", help="replace FILE if it exists")
+    parser.add_argument(
+        "--scratch",
+        type=arguments.path,
+        metavar="DIR",
+        help="where checkpoints lie during the scan (default: beside the set-up's folder)",
+    )
+    arguments.add_backend(parser)
+    arguments.add_json(parser)
+
+
+def _facts(trial: "Trial", solves: int) -> dict[str, Any]:
+    facts = {name: getattr(trial.candidate, name) for name in ("block", "vectors", "effort")}
+    if trial.problem:
+        return facts | {"reason": trial.problem}
+    names = ("setup_seconds", "solve_seconds", "iterations", "shared")
+    return facts | {name: getattr(trial, name) for name in names} | {"cost": trial.cost(solves)}
+
+
+def _print_ranking(ranking: Sequence["Trial"], solves: int, output: Output) -> None:
+    from mgsetup.grid import spell
+    from mgsetup.report.units import counted, seconds_text
+
+    rows = [
+        [
+            *(rank, spell(t.candidate.block), t.candidate.vectors, f"{t.candidate.effort:g}"),
+            t.iterations,
+            *map(seconds_text, (t.setup_seconds, t.solve_seconds, t.cost(solves))),
+        ]
+        for rank, t in enumerate(ranking, 1)
+    ]
+    header = ["rank", "block", "vectors", "effort", "iterations", "set-up", "one solve"]
+    if rows:
+        output.line()
+        output.table([*header, f"set-up + {counted(solves, 'solve')}"], rows)
+
+
+def _try_all(
+    candidates: Sequence["Candidate"], attempt: Callable[..., "Trial"], output: Output
+) -> list["Trial"]:
+    """Returns fewer trials than candidates if a signal stops it."""
+    from mgsetup.cli.progress import progress_bars
+    from mgsetup.report.units import seconds_text
+    from mgsetup.stages.failure import StoppedError
+    from mgsetup.stages.status import JobStatus
+
+    trials = []
+    with progress_bars(output) as (bar, line):
+
+        def show(status: JobStatus) -> None:
+            for stage in status.stages:
+                if stage.status == "running":
+                    bar(
+                        "scan",
+                        (len(trials) + 0.5) / len(candidates),
+                        f"{stage.name} {stage.detail}",
+                    )
+
+        for number, candidate in enumerate(candidates, 1):
+            try:
+                trials.append(trial := attempt(candidate, listener=show))
+            except StoppedError:
+                break
+            result = f"{trial.iterations} iterations, set-up {seconds_text(trial.setup_seconds)}"
+            result = f"skipped: {trial.problem}" if trial.problem else result
+            line(f"{number}/{len(candidates)} {candidate}: {result}")
+    return trials
+
+
+def _scan(args: argparse.Namespace, comm: "Communicator", output: Output) -> None:
+    from mgsetup.errors import ComputationError, InputError
+    from mgsetup.report.units import counted
+    from mgsetup.scan.best import write_setup
+    from mgsetup.scan.candidates import candidates_of
+    from mgsetup.scan.trials import ranked, run_trial, scratch_folder
+    from mgsetup.stages.worker import stop_signals
+    from mgsetup.storage.formats.output import make_room
+
+    setup = setup_at(args.setup)
+    assert setup.output
+    folder, given = setup.output.resolve(), args.setup.resolve()
+    file = args.output or given.with_name(f"{given.name.removesuffix('.toml')}-best.toml")
+    candidates = candidates_of(setup, args.level, args.blocks, args.vectors, args.efforts)
+    if all(each.misfit for each in candidates):
+        reasons = dict.fromkeys(each.misfit for each in candidates)
+        raise InputError(f"no candidate fits: {'; '.join(reasons)}")
+    make_room(file, args.force)
+    backend = announced_backend(args.backend, output, comm.local_rank)
+    output.line(f"{counted(len(candidates), 'candidate')} on {backend.description}")
+    with stop_signals() as stop, scratch_folder(args.scratch or folder.parent, comm) as scratch:
+        attempt = partial(
+            run_trial, scratch=scratch, backend=backend, comm=comm, should_stop=stop.is_set
+        )
+        trials = _try_all(candidates, attempt, output)
+    ranking = ranked(trials, args.solves)
+    _print_ranking(ranking, args.solves, output)
+    if len(trials) < len(candidates):
+        raise ComputationError(
+            f"stopped after {counted(len(trials), 'candidate')}; no file written"
+        )
+    if not ranking:
+        raise ComputationError(f"no candidate succeeded; the last: {trials[-1].problem}")
+    best = ranking[0].candidate
+    if comm.rank == 0:
+        comment = (
+            f"The fastest of {len(ranking)} for set-up plus {counted(args.solves, 'solve')} "
+            f"on {backend.description}."
+        )
+        chosen = best.setup.model_copy(update={"output": Path(f"{folder}-best")})
+        write_setup(chosen, file, comment, args.force)
+    output.line(f"\nwrote {file}: {best}")
+    output.result(
+        {
+            "best": file,
+            "level": args.level,
+            "solves": args.solves,
+            "ranking": [_facts(trial, args.solves) for trial in ranking],
+            "skipped": [_facts(trial, args.solves) for trial in trials if trial.problem],
+        }
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    return on_ranks(args, partial(_scan, args))

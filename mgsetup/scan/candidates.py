@@ -1,0 +1,121 @@
+"""The variations of a set-up that a scan tries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import log, log10, prod
+
+from mgsetup.config import MOST_VECTORS, STANDARD_TOLERANCE, Level, Setup
+from mgsetup.config_levels import FullLevel, full_levels, level_dims
+from mgsetup.errors import InputError
+from mgsetup.grid import as_dims, divisors, spell
+from mgsetup.kernels.records import Dims
+from mgsetup.stages.sources import check_setup
+
+MOST_CANDIDATES = 1000
+LONGEST_SIDE = 8
+LEAST_EFFORT, MOST_EFFORT = -4.0, 6.0
+
+
+@dataclass(frozen=True)
+class Candidate:
+    block: Dims
+    vectors: int
+    effort: float
+    setup: Setup
+    """Without an output folder. Unless it is a misfit, every block and count is spelled out."""
+    misfit: str = ""
+
+    def __str__(self) -> str:
+        return f"{spell(self.block)} blocks, {self.vectors} vectors, effort {self.effort:g}"
+
+
+def _with_level(setup: Setup, number: int, **changes: object) -> Setup:
+    levels = list(setup.level)
+    levels[number] = levels[number].model_copy(update=changes)
+    return setup.model_copy(update={"level": tuple(levels)})
+
+
+def _neighbouring_blocks(setup: Setup, dims: Dims, number: int) -> list[Dims]:
+    """The level's own block, and those nearest half and twice its volume that all levels allow."""
+    levels = full_levels(setup, dims)
+    own, lattice = levels[number].block, level_dims(dims, levels)[number]
+
+    def fits(block: Dims) -> bool:
+        try:
+            full_levels(_with_level(setup, number, block=block), dims)
+        except InputError:
+            return False
+        return True
+
+    def drawbacks(block: Dims, volume: float) -> tuple[object, ...]:
+        # An odd coarse extent loses the even-odd form.
+        odd = any(extent // side % 2 for extent, side in zip(lattice, block, strict=True))
+        return odd, round(abs(log(prod(block) / volume)), 9), max(block) / min(block), block
+
+    sides = [
+        [side for side in divisors(extent) if side == ours or 2 <= side <= LONGEST_SIDE]
+        for extent, ours in zip(lattice, own, strict=True)
+    ]
+    chosen = [own]
+    for volume in (prod(own) / 2, prod(own) * 2):
+        near = [as_dims(b) for b in product(*sides) if volume / 2 < prod(b) < volume * 2]
+        chosen += sorted(filter(fits, near), key=lambda block: drawbacks(block, volume))[:1]
+    return sorted(chosen, key=prod)
+
+
+def _neighbouring_counts(level: FullLevel) -> list[int]:
+    step = 0 if level.quda_file else max(1, round(level.vectors / 12)) * min(4, level.vectors // 2)
+    return [n for n in (level.vectors + k * step for k in (-1, 0, 1)) if 1 <= n <= MOST_VECTORS]
+
+
+def _neighbouring_efforts(level: FullLevel) -> list[float]:
+    own = round(1 - log10(level.tolerance / STANDARD_TOLERANCE), 3)
+    steps = (0,) if level.quda_file else (-1, 0, 1)
+    return [min(max(round(own + step, 3), LEAST_EFFORT), MOST_EFFORT) for step in steps]
+
+
+def _candidate(base: Setup, number: int, block: Dims, vectors: int, effort: float) -> Candidate:
+    setup = _with_level(base, number, block=block, vectors=vectors, effort=effort, tolerance=None)
+    try:
+        levels = check_setup(setup).levels
+    except InputError as error:
+        return Candidate(block, vectors, effort, setup, str(error))
+    for index, level in enumerate(levels):
+        setup = _with_level(setup, index, block=level.block, vectors=level.vectors)
+    return Candidate(block, vectors, effort, setup)
+
+
+def candidates_of(
+    setup: Setup,
+    number: int = 0,
+    blocks: Sequence[Dims] = (),
+    counts: Sequence[int] = (),
+    efforts: Sequence[float] = (),
+) -> list[Candidate]:
+    """Every combination for the level `number`; what is not given varies about the set-up's own.
+
+    Those that share their vectors come in a row.
+    """
+    setup = setup.model_copy(update={"output": None})
+    request = check_setup(setup)
+    if number >= len(request.levels):
+        raise InputError(
+            f"level {number} has no vectors; the last that has is {len(request.levels) - 1}"
+        )
+    setup = setup.model_copy(update={"level": setup.level or (Level(),) * len(request.levels)})
+    for index, level in enumerate(request.levels):
+        if level.quda_file:
+            setup = _with_level(setup, index, vectors=level.vectors)
+    own = request.levels[number]
+    if own.quda_file and efforts:
+        raise InputError(f"level {number}'s vectors are imported, so there is no effort to vary")
+    tried_efforts = dict.fromkeys(efforts or _neighbouring_efforts(own))
+    tried_counts = dict.fromkeys(counts or _neighbouring_counts(own))
+    tried_blocks = dict.fromkeys(blocks or _neighbouring_blocks(setup, request.dims, number))
+    if (total := len(tried_efforts) * len(tried_counts) * len(tried_blocks)) > MOST_CANDIDATES:
+        raise InputError(f"that is {total} candidates; a scan takes at most {MOST_CANDIDATES}")
+    return [
+        _candidate(setup, number, block, count, effort)
+        for effort, count, block in product(tried_efforts, tried_counts, tried_blocks)
+    ]

@@ -1,0 +1,100 @@
+"""Runs candidates one after another in one scratch folder, where keys find the shared stages."""
+
+import gc
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from mgsetup.comm import Communicator
+from mgsetup.errors import ComputationError, InputError
+from mgsetup.kernels.protocol import Backend
+from mgsetup.multigrid.solve import random_source, solve
+from mgsetup.scan.candidates import Candidate
+from mgsetup.stages.cleaning import clean_folder
+from mgsetup.stages.runner import Outcome, run_setup
+from mgsetup.stages.status import Listener, Reporter
+from mgsetup.storage.folder import Folder
+
+
+@dataclass(frozen=True)
+class Trial:
+    candidate: Candidate
+    problem: str = ""
+    """Why it did not fit or failed. If so, it has no figures."""
+    setup_seconds: float = 0.0
+    """Computing all its stages but verify, shared or not."""
+    solve_seconds: float = 0.0
+    """One solve at each mass."""
+    iterations: int = 0
+    shared: tuple[str, ...] = ()
+
+    def cost(self, solves: int) -> float:
+        return self.setup_seconds + solves * self.solve_seconds
+
+
+def ranked(trials: Iterable[Trial], solves: int) -> list[Trial]:
+    return sorted((t for t in trials if not t.problem), key=lambda trial: trial.cost(solves))
+
+
+@contextmanager
+def scratch_folder(parent: Path, comm: Communicator) -> Iterator[Path]:
+    """Collective."""
+    with ExitStack() as leaving:
+        name = ""
+        if comm.rank == 0:
+            parent.mkdir(parents=True, exist_ok=True)
+            name = leaving.enter_context(TemporaryDirectory(prefix="mgsetup-scan-", dir=parent))
+        yield Path(comm.allgather(name)[0]).absolute()
+
+
+def _second_solve_seconds(outcome: Outcome, target: int, tolerance: float) -> float:
+    """The verifying solve is the first of its shape, and also pays for allocating its memory."""
+    work = outcome.work
+    hierarchy = work.hierarchy(target)
+    source, before = random_source(hierarchy.operators[0]), work.stopwatch.seconds()
+    solve(hierarchy, source, tolerance)
+    return work.stopwatch.seconds() - before
+
+
+def _measured(candidate: Candidate, outcome: Outcome) -> Trial:
+    setup_seconds, solve_seconds, iterations = 0.0, 0.0, 0
+    for stage in reversed(outcome.work.record.stages):
+        found = outcome.provenance[stage.name]
+        if stage.kind == "verify":
+            again = _second_solve_seconds(outcome, stage.target, found.diagnostics["tolerance"])
+            solve_seconds += min(again, found.diagnostics["solve_seconds"])
+            iterations = max(iterations, found.diagnostics["iterations"])
+        else:
+            setup_seconds += found.seconds
+    shared = tuple(each.name for each in outcome.status.stages if each.status == "reused")
+    return Trial(candidate, "", setup_seconds, solve_seconds, iterations, shared)
+
+
+def run_trial(
+    candidate: Candidate,
+    scratch: Path,
+    backend: Backend,
+    comm: Communicator,
+    listener: Listener,
+    should_stop: Callable[[], bool],
+) -> Trial:
+    """Collective. Afterwards `scratch` holds this candidate's stages alone, for the next."""
+    if candidate.misfit:
+        return Trial(candidate, candidate.misfit)
+    # The last hierarchy must be gone before the free memory is measured.
+    gc.collect()
+    setup = candidate.setup.model_copy(update={"output": scratch})
+    reporter = Reporter("", listener)
+    try:
+        outcome = run_setup(setup, backend, comm, reporter=reporter, should_stop=should_stop)
+        trial = _measured(candidate, outcome)
+    except (InputError, ComputationError) as error:
+        if any(s.name == "gauge" and s.status == "running" for s in reporter.status.stages):
+            raise  # A bad field is no fault of this candidate's.
+        trial = Trial(candidate, str(error))
+    if comm.rank == 0 and reporter.status.stages:
+        clean_folder(Folder(scratch))
+    comm.allgather(None)
+    return trial
