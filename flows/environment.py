@@ -25,16 +25,17 @@ RECORDING_SECONDS = 15.0
 
 
 @contextmanager
-def _embedded_server() -> Iterator[str]:
+def embedded_server(port: int = 0) -> Iterator[str]:
+    """Yields the API's address. Given a port, it also has a scheduler and a UI."""
     import uvicorn
     from prefect.server.api.server import create_app
 
     home = get_current_settings().home
     home.mkdir(parents=True, exist_ok=True)
-    app = create_app(ephemeral=True)
+    app = create_app(ephemeral=not port)
     config = uvicorn.Config(app, log_level="error", lifespan="on", timeout_graceful_shutdown=1)
     server = uvicorn.Server(config)
-    with socket.create_server(("127.0.0.1", 0)) as listening:
+    with socket.create_server(("127.0.0.1", port)) as listening:
         thread = threading.Thread(target=server.run, args=([listening],), daemon=True)
         # Two first starts at once would both create the database.
         with FileLock(home / "mgsetup-start.lock"):
@@ -56,7 +57,7 @@ def prefect_server() -> Iterator[bool]:
     embedded = not get_current_settings().api.url
     with ExitStack() as leaving:
         if embedded:
-            url = leaving.enter_context(_embedded_server())
+            url = leaving.enter_context(embedded_server())
             leaving.enter_context(temporary_settings({PREFECT_API_URL: url}))
         leaving.callback(APILogWorker.drain_all, RECORDING_SECONDS)
         leaving.callback(EventsWorker.drain_all, RECORDING_SECONDS)

@@ -10,8 +10,11 @@ from prefect.cache_policies import NO_CACHE
 from prefect.utilities.annotations import quote
 
 from mgsetup.config import Extents, Setup
+from mgsetup.flows.artifacts import Progress, publish_summary
+from mgsetup.flows.attempts import Attempts
 from mgsetup.flows.follower import Follower
-from mgsetup.flows.launchers import launcher_for
+from mgsetup.flows.recovery import vouched_for
+from mgsetup.report.summary import setup_markdown
 from mgsetup.stages.status import Job, JobStatus, StageStatus
 
 FLOW_NAME = "mgsetup-setup"
@@ -31,23 +34,27 @@ def follow_stage(follower: Follower, index: int) -> StageStatus:
     return stage
 
 
+@vouched_for()
 def follow_stages(follower: Follower) -> JobStatus:
     """The body of any flow that has started a job. Raises `JobFailedError`."""
     status = follower.wait(lambda status: bool(status.stages))
     for note in (f"running on {status.device}", *status.notes):
         get_run_logger().info("%s", note)
     before: list[StageStatus] = []
+    bar = Progress("stages")
     for index, stage in enumerate(status.stages):
         named = follow_stage.with_options(name=stage.name, task_run_name=stage.name)
         before = [named(quote(follower), index, wait_for=before)]
-    return follower.wait()
+        bar.set(index + 1, len(status.stages))
+    status = follower.wait()
+    publish_summary(follower.job.folder.path, setup_markdown)
+    return status
 
 
 @flow(name=FLOW_NAME, persist_result=False)
 def setup_flow(
     setup: Setup, backend: Literal["auto", "cpu", "cuda"] = "auto", grid: Extents | None = None
 ) -> JobStatus:
-    """Runs or resumes a set-up on this machine. Take `setup` from `config_file.load_setup`."""
-    job = Job(setup=setup, backend=backend, grid=grid)
-    with launcher_for(job).launch(job) as launched:
-        return follow_stages(Follower(job, launched))
+    """Runs or resumes a set-up here or under Slurm. Take `setup` from `config_file.load_setup`."""
+    with Attempts(Job(setup=setup, backend=backend, grid=grid)) as attempts:
+        return follow_stages(attempts)

@@ -25,6 +25,9 @@ COMMANDS = {
     "solve": "solve D x = b with a stored hierarchy",
     "convert": "copy a gauge file into another format",
     "export": "write a set-up's vectors for QUDA or DD-alphaAMG",
+    "ensemble": "set up every configuration of an ensemble that is not done yet",
+    "serve": "run an ensemble on a schedule",
+    "deploy": "register an ensemble with a Prefect work pool",
     "clean": "delete the checkpoints of earlier settings",
 }
 

@@ -8,7 +8,12 @@ from mgsetup.cli.output import Output, size_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_folder(parser)
+    parser.add_argument(
+        "folder",
+        type=arguments.path,
+        metavar="DIR",
+        help="a set-up's or an ensemble's folder, or an ensemble file, whose drop setting applies",
+    )
     parser.add_argument(
         "--drop",
         nargs="+",
@@ -21,10 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mgsetup.stages.cleaning import clean_folder
-    from mgsetup.storage.folder import Folder
+    from mgsetup.ensemble.retention import clean_path
 
-    output, freed = Output(args.json), clean_folder(Folder(args.folder), args.drop, args.dry_run)
+    output = Output(args.json)
+    freed = clean_path(args.folder, args.drop, args.dry_run, output.line)
     total = sum(each.bytes for each in freed)
     if freed:
         rows = [[each.path, size_text(each.bytes), each.reason] for each in freed]

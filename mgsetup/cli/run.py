@@ -86,6 +86,12 @@ def run_job(job: "Job", output: Output, with_prefect: bool) -> int:
     from mgsetup.stages.world import launched_place
 
     started, place = time.perf_counter(), launched_place()
+    if job.setup.slurm and place.size == 1:
+        from mgsetup.cli.batch import run_in_batch
+
+        status = run_in_batch(job, output, with_prefect)
+        _summarise(job, status, time.perf_counter() - started, output)
+        return 0
     latest: list[JobStatus] = []
     with (
         stop_signals() as signalled,

@@ -18,7 +18,9 @@ class Freed:
     reason: str
 
 
-def clean_folder(folder: Folder, drop: Collection[str] = (), dry_run: bool = False) -> list[Freed]:
+def clean_folder(
+    folder: Folder, drop: Collection[str] = (), dry_run: bool = False, keep_earlier: bool = False
+) -> list[Freed]:
     """Deletes the checkpoints of earlier settings.
 
     `drop` names stages (`null-0`) or kinds (`null`) of a verified set-up whose fields go too. Their
@@ -37,7 +39,7 @@ def clean_folder(folder: Folder, drop: Collection[str] = (), dry_run: bool = Fal
         freed = []
         for checkpoint in folder.checkpoints():
             is_old = (checkpoint.stage, checkpoint.key.partition(PARTIAL)[0]) not in current
-            if is_old and checkpoint.own_files():
+            if is_old and not keep_earlier and checkpoint.own_files():
                 freed.append(Freed(checkpoint.directory, checkpoint.size(), "earlier settings"))
                 if not dry_run:
                     checkpoint.remove()

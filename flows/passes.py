@@ -1,0 +1,237 @@
+"""One pass over an ensemble: finds what is left to do, and does it in threads. Needs no Prefect."""
+
+import contextvars
+import queue
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any, Literal
+
+from mgsetup.config import Extents, Setup
+from mgsetup.ensemble.book import Book, open_book
+from mgsetup.ensemble.discovery import Configuration, discover, signature_of
+from mgsetup.ensemble.ledger import Entry, Member, figures_of, is_ensemble
+from mgsetup.ensemble.retention import retain
+from mgsetup.ensemble.settings import Ensemble
+from mgsetup.ensemble.slots import Environment, local_slots, visible_gpus
+from mgsetup.ensemble.triage import finished_states, may_still_grow, seconds_to_settle
+from mgsetup.errors import InputError
+from mgsetup.flows.attempts import Attempts
+from mgsetup.stages.failure import REQUEUE, Failure, describe
+from mgsetup.stages.sources import check_setup
+from mgsetup.stages.status import Job
+from mgsetup.storage.documents import fingerprint
+from mgsetup.storage.errors import FolderBusyError
+from mgsetup.storage.folder import Folder
+
+BATCH_JOBS_AT_ONCE = 4
+_BEING_WRITTEN = {"state": "waiting", "message": "its file is still being written"}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    members: list[Member] = field(default_factory=list)
+    computed: list[str] = field(default_factory=list)
+    """The names of those that this pass finished."""
+    stopped: bool = False
+    skipped: bool = False
+    """Another pass was at work."""
+
+    @property
+    def failed(self) -> list[Member]:
+        return [member for member in self.members if member.state == "failed"]
+
+    @property
+    def exit_status(self) -> int:
+        return REQUEUE if self.stopped else int(bool(self.failed))
+
+    @property
+    def summary(self) -> str:
+        if self.skipped:
+            return "another pass is at work on this ensemble; nothing was started"
+        counts = Counter(member.state for member in self.members)
+        parts = [f"{counts.pop('done', 0)} of {len(self.members)} done ({len(self.computed)} new)"]
+        parts += [f"{count} {state}" for state, count in counts.items() if state != "failed"]
+        if names := [member.name for member in self.failed]:
+            more = ", ..." if len(names) > 10 else ""
+            parts.append(f"{len(names)} failed: {', '.join(names[:10])}{more}")
+        return "stopped; " * self.stopped + ", ".join(parts)
+
+
+def follow_plainly(attempts: Attempts) -> None:
+    with attempts:
+        attempts.wait()
+
+
+@dataclass
+class Pass:
+    ensemble: Ensemble
+    backend: Literal["auto", "cpu", "cuda"] = "auto"
+    grid: Extents | None = None
+    retry_failed: bool = False
+    say: Callable[[str], None] = lambda text: None
+    progress: Callable[[int, int], None] = lambda ended, total: None
+    follow: Callable[[Attempts], None] = follow_plainly
+    """Enters the attempts and waits for their end."""
+    should_stop: Callable[[], bool] = lambda: False
+
+    def check(self) -> None:
+        """A pattern that has never matched is a mistake, and earns no output folder."""
+        if not (is_ensemble(self.ensemble.output) or self.ensemble.pattern.matches()):
+            raise InputError(f"no file matches {self.ensemble.pattern}")
+
+    def run(self) -> Outcome:
+        """Raises `InputError` only for what concerns the whole ensemble."""
+        self._stop, self._seen, output = threading.Event(), time.time(), self.ensemble.output
+        self.check()
+        with ExitStack() as leaving:
+            try:
+                book = leaving.enter_context(open_book(output))
+            except FolderBusyError:
+                return Outcome(skipped=True)
+            due = self._survey(book)
+            self.say(f"{len(due)} of {len(book.entries)} configurations to set up")
+            self._work_through(due, book)
+            computed = [each.name for each in due if book.entries[each.name].state == "done"]
+            return Outcome(book.members(), computed, self._stop.is_set())
+
+    def _setup(self, configuration: Configuration) -> Setup:
+        return self.ensemble.setup(configuration.name, configuration.path)
+
+    def _as_done(self, configuration: Configuration) -> dict[str, Any] | None:
+        """The ledger's words for a finished set-up, once retention has been applied."""
+        folder = Folder(self.ensemble.output / configuration.name)
+        states = finished_states(self._setup(configuration), folder, configuration.signature)
+        if states is None:
+            return None
+        try:
+            states = retain(folder, states, self.ensemble.policy.drop)
+        except (FolderBusyError, InputError, OSError) as error:
+            self.say(f"{configuration.name}: no fields dropped: {error}")
+        return {"state": "done", "message": "", "final": False, "figures": figures_of(states)}
+
+    def _survey(self, book: Book) -> list[Configuration]:
+        """Begins the ledger, and returns the configurations to set up."""
+        ensemble = self.ensemble
+        names = {entry.gauge: name for name, entry in book.earlier.items()}
+        found = discover(ensemble.pattern, ensemble.output, names, self.say)
+        if not (found or book.earlier):
+            raise InputError(f"no file matches {ensemble.pattern}")
+        limits = ensemble.policy.retries, ensemble.policy.timeout_minutes
+        settings = fingerprint([ensemble.shared.model_dump_json(), self.backend, self.grid, limits])
+        entries, due = {}, []
+        for each in found:
+            entry = Entry(gauge=each.path, inputs=fingerprint([settings, each.signature]))
+            before = book.earlier.get(each.name, entry)
+            same = before.inputs == entry.inputs
+            if done := self._as_done(each):
+                entry = entry.model_copy(update={**done, "attempts": before.attempts})
+            elif same and before.final and not self.retry_failed:
+                entry = before
+            else:
+                attempts = before.attempts * (same and before.state != "done")
+                entry = entry.model_copy(update={"attempts": attempts})
+                due.append(each)
+            entries[each.name] = entry
+        book.begin(entries)
+        # The batch jobs of a killed pass hold their places, so they are taken over first.
+        running = {name for name, entry in book.earlier.items() if entry.state == "running"}
+        return sorted(due, key=lambda each: each.name not in running)
+
+    def _slots(self) -> list[Environment]:
+        at_once = self.ensemble.policy.at_once
+        if self.ensemble.shared.slurm:
+            return [{} for _ in range(at_once or BATCH_JOBS_AT_ONCE)]
+        gpus = [] if self.backend == "cpu" else visible_gpus()
+        return local_slots(at_once, prod(self.grid or ()), gpus)
+
+    def _work_through(self, due: list[Configuration], book: Book) -> None:
+        free: queue.SimpleQueue[Environment] = queue.SimpleQueue()
+        for slot in self._slots() if due else ():
+            free.put(slot)
+
+        def in_a_slot(configuration: Configuration) -> None:
+            slot = free.get()
+            try:
+                self._take_turn(configuration, book, slot)
+            finally:
+                free.put(slot)
+
+        with ThreadPoolExecutor(max(1, free.qsize())) as threads:
+            # The context makes a flow that a thread runs a subflow of ours.
+            turns = {threads.submit(contextvars.copy_context().run, in_a_slot, c) for c in due}
+            try:
+                while turns:
+                    self.progress(len(due) - len(turns), len(due))
+                    ended, turns = wait(turns, timeout=0.1)
+                    for turn in ended:
+                        turn.result()
+                    if turns and self.should_stop():
+                        self._stop.set()
+                if due:
+                    self.progress(len(due), len(due))
+            except BaseException:
+                self._stop.set()
+                raise
+
+    def _take_turn(self, configuration: Configuration, book: Book, slot: Environment) -> None:
+        name, policy = configuration.name, self.ensemble.policy
+        settling = seconds_to_settle(configuration, self._seen, policy.settle_seconds)
+        if self._stop.wait(settling):
+            return
+        if self._is_growing(configuration, book):
+            verdict: dict[str, Any] = _BEING_WRITTEN
+        else:
+            verdict = self._set_up(configuration, book, slot)
+        book.update(name, **verdict)
+        if figures := book.entries[name].figures:
+            self.say(
+                f"{name}: done in {figures.seconds:.2f} s, plaquette {figures.plaquette:.7f}, "
+                f"solve in {figures.iterations} iterations"
+            )
+        else:
+            self.say(f"{name}: {verdict['state']}: {verdict['message']}")
+
+    def _is_growing(self, configuration: Configuration, book: Book) -> bool:
+        if signature_of(configuration.path) != configuration.signature:
+            return True
+        try:
+            check_setup(self._setup(configuration))
+        except Exception as error:
+            name = configuration.name
+            return describe(error).kind == "truncated" and may_still_grow(
+                configuration, book.entries[name], book.earlier.get(name)
+            )
+        return False
+
+    def _set_up(
+        self, configuration: Configuration, book: Book, slot: Environment
+    ) -> dict[str, Any]:
+        name, policy = configuration.name, self.ensemble.policy
+        job = Job(setup=self._setup(configuration), backend=self.backend, grid=self.grid)
+        timeout = policy.timeout_minutes and 60 * policy.timeout_minutes
+        attempts = Attempts(job, policy.retries, timeout, slot)
+        attempts.listeners.append(lambda text: self.say(f"{name}: {text}"))
+        attempts.stoppers.append(self._stop.is_set)
+        attempts.on_start = lambda: book.update(name, attempts=book.entries[name].attempts + 1)
+        book.update(name, state="running")
+        mishap = Failure(kind="crash", message="its folder changed as it was finished")
+        try:
+            self.follow(attempts)
+        except Exception as error:
+            mishap = describe(error)
+        if attempts.status.done and (done := self._as_done(configuration)):
+            return done
+        failure = attempts.failure or mishap
+        if signature_of(configuration.path) != configuration.signature:
+            return _BEING_WRITTEN
+        if attempts.stopped or failure.kind == "busy":
+            begun = attempts.stopped and job.folder.record_path.exists()
+            return {"state": "partial" if begun else "waiting", "message": failure.message}
+        final = attempts.failure is not None and not attempts.blameless
+        return {"state": "failed", "message": failure.message, "final": final}

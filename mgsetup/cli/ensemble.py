@@ -1,0 +1,78 @@
+"""Sets up every configuration that an ensemble file matches and that is not done yet."""
+
+import argparse
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+
+from mgsetup.cli import arguments
+from mgsetup.cli.output import Output
+
+
+def add_ensemble(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=arguments.path, metavar="FILE", help="an ensemble file")
+    arguments.add_backend(parser)
+    arguments.add_grid(parser)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_ensemble(parser)
+    parser.add_argument(
+        "--retry-failed", action="store_true", help="try again those that earlier passes gave up"
+    )
+    arguments.add_no_prefect(parser)
+    arguments.add_json(parser)
+
+
+@contextmanager
+def quiet_prefect() -> Iterator[None]:
+    """A server for the flows in the block. Their logs go there, and not among our own lines."""
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    from mgsetup.flows.ensemble import await_last_records
+    from mgsetup.flows.environment import prefect_server
+    from mgsetup.flows.schedules import check_server
+
+    check_server()
+    with prefect_server() as embedded:
+        yield
+        if embedded:
+            await_last_records()
+
+
+def run(args: argparse.Namespace) -> int:
+    from mgsetup.cli.progress import progress_bars
+    from mgsetup.ensemble.settings import load_ensemble
+    from mgsetup.flows.passes import Pass
+    from mgsetup.stages.worker import stop_signals
+
+    ensemble, output = load_ensemble(args.file), Output(args.json)
+    with stop_signals() as signalled, progress_bars(output) as (bar, line):
+
+        def progress(ended: int, total: int) -> None:
+            bar("ensemble", ended / total, f"{ended} of {total} configurations")
+
+        plain = Pass(ensemble, args.backend, args.grid, args.retry_failed, line, progress)
+        plain.should_stop = signalled.is_set
+        plain.check()
+        if args.no_prefect:
+            outcome = plain.run()
+        else:
+            with quiet_prefect():
+                from mgsetup.flows.ensemble import recorded_pass
+
+                outcome = recorded_pass(args.file.absolute(), plain)
+    if outcome.failed:
+        rows = [[m.name, m.attempts, m.message.partition("\n")[0]] for m in outcome.failed]
+        output.table(["failed", "attempts", "why"], rows)
+    output.line(outcome.summary)
+    output.result(
+        {
+            "output": ensemble.output,
+            "skipped": outcome.skipped,
+            "computed": outcome.computed,
+            "failed": [member.name for member in outcome.failed],
+            "configurations": list(map(asdict, outcome.members)),
+        }
+    )
+    return outcome.exit_status

@@ -1,0 +1,77 @@
+"""The ensemble file: a set-up file whose `gauge` is a pattern, with an `[ensemble]` table."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from mgsetup.config import MOST_LEVELS, Positive, Setup, Table
+from mgsetup.config_file import read_toml, validated
+from mgsetup.ensemble.discovery import Pattern
+from mgsetup.errors import InputError
+
+_DROPPABLE = re.compile(r"gauge|smear|ghost|verify|(null|transfer|coarse)(-(?P<level>\d))?")
+
+
+def check_droppable(names: Iterable[str], levels: int = MOST_LEVELS) -> None:
+    for name in names:
+        stage = _DROPPABLE.fullmatch(name)
+        if not stage or int(stage["level"] or 0) >= levels:
+            raise InputError(
+                f"no stage {name!r:.60} to drop; name gauge, smear, ghost, null, transfer or "
+                "coarse, or one level's, such as coarse-0"
+            )
+
+
+class Policy(Table):
+    """How the configurations are worked through. Nothing here changes a result."""
+
+    at_once: Annotated[int, Field(ge=1, le=256)] | None = None
+    retries: Annotated[int, Field(ge=0, le=100)] = 2
+    timeout_minutes: Positive | None = None
+    settle_seconds: Annotated[float, Field(ge=0, le=3600)] = 10.0
+    drop: Annotated[tuple[str, ...], Field(strict=False)] = ()
+
+
+class _EnsembleFile(Setup):
+    ensemble: Policy = Policy()
+
+    @model_validator(mode="after")
+    def _suits_many(self) -> Self:
+        if any(level.quda_file for level in self.level):
+            raise ValueError("quda_file holds the vectors of one configuration, not an ensemble's")
+        if self.slurm and self.ensemble.timeout_minutes:
+            raise ValueError("with a slurm table, give slurm.time and no ensemble.timeout_minutes")
+        check_droppable(self.ensemble.drop, len(self.level) or MOST_LEVELS)
+        return self
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    pattern: Pattern
+    output: Path
+    policy: Policy
+    shared: Setup
+    """Without `gauge` and `output`."""
+
+    def setup(self, name: str, gauge: Path) -> Setup:
+        return self.shared.model_copy(update={"gauge": gauge, "output": self.output / name})
+
+
+def load_ensemble(path: str | Path) -> Ensemble:
+    """Raises `InputError`."""
+    file = Path(path).expanduser().absolute()
+    data = {"output": "setups", **read_toml(file)}
+    settings = validated(_EnsembleFile, data, file)
+    if settings.gauge is None or settings.output is None:
+        raise InputError(f'{file}: gauge is missing; it is a pattern, such as "cfgs/cfg_*.lime"')
+    if settings.output.is_file():
+        raise InputError(f"output {settings.output} is a file, not a folder")
+    if (settings.output / "mgsetup.json").exists():
+        raise InputError(f"output {settings.output} holds one set-up; name another folder")
+    shared = {key: data[key] for key in data.keys() - {"gauge", "output", "ensemble"}}
+    pattern = Pattern.parse(data["gauge"], file.parent)
+    return Ensemble(pattern, settings.output, settings.ensemble, validated(Setup, shared, file))
