@@ -109,6 +109,11 @@ class LocalLauncher:
         return _running(job, [], {**os.environ, **self.environment})
 
 
+def mpi_environment() -> dict[str, str]:
+    """Our environment, with defaults that make Open MPI behave as MPICH does."""
+    return {**_OPEN_MPI_DEFAULTS, **os.environ}
+
+
 def find_mpiexec() -> list[str]:
     """MGSETUP_MPIEXEC; else the one beside Python, which matches the mpich wheel; else PATH's."""
     command = shlex.split(os.environ.get("MGSETUP_MPIEXEC", "")) or ["mpiexec"]
@@ -129,7 +134,7 @@ class MpiexecLauncher:
     environment: Mapping[str, str] = field(default_factory=dict)
 
     def launch(self, job: Job) -> AbstractContextManager[Launched]:
-        environment = {**_OPEN_MPI_DEFAULTS, **os.environ, **self.environment}
+        environment = {**mpi_environment(), **self.environment}
         return _running(job, [*find_mpiexec(), "-n", str(self.ranks)], environment)
 
 

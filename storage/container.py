@@ -107,6 +107,7 @@ def virtual_layout(arrays: Mapping[str, StoredArray], shards: Sequence[StoredFil
     with _new_file(image) as file:
         for name, array in arrays.items():
             whole = h5py.VirtualLayout(array.shape, array.dtype)
+            whole.dcpl.set_obj_track_times(False)  # Equal fields must give equal files.
             for shard in shards:
                 if segment := shard.segments.get(name):
                     box = zip(segment.origin, segment.extent, strict=True)

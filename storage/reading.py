@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mgsetup.storage.manifest import Manifest, Segment, Shape, StoredFile
-from mgsetup.storage.shards import read_piece
+from mgsetup.storage.shards import check_frame, read_piece
 
 _CHUNKS_AHEAD = 3
 
@@ -60,6 +60,8 @@ def read_box(
         for piece in range(segment.pieces)
         if all(_overlap(box := _piece_box(segment, piece), wanted))
     ]
+    for file in {file.name: file for file, _, _ in pieces}.values():
+        check_frame(directory / file.name, file)
     cuts = sorted({max(box[0].start, wanted[0].start) for _, _, box in pieces} | {wanted[0].stop})
     chunks = [(range(*rows), *wanted[1:]) for rows in itertools.pairwise(cuts)]
     largest = (max((len(chunk[0]) for chunk in chunks), default=0), *map(len, wanted[1:]))

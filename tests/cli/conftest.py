@@ -1,0 +1,3 @@
+from tests.pipeline.conftest import case
+
+__all__ = ["case"]

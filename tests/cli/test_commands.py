@@ -1,0 +1,126 @@
+import io
+import json
+import signal
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import pytest
+
+from mgsetup.cli import COMMANDS, demo
+from mgsetup.cli.output import Output, size_text
+from mgsetup.cli.progress import job_display
+from mgsetup.stages.status import JobStatus, StageStatus
+from tests.pipeline.case import (
+    ENDLESS,
+    ROOT,
+    STAGES,
+    Case,
+    call,
+    computed,
+    finish,
+    result_of,
+    start,
+    wait_for,
+)
+from tests.reference.gauge import plaquette
+
+
+def test_help_loads_no_heavy_library():
+    code = "import sys, mgsetup.cli as c; c.build_parser().format_help(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    assert not {"prefect", "numba", "cupy", "h5py", "mpi4py", "numpy", "pydantic"} & set(loaded)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_has_help(name):
+    status, out, _ = call(name, "--help")
+    assert status == 0
+    assert out.startswith(f"usage: mgsetup {name}")
+
+
+def test_generate_is_reproducible_and_states_its_plaquette(tmp_path):
+    def generate(name, seed):
+        path = tmp_path / "new folder" / name
+        found = result_of("generate", path, "--dims", "4x4x2x6", "--seed", seed, "--sweeps", 3)
+        with h5py.File(path) as file:
+            assert plaquette(file["gauge"][()]) == pytest.approx(found["plaquette"], abs=1e-12)
+            return file["gauge"][()]
+
+    first = generate("a.h5", 1)
+    assert first.shape == (6, 2, 4, 4, 4, 3, 3)
+    assert np.array_equal(first, generate("b.h5", 1))
+    assert not np.allclose(first, generate("c.h5", 2))
+
+
+def test_demo_runs_and_then_reuses(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(demo, "DIMS", (4, 4, 4, 8))
+    status, out, err = call("demo", "--no-prefect")
+    assert status == 0, err
+    assert "P†P = 1" in out
+    assert "BiCGStab" in out
+    assert computed(result_of("demo", "--no-prefect")) == []
+
+
+def test_plan_writes_nothing_and_predicts_the_disk(case):
+    plan = result_of("plan", case.set(level=None).file)
+    assert not case.folder.exists()
+    result = case.run()
+    assert "level 0: chose block 2x2x2x4 and 24 vectors" in result["notes"]
+    assert [stage["name"] for stage in plan["stages"]] == computed(result)
+    used = sum(path.stat().st_size for path in case.folder.rglob("*") if path.is_file())
+    assert plan["disk_bytes"] == pytest.approx(used, rel=0.03)
+
+
+def test_plan_says_why_a_stage_is_stale(case):
+    case.run()
+    reasons = [stage["reason"] for stage in result_of("plan", case.set(seed=4).file)["stages"]]
+    assert reasons[1:4] == ["", "seed changed from 1 to 4", "null-0 changed"]
+
+
+def test_auto_says_when_it_takes_the_cpu(case):
+    result = result_of(*case.command, "--backend", "auto")
+    assert ("no usable GPU found; using the CPU back end" in result["notes"]) == (
+        result["backend"] == "cpu"
+    )
+
+
+def test_a_log_gets_plain_lines_and_odd_paths_stay_text(tmp_path):
+    case = Case(tmp_path / "a [bold]b 'c' \x1b[2J")
+    status, out, _ = call(*case.command)
+    assert status == 0
+    assert [line.split()[0] for line in out.splitlines() if " computed  " in line] == STAGES
+    assert "a [bold]b 'c' \\x1b[2J" in out
+    assert "\x1b" not in out
+
+
+def test_a_terminal_gets_bars(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys, "stdout", terminal := Terminal())
+    stage = StageStatus(name="null-0", status="running", fraction=0.5, detail="step 7")
+    with job_display(Output()) as show:
+        show(JobStatus(stages=(stage,), notes=("[red]note",)))
+    assert all(text in terminal.getvalue() for text in ("━", "step 7", "[red]note"))
+
+
+def test_sizes_and_json(capsys):
+    assert list(map(size_text, [0, 999, 999_999, 4.83e9])) == ["0 B", "999 B", "1 MB", "4.83 GB"]
+    Output(as_json=True).result({"deviation": float("nan")})
+    assert json.loads(capsys.readouterr().out) == {"deviation": None}
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+def test_a_signal_saves_and_asks_for_a_requeue(case, number):
+    process = start(*case.set(**ENDLESS).command)
+    try:
+        wait_for(lambda: case.is_in("null-0"))
+    finally:
+        process.send_signal(number)
+    assert "stopped in null-0 at step" in finish(process, 75)[1]
+    assert result_of("plan", case.file)["stages"][2]["reason"] == "saved part-way"

@@ -1,0 +1,130 @@
+"""Real MPI ranks against one rank, through the command line."""
+
+import json
+import signal
+
+import numpy as np
+import psutil
+import pytest
+
+from mgsetup.errors import InputError
+from mgsetup.flows.launchers import find_mpiexec, mpi_environment
+from tests.pipeline.case import (
+    LEVELS,
+    STAGES,
+    Case,
+    call,
+    computed,
+    contents,
+    finish,
+    has_ended,
+    result_of,
+    stages_from,
+    start,
+    wait_for,
+)
+
+
+@pytest.fixture(autouse=True)
+def needs_mpiexec():
+    try:
+        find_mpiexec()
+    except InputError as error:
+        pytest.skip(str(error))
+
+
+def start_ranks(ranks, *arguments):
+    prefix = [*find_mpiexec(), "-n", str(ranks)]
+    return start(*arguments, prefix=prefix, environment=mpi_environment())
+
+
+@pytest.mark.parametrize("grid", ["1x1x1x2", "1x3x1x1", "2x1x2x1"])
+def test_ranks_match_one_rank(tmp_path, grid):
+    """Local coarse extents are 1, and with three ranks the coarse lattice has no even-odd form."""
+    levels = [{"block": [2, 2, 2, 3], "vectors": 4}, {"block": [1, 1, 1, 1], "vectors": 2}]
+    dims = (4, 6 if "3" in grid else 4, 4, 6)
+    settings = {"level": levels, "method": "cg", "max_iterations": 6}
+    one, many = (Case(tmp_path / name, dims, **settings) for name in ("one", "many"))
+    one.run()
+    result = json.loads(finish(start(*many.command, "--grid", grid, "--json"))[0])
+    assert (computed(result), "x".join(map(str, result["grid"]))) == (STAGES, grid)
+
+    for stage, array in [("gauge", "gauge"), *(("ghost", axis) for axis in "xyzt")]:
+        np.testing.assert_array_equal(many.array(stage, array), one.array(stage, array))
+    for stage, array in [("null-0", "vectors"), ("coarse-0", "Y"), ("coarse-1", "X")]:
+        expected = one.array(stage, array)
+        np.testing.assert_allclose(many.array(stage, array), expected, atol=1e-3 * expected.std())
+    counts = [each.manifest("verify")["diagnostics"]["iterations"] for each in (one, many)]
+    assert abs(counts[0] - counts[1]) <= 1
+
+    assert computed(many.run()) == []
+    found, expected = (result_of("solve", c.folder, "--source", "point") for c in (many, one))
+    np.testing.assert_allclose(found["pion"], expected["pion"], rtol=1e-8)
+    shard = many.directory("null-1") / "null-1.shard-0001.h5"
+    shard.unlink()
+    status, _, err = call("verify", many.folder)
+    assert status == 1
+    assert f"{shard} is missing" in err
+    assert computed(many.run()) == stages_from("null-1")
+
+
+def test_commands_under_mpiexec_use_its_ranks_on_a_folder_from_one_rank(case):
+    case.run(level=LEVELS[:1], max_iterations=6)
+    result = json.loads(finish(start_ranks(2, *case.set(level=LEVELS).command, "--json"))[0])
+    assert (computed(result), result["grid"]) == (stages_from("null-1"), [1, 1, 1, 2])
+    assert json.loads(finish(start_ranks(2, "verify", case.folder, "--json"))[0])["ok"]
+
+
+def test_two_ranks_stop_on_a_signal_die_with_their_parent_and_resume_to_the_same_bits(case):
+    levels = [{**LEVELS[0], "tolerance": 1e-12, "max_iterations": 100}]
+    case.set(level=levels, batch=1, output="straight")
+    finish(start(*case.command, "--grid", "1x1x1x2"))
+    straight, command = (
+        contents(case.folder),
+        (*case.set(output="out").command, "--grid", "1x1x1x2"),
+    )
+
+    process = start(*command)
+    wait_for(lambda: case.is_in("null-0"))
+    process.send_signal(signal.SIGTERM)
+    assert "stopped in null-0" in finish(process, 75)[1]
+
+    (case.folder / "mgsetup.status.json").unlink()
+    process = start(*command)
+    wait_for(lambda: case.is_in("null-0"))
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    finish(process, -signal.SIGKILL)
+    wait_for(lambda: all(map(has_ended, family)), 20)
+    assert not (case.folder / "verify").exists()
+
+    assert "null-0 continues after step" in finish(start(*command))[0]
+    assert contents(case.folder) == straight
+
+
+def test_bad_input_on_every_rank_is_one_message(case):
+    case.links[-1, 0, 0, 0, 0, 0, 0] = np.nan
+    case.write_gauge(case.links)
+    [message] = finish(start(*case.command, "--grid", "1x1x1x2"), 2)[1].splitlines()
+    assert "not finite" in message
+
+
+def test_an_error_on_one_rank_ends_the_job_with_its_message(case, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os\n"
+        "def full(*arguments):\n"
+        "    raise OSError(28, 'No space left on device')\n"
+        "if '1' in (os.environ.get('PMI_RANK'), os.environ.get('OMPI_COMM_WORLD_RANK')):\n"
+        "    os.pwrite = full\n"
+    )
+    process = start(*case.command, "--grid", "1x1x1x2", python_path=tmp_path)
+    [message] = finish(process, 1)[1].splitlines()
+    assert "rank 1: " in message
+    assert "No space left on device" in message
+
+
+def test_worlds_of_one_rank_are_caught(case):
+    environment = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "0", **mpi_environment()}
+    _, err = finish(start(*case.command, environment=environment), 2)
+    assert "2 ranks were started, but MPI sees 1" in err
+    assert not case.folder.exists()

@@ -1,0 +1,177 @@
+"""What the stages store, and the runner as Python calls it."""
+
+import itertools
+import json
+
+import numpy as np
+import pytest
+
+from mgsetup.config_file import load_setup
+from mgsetup.field import to_array
+from mgsetup.gauge import checked_gauge
+from mgsetup.lattice import Lattice
+from mgsetup.stages import runner
+from mgsetup.stages.failure import StoppedError
+from mgsetup.stages.forecast import memory_plan
+from mgsetup.stages.runner import run_setup
+from mgsetup.stages.sources import check_setup
+from mgsetup.stages.status import Reporter
+from tests.conftest import backend_named
+from tests.formats.fields import real_file
+from tests.pipeline.case import ACTION, BACKEND, LEVELS, STAGES, Case, computed, contents, result_of
+from tests.reference import gauge, wilson
+
+
+def reference_pion(links, kappa, rho=0, **action):
+    """From the dense matrix of the reference operator."""
+    sites = np.prod(links.shape[:4])
+    units = np.eye(12 * sites, dtype=complex).reshape(*links.shape[:4], 4, 3, -1)
+    units = np.moveaxis(units, -1, 4)
+    columns = wilson.apply_m(links, units, kappa=kappa, **action)
+    columns += rho * units * wilson.parity_mask(links.shape, 0)[..., None, None, None]
+    matrix = np.moveaxis(columns, 4, -1).reshape(12 * sites, -1) / (2 * kappa)
+    solutions = np.linalg.solve(matrix, np.eye(12 * sites, 12))
+    return (abs(solutions) ** 2).reshape(len(links), -1).sum(axis=1)
+
+
+@pytest.mark.parametrize("number", range(19))
+def test_point_sources_reproduce_the_known_pion_correlators(tmp_path, number):
+    cases = json.loads(real_file("pion.json").read_text())
+    assert len(cases) == 19
+    known = cases[number]
+    action = {key: known[key] for key in ("mass", "csw", "mu", "time_boundary")}
+    case = Case(tmp_path, (2, 2, 2, 2), gauge=str(real_file(known["file"])), action=action)
+    case.run(effort=-1)
+    found = result_of("solve", case.folder, "--source", "point")
+    assert found["residual"] <= 1e-10
+    np.testing.assert_allclose(found["pion"], known["pion"], rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("action", "reference"),
+    [
+        (
+            {"csw_space": 1.2, "csw_time": 0.7, "anisotropy": 2.0, "mu": 0.1, "parity": "odd"},
+            {"csw_space": 1.2, "csw_time": 0.7, "anisotropy": 2.0, "mu": 0.1},
+        ),
+        (
+            {"boundary_angles": [0.2, 0.4, 0.6, 0.9], "boundary_spread": True},
+            {"angles": (0.2, 0.4, 0.6, 0.9), "spread": True},
+        ),
+        ({"rho": 0.3, "csw": 1.0}, {"rho": 0.3, "csw_space": 1.0, "csw_time": 1.0}),
+        ({"stout_steps": 2, "stout_weight": 0.1, "even_odd": "asymmetric"}, {}),
+    ],
+    ids=["anisotropy", "angles", "rho", "stout"],
+)
+def test_each_action_setting_reaches_the_operator(tmp_path, action, reference):
+    case = Case(tmp_path, (2, 2, 2, 4), action={"kappa": 0.11, **action}, level=LEVELS[:1])
+    case.run()
+    links = case.links
+    for _ in range(action.get("stout_steps", 0)):
+        links = gauge.stout(links, 0.1)
+    found = result_of("solve", case.folder, "--source", "point")["pion"]
+    np.testing.assert_allclose(found, reference_pion(links, 0.11, **reference), rtol=1e-8)
+
+
+def test_a_built_in_time_sign_is_reported_and_applied_once(tmp_path):
+    case = Case(tmp_path, (2, 2, 2, 4), action={"kappa": 0.11}, level=LEVELS[:1])
+    periodic, signed = case.links, case.links.copy()
+    signed[-1, :, :, :, 3] *= -1
+    case.write_gauge(signed)
+    assert any("time sign" in note for note in case.run()["notes"])
+    found = result_of("solve", case.folder, "--source", "point")["pion"]
+    np.testing.assert_allclose(found, reference_pion(periodic, 0.11), rtol=1e-8)
+
+
+def test_checkpoints_hold_global_arrays_and_manifests_the_rest(case):
+    case.run()
+    np.testing.assert_array_equal(case.array("gauge", "gauge"), case.links)
+    np.testing.assert_array_equal(case.array("ghost", "y"), case.links[:, :, -1:, :, 1])
+    assert case.array("coarse-0", "Y").shape == (4, 2, 2, 2, 8, 8, 8)
+    assert case.array("coarse-0", "X").shape == (4, 2, 2, 2, 8, 8)
+    assert case.array("transfer-0", "factors").shape == (4, 2, 2, 2, 4, 8)
+    assert case.array("verify", "residuals")[-1] < 1e-10
+
+    vectors = case.array("null-0", "vectors").reshape(8, 4, 4, 4, 4, 4, 3)
+    images = wilson.apply_m(case.links, vectors, kappa=0.13, csw_space=1, csw_time=1)
+    manifest = case.manifest("null-0")
+    lengths = np.sqrt((abs(images) ** 2).sum(axis=(0, 1, 2, 3, 5, 6)))
+    np.testing.assert_allclose(manifest["diagnostics"]["residual_ratios"], lengths, rtol=1e-4)
+    assert manifest["inputs"]["ghost"]["key"] == case.manifest("ghost")["key"]
+    assert (manifest["backend"], manifest["seed"]) == (BACKEND, 1)
+    assert manifest["versions"]["numpy"] == np.__version__
+    plaquette = case.manifest("gauge")["diagnostics"]["plaquette"]
+    assert plaquette == pytest.approx(gauge.plaquette(case.links), abs=1e-12)
+
+
+def test_a_forced_partition_gives_the_unpartitioned_result(case):
+    case.run(method="cg", max_iterations=10)
+    whole = case.array("coarse-1", "Y")
+    case.run(output="split", force_partition="xyzt")
+    assert case.manifest("ghost")["diagnostics"]["partitioned"] == "xyzt"
+    np.testing.assert_allclose(case.array("coarse-1", "Y"), whole, atol=2e-3 * abs(whole).max())
+
+
+def test_the_runner_needs_neither_a_folder_nor_a_file(case):
+    backend, setup = backend_named(BACKEND), load_setup(case.file)
+    field = checked_gauge(Lattice((4, 4, 4, 8), backend), case.links)
+    case.gauge.rename(hidden := case.gauge.with_name("hidden"))
+    outcome = run_setup(setup.model_copy(update={"gauge": None, "output": None}), gauge=field)
+    assert not case.folder.exists()
+    hidden.rename(case.gauge)
+    case.run()
+    transfer = outcome.work.hierarchy().transfers[1]
+    factors = backend.to_host(to_array(transfer.coarse, transfer.factor))
+    np.testing.assert_array_equal(factors, case.array("transfer-1", "factors"))
+    stored = case.manifest("verify")["diagnostics"]["iterations"]
+    assert outcome.provenance["verify"].diagnostics["iterations"] == stored
+
+
+def test_short_memory_shrinks_the_batch_and_works_in_place_to_the_same_bits(case, monkeypatch):
+    record = check_setup(load_setup(case.set(method="cg").file)).unhashed_record()
+    plan = memory_plan(record, (1, 1, 1, 1), False, 10**12)
+    case.run(batch=2, output="roomy")
+    roomy = contents(case.folder)
+    tight = type(plan)(plan.peak_bytes, [2, 2], True)
+    monkeypatch.setattr(runner, "memory_plan", lambda *arguments: tight)
+    result = case.run(batch=None, output="tight")
+    assert "level 0: memory allows 2 of the 4 vectors at a time" in result["notes"]
+    assert contents(case.folder) == roomy
+
+
+@pytest.mark.parametrize("method", ["filter", "cg", "bicgstab"])
+def test_a_run_stopped_again_and_again_stores_the_same_bits(case, method):
+    case.run(method=method, batch=3, max_iterations=9, output="straight")
+    straight, setup = contents(case.folder), load_setup(case.set(output="stopped").file)
+    notes = []
+    for _ in range(40):
+        calls, reporter = itertools.count(), Reporter()
+        try:
+            run_setup(setup, BACKEND, reporter=reporter, should_stop=lambda c=calls: next(c) == 4)
+            break
+        except StoppedError:
+            notes += reporter.status.notes
+    assert len([note for note in notes if "continues after step" in note]) >= 6
+    assert contents(case.folder) == straight
+
+
+@pytest.mark.parametrize("spoil", ["damage", "smaller batch"])
+def test_a_part_way_checkpoint_that_cannot_serve_is_passed_over(case, spoil):
+    calls = itertools.count()
+    with pytest.raises(StoppedError, match="in null-0 at step 3"):
+        run_setup(load_setup(case.file), BACKEND, should_stop=lambda: next(calls) == 5)
+    [saved] = case.folder.glob("null-0/*partial*/null-0.h5")
+    if spoil == "damage":
+        saved.write_bytes(saved.read_bytes()[:-8])
+    result = case.run(batch=None if spoil == "damage" else 2)
+    assert computed(result) == STAGES[2:]
+    assert not any("continues" in note for note in result["notes"])
+    assert not saved.parent.exists()
+
+
+def test_blocks_of_three_and_odd_coarse_extents(tmp_path):
+    levels = [{"block": [3, 2, 2, 6], "vectors": 7}, {"block": [2, 1, 2, 1], "vectors": 4}]
+    case = Case(tmp_path, (6, 6, 4, 6), action={**ACTION, "mu": 0.02}, level=levels)
+    case.run(effort=-1)
+    assert case.array("coarse-1", "X").shape == (1, 1, 3, 1, 8, 8)
+    assert result_of("verify", case.folder)["ok"]
