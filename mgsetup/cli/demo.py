@@ -66,6 +66,7 @@ def run(args: argparse.Namespace) -> int:
     import shlex
 
     from mgsetup.config_file import load_setup
+    from mgsetup.report.page import write_report
     from mgsetup.stages.status import Job
 
     output, gauge, file = Output(args.json), args.folder / "gauge.h5", args.folder / "setup.toml"
@@ -81,5 +82,6 @@ def run(args: argparse.Namespace) -> int:
     if status := run_job(job, output, not args.no_prefect):
         return status
     _print_verification(job.folder.path, output)
+    output.line(f"plots: {write_report(job.folder.path)}")
     output.line(f"next: edit {file} and `mgsetup run {shlex.quote(str(file))}`")
     return 0

@@ -53,8 +53,8 @@ def run(args: argparse.Namespace) -> None:
     from dataclasses import asdict
 
     from mgsetup.compare import changed_settings, compare_null_spaces
+    from mgsetup.report.locate import open_view
     from mgsetup.report.tables import Table, value_text
-    from mgsetup.report.view import open_view
 
     output, a, b = Output(args.json), open_view(args.a), open_view(args.b)
     changed, ours, theirs = changed_settings(a.record, b.record), _results(a), _results(b)

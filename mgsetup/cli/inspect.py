@@ -37,7 +37,7 @@ def print_tables(tables: Iterable["Table"], output: Output) -> None:
             output.line()
 
 
-def show_setup(view: "SetupView", output: Output) -> None:
+def _show_setup(view: "SetupView", output: Output) -> None:
     from mgsetup.report.tables import headline, setup_tables
 
     print_tables(setup_tables(view), output)
@@ -90,17 +90,16 @@ def _show_gauge(path: Path, dims: "Dims | None", output: Output) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mgsetup.ensemble.ledger import is_ensemble
-    from mgsetup.report.view import is_setup, open_view, stage_at
+    from mgsetup.report.locate import ensemble_at, is_settings_file, is_setup, open_view, stage_at
 
     path, output = args.path, Output(args.json)
-    if is_ensemble(path):
-        _show_ensemble(path, output)
-    elif is_setup(path) or path.suffix.lower() == ".toml":
-        show_setup(open_view(path), output)
+    if ensemble := ensemble_at(path):
+        _show_ensemble(ensemble, output)
+    elif is_setup(path) or is_settings_file(path):
+        _show_setup(open_view(path), output)
     elif stage := stage_at(path):
         _show_stage(stage, output)
     elif path.is_dir():
-        show_setup(open_view(path), output)
+        _show_setup(open_view(path), output)
     else:
         _show_gauge(path, args.dims, output)

@@ -8,7 +8,10 @@ from mgsetup.cli.output import Output
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "path", type=arguments.path, metavar="PATH", help="a set-up's or an ensemble's folder"
+        "path",
+        type=arguments.path,
+        metavar="PATH",
+        help="a set-up's or an ensemble's folder or file",
     )
     parser.add_argument(
         "-o",

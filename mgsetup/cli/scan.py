@@ -105,7 +105,7 @@ def _try_all(
     from mgsetup.stages.failure import StoppedError
     from mgsetup.stages.status import JobStatus
 
-    trials = []
+    trials: list[Trial] = []
     with progress_bars(output) as (bar, line):
 
         def show(status: JobStatus) -> None:
@@ -148,6 +148,8 @@ def _scan(args: argparse.Namespace, comm: "Communicator", output: Output) -> Non
     make_room(file, args.force)
     backend = announced_backend(args.backend, output, comm.local_rank)
     output.line(f"{counted(len(candidates), 'candidate')} on {backend.description}")
+    if setup.slurm and comm.size == 1:
+        output.line("a scan computes here and submits no job; start it with srun to use a cluster")
     with stop_signals() as stop, scratch_folder(args.scratch or folder.parent, comm) as scratch:
         attempt = partial(
             run_trial, scratch=scratch, backend=backend, comm=comm, should_stop=stop.is_set

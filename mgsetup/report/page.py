@@ -8,10 +8,10 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from mgsetup.ensemble.ledger import is_ensemble
 from mgsetup.grid import spell
 from mgsetup.report.ensemble import EnsembleView, member_table, read_ensemble_view, spread_table
 from mgsetup.report.ensemble_plots import ensemble_charts
+from mgsetup.report.locate import ensemble_at, open_view
 from mgsetup.report.setup_plots import setup_charts
 from mgsetup.report.tables import (
     action_text,
@@ -22,7 +22,7 @@ from mgsetup.report.tables import (
     stage_table,
 )
 from mgsetup.report.units import seconds_text, size_text
-from mgsetup.report.view import SetupView, open_view
+from mgsetup.report.view import SetupView
 from mgsetup.storage.formats.output import make_room, replacing
 
 NAME = "report.html"
@@ -118,7 +118,8 @@ def _is_our_page(path: Path) -> bool:
 
 def write_report(path: Path, file: Path | None = None, overwrite: bool = False) -> Path:
     """Returns the page's path. An earlier report is replaced, any other file only if asked."""
-    view = read_ensemble_view(path) if is_ensemble(path) else open_view(path)
+    ensemble = ensemble_at(path)
+    view = read_ensemble_view(ensemble) if ensemble else open_view(path)
     file = file or (view.path if isinstance(view, EnsembleView) else view.folder.path) / NAME
     make_room(file, overwrite or _is_our_page(file))
     page = ensemble_page(view) if isinstance(view, EnsembleView) else setup_page(view)

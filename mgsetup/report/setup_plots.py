@@ -1,6 +1,6 @@
 """The plots of one set-up. Each draws whatever the finished stages have measured."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -130,7 +130,7 @@ def _checks(view: SetupView, axes: Axes) -> None:
 
 def setup_charts(view: SetupView) -> list[Chart]:
     several = len(view.record.setup.targets) > 1
-    plots = [
+    plots: list[tuple[str, str, Callable[[SetupView, Axes], None]]] = [
         (
             "The solve",
             "Residual on a random source, the one real test of quality. A multigrid iteration "

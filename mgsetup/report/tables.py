@@ -89,7 +89,7 @@ def stage_table(view: SetupView) -> Table:
         [
             each.stage.name,
             each.state,
-            seconds_text(each.manifest and each.manifest.seconds),
+            seconds_text(each.manifest.seconds) if each.manifest else "",
             rate_text(each.sites_per_second, "site"),
             size_text(each.manifest.size) if each.manifest else "",
             each.stage.key,

@@ -1,6 +1,5 @@
 """A set-up folder as it stands now, read from its manifests. Safe beside a run."""
 
-import threading
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -14,15 +13,12 @@ from mgsetup.stages.status import JobStatus, StageStatus, read_quietly
 from mgsetup.storage.folder import Folder
 from mgsetup.storage.manifest import Manifest
 
-MOST_STAGE_DEPTH = 3
-"""<stage>/<key>/<file>"""
-
 
 @dataclass(frozen=True)
 class StageView:
     stage: Stage
     state: str
-    """One of `record.State`, or "running"."""
+    """One of `record.State`, or "running". Any stage can have failed."""
     reason: str
     manifest: Manifest | None
     sites: int
@@ -31,8 +27,9 @@ class StageView:
     @property
     def figures(self) -> dict[str, Any]:
         """What the stage measured, unless that belongs to inputs that have since changed."""
-        current = self.state in ("done", "dropped", "failed")
-        return self.manifest.diagnostics if self.manifest and current else {}
+        found = self.manifest.diagnostics if self.manifest else {}
+        own_failure = self.state == "failed" and "failure" in found
+        return found if self.state in ("done", "dropped") or own_failure else {}
 
     @property
     def sites_per_second(self) -> float | None:
@@ -100,7 +97,7 @@ class SetupView:
         if self.state in ("running", "verified"):
             return ""
         causes = [
-            f"{each.stage.name}: {each.reason}"
+            f"{each.stage.name}: {each.reason.removeprefix(f'{each.stage.name}: ')}"
             for each in self.stages
             if each.state in ("damaged", "failed")
         ]
@@ -146,15 +143,33 @@ class SetupView:
         }
 
 
-def _stage_view(found: StageState, record: SetupRecord, live: StageStatus | None) -> StageView:
+def _stage_view(
+    found: StageState, record: SetupRecord, job: StageStatus | None, failure: Failure | None
+) -> StageView:
+    """`job` is the stage as a live job has it, or as the job that ended in `failure` left it."""
     state, reason = str(found.state), found.reason
-    if live and not found.reusable:
-        if live.status == "writing":
+    if job and job.status in ("running", "writing") and not found.reusable:
+        if failure:
+            state, reason = "failed", failure.message
+        elif job.status == "writing":
             state, reason = "running", "writing its checkpoint"
-        elif live.status == "running":
-            state, reason = "running", f"{live.fraction:.0%}, {live.detail}".removesuffix(", ")
+        else:
+            state, reason = "running", f"{job.fraction:.0%}, {job.detail}".removesuffix(", ")
     sites = prod(record.field_shape(found.stage.level)[0])
     return StageView(found.stage, state, reason, found.manifest, sites)
+
+
+def _latest_job(folder: Folder, running: bool) -> tuple[dict[str, StageStatus], Failure | None]:
+    """What it says of its stages counts only while it lives, or if it failed."""
+    status = read_quietly(folder.status_path, JobStatus)
+    failure = None if running else read_quietly(folder.error_path, Failure)
+    if failure and failure.kind == "busy":
+        failure = None
+    if status and (
+        running or (failure and failure.kind != "interrupted" and failure.job == status.job)
+    ):
+        return {each.name: each for each in status.stages}, failure
+    return {}, failure
 
 
 def read_view(path: Path, record: SetupRecord | None = None) -> SetupView:
@@ -162,10 +177,9 @@ def read_view(path: Path, record: SetupRecord | None = None) -> SetupView:
     folder, is_latest = Folder(path), record is None
     record = record or read_record(folder)
     running = folder.is_busy()
-    status = read_quietly(folder.status_path, JobStatus) if running and is_latest else None
-    live = {each.name: each for each in status.stages} if status else {}
+    job, failure = _latest_job(folder, running) if is_latest else ({}, None)
     stages = [
-        _stage_view(each, record, live.get(each.stage.name))
+        _stage_view(each, record, job.get(each.stage.name), failure)
         for each in stage_states(folder, record)
     ]
     notes = [
@@ -174,61 +188,4 @@ def read_view(path: Path, record: SetupRecord | None = None) -> SetupView:
         for name, source in record.sources.items()
         if source.size and source.path.is_file() and not source.is_unchanged()
     ]
-    failure = read_quietly(folder.error_path, Failure) if is_latest else None
     return SetupView(folder, record, stages, running, failure, notes)
-
-
-def view_of_file(path: Path) -> SetupView:
-    """A set-up file's folder, judged against the file as it is now."""
-    from mgsetup.comm import SingleRank
-    from mgsetup.config_file import load_setup
-    from mgsetup.stages.sources import check_setup, hash_shares, hashed_record
-
-    request = check_setup(load_setup(path))
-    assert request.folder
-    earlier = request.earlier
-    if earlier is None:
-        raise InputError(f"{path} has not been run: there is no set-up in {request.folder.path}")
-    for name, source in earlier.sources.items():
-        if request.files.get(name) == source.path and source.is_unchanged():
-            request.known[name] = source
-            del request.files[name]
-    record = hashed_record(request, hash_shares(request, 0, 1, threading.Event()), SingleRank())
-    return read_view(request.folder.path, None if record.stages == earlier.stages else record)
-
-
-def is_setup(path: Path) -> bool:
-    return Folder(path).record_path.is_file()
-
-
-def open_view(path: Path) -> SetupView:
-    """From a set-up folder or a set-up file."""
-    return view_of_file(path) if path.is_file() else read_view(path)
-
-
-def stage_at(path: Path) -> StageView | None:
-    """The stage that a path inside a set-up folder names, whether it is computed or not."""
-    path = path.resolve()
-    root = next(filter(is_setup, path.parents[:MOST_STAGE_DEPTH]), None)
-    if root is None:
-        return None
-    name, *inner = path.relative_to(root).parts
-    if not inner:
-        return None if path.is_file() else read_view(root).stage(name)
-    checkpoint = Folder(root).checkpoint(name, inner[0])
-    if not path.exists() or checkpoint not in Folder(root).checkpoints():
-        return None
-    for each in read_view(root).stages:
-        if (each.stage.directory, each.stage.key) == (name, checkpoint.key):
-            return each
-    manifest = checkpoint.manifest()
-    if manifest is None:
-        raise InputError(f"{checkpoint.directory} is not committed")
-    kind, _, level = name.partition("-")
-    stage = Stage.model_validate(
-        {"name": name, "kind": kind, "level": int(level or 0), "target": 0}
-        | {"key": manifest.key, "inputs": tuple(manifest.inputs), "settings": manifest.settings}
-    )
-    if checkpoint.is_partial:
-        return StageView(stage, "partial", "saved part-way", manifest, 0)
-    return StageView(stage, "stale", "it belongs to earlier settings", manifest, 0)

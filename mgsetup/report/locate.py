@@ -1,0 +1,92 @@
+"""Finds what a user's path names: an ensemble, a set-up or one stage."""
+
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from mgsetup.ensemble.ledger import is_ensemble
+from mgsetup.errors import InputError
+from mgsetup.report.view import SetupView, StageView, read_view
+from mgsetup.stages.graph import Stage
+from mgsetup.storage.folder import Folder
+
+MOST_STAGE_DEPTH = 3
+"""<stage>/<key>/<file>"""
+
+
+def view_of_file(path: Path) -> SetupView:
+    """A set-up file's folder, judged against the file as it is now."""
+    from mgsetup.comm import SingleRank
+    from mgsetup.config_file import load_setup
+    from mgsetup.stages.sources import check_setup, hash_shares, hashed_record
+
+    request = check_setup(load_setup(path))
+    assert request.folder
+    earlier = request.earlier
+    if earlier is None:
+        raise InputError(f"{path} has not been run: there is no set-up in {request.folder.path}")
+    for name, source in earlier.sources.items():
+        if request.files.get(name) == source.path and source.is_unchanged():
+            request.known[name] = source
+            del request.files[name]
+    record = hashed_record(request, hash_shares(request, 0, 1, threading.Event()), SingleRank())
+    return read_view(request.folder.path, None if record.stages == earlier.stages else record)
+
+
+def ensemble_at(path: Path) -> Path | None:
+    """The folder, if `path` is an ensemble's folder or file."""
+    if not is_settings_file(path):
+        return path if is_ensemble(path) else None
+    from mgsetup.config_file import read_toml
+    from mgsetup.ensemble.settings import load_ensemble
+
+    if "ensemble" in read_toml(path):
+        return load_ensemble(path).output
+    with suppress(InputError):
+        ensemble = load_ensemble(path)
+        if is_ensemble(ensemble.output) and not Path(str(ensemble.pattern)).is_file():
+            return ensemble.output
+    return None
+
+
+def is_settings_file(path: Path) -> bool:
+    return path.suffix.lower() == ".toml" and not path.is_dir()
+
+
+def is_setup(path: Path) -> bool:
+    return Folder(path).record_path.is_file()
+
+
+def open_view(path: Path) -> SetupView:
+    """From a set-up folder or a set-up file."""
+    if path.is_file() and not is_settings_file(path):
+        raise InputError(f"{path} is neither a set-up folder nor a set-up file (*.toml)")
+    return view_of_file(path) if is_settings_file(path) else read_view(path)
+
+
+def stage_at(path: Path) -> StageView | None:
+    """The stage that a path inside a set-up folder names, whether it is computed or not."""
+    path = path.resolve()
+    root = next(filter(is_setup, path.parents[:MOST_STAGE_DEPTH]), None)
+    if root is None:
+        return None
+    name, *inner = path.relative_to(root).parts
+    if not inner:
+        return None if path.is_file() else read_view(root).stage(name)
+    checkpoint = Folder(root).checkpoint(name, inner[0])
+    if not path.exists() or checkpoint not in Folder(root).checkpoints():
+        return None
+    for each in read_view(root).stages:
+        if (each.stage.directory, each.stage.key) == (name, checkpoint.key):
+            return each
+    manifest = checkpoint.manifest()
+    if manifest is None:
+        raise InputError(f"{checkpoint.directory} is not committed")
+    kind, _, level = name.partition("-")
+    stage = Stage.model_validate(
+        {"name": name, "kind": kind, "level": int(level or 0), "target": 0}
+        | {"key": manifest.key, "inputs": tuple(manifest.inputs), "settings": manifest.settings}
+    )
+    if checkpoint.is_partial:
+        return StageView(stage, "partial", "saved part-way", manifest, 0)
+    return StageView(stage, "stale", "it belongs to earlier settings", manifest, 0)
