@@ -54,7 +54,7 @@ def trend_of(quantity: Quantity, values: Mapping[str, float]) -> Trend:
         quantity.least_relative_spread * middle,
     )
     # A few values give their spread only roughly.
-    limit = (4 + 20 / count) * spread
+    limit = (5 + 20 / count) * spread
     outliers = {
         name: "high" if value > middle else "low"
         for name, value in values.items()

@@ -97,7 +97,7 @@ def _conditioning(view: SetupView, axes: Axes) -> None:
     if axes.dataLim.y1 > 30:
         axes.set_yscale("log")
     axes.set(xlabel="percentile of the blocks", ylabel="max $R_{ii}$ / min $R_{ii}$")
-    axes.set_ylim(bottom=1)
+    axes.set_ylim(1, 1.1 * max(axes.dataLim.y1, 1))
 
 
 def _link_decay(view: SetupView, axes: Axes) -> None:
