@@ -47,8 +47,10 @@ def _trend(view: EnsembleView, trend: Trend, unit: str, axes: Axes) -> None:
         points = zip(*((place[name], trend.values[name]) for name in trend.outliers), strict=True)
         axes.plot(*points, "o", color=ALARM, fillstyle="none", markersize=9, label="outlier")
     if failed := [place[member.name] for member in view.members if member.state == "failed"]:
-        foot, along = [0.03] * len(failed), axes.get_xaxis_transform()
-        axes.plot(failed, foot, "x", color=ALARM, markersize=6, label="failed", transform=along)
+        foot, along = [0] * len(failed), axes.get_xaxis_transform()
+        axes.plot(
+            failed, foot, "x", color=ALARM, ms=7, label="failed", transform=along, clip_on=False
+        )
     axes.set(xlabel=label, ylabel=unit)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     if not trend.quantity.two_sided:

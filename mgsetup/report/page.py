@@ -76,6 +76,7 @@ def setup_page(view: SetupView) -> str:
         view.folder.path,
         kind="Multigrid set-up",
         state=view.state,
+        badge=view.state,
         subtitle=f"{' → '.join(map(spell, lattices))}; {action_text(record.setup)}",
         notes=[headline(view)] * (view.state != "verified") + view.notes,
         figures=listing("", figures).rows,
@@ -87,7 +88,7 @@ def setup_page(view: SetupView) -> str:
 
 def ensemble_page(view: EnsembleView) -> str:
     counts, total = view.counts, len(view.members)
-    state = next((each for each in ("failed", "running") if each in counts), "unfinished")
+    state = next((s for s in ("failed", "running", "partial", "waiting") if s in counts), "done")
     medians = {trend.quantity.attribute: trend.median for trend in view.trends}
     figures = {
         "done": f"{counts.get('done', 0)} of {total}",
@@ -99,7 +100,8 @@ def ensemble_page(view: EnsembleView) -> str:
     return _render(
         view.path,
         kind="Ensemble",
-        state="done" if counts.get("done") == total else state,
+        state=state,
+        badge=f"{counts.get(state, 0)} {state}",
         subtitle=view.headline,
         notes=[] if view.trends else ["No configuration is done yet, so there are no trends."],
         figures=listing("", figures).rows,
