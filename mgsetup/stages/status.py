@@ -118,13 +118,13 @@ class Reporter:
 
     def __init__(self, job: str = "", *listeners: Listener) -> None:
         self.status = JobStatus(job=job)
-        self.listeners = list(listeners)
+        self._listeners = listeners
         self._lock = threading.RLock()
 
     def update(self, **changes: Any) -> None:
         with self._lock:
             self.status = self.status.model_copy(update={**changes, "updated": time.time()})
-            for listener in self.listeners:
+            for listener in self._listeners:
                 listener(self.status)
 
     def note(self, *texts: str) -> None:

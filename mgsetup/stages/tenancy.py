@@ -3,6 +3,7 @@
 Every function is collective, and only rank 0 writes. Without a folder they do nothing.
 """
 
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -11,7 +12,7 @@ from mgsetup.comm import Communicator
 from mgsetup.errors import InputError
 from mgsetup.stages.record import SetupRecord, stage_states, work_to_do
 from mgsetup.stages.sources import Request
-from mgsetup.stages.status import JobStatus, Reporter
+from mgsetup.stages.status import POLL_SECONDS, Reporter
 from mgsetup.storage.checkpoint import Checkpoint
 from mgsetup.storage.documents import write_document
 from mgsetup.storage.errors import FolderBusyError, FormatError
@@ -19,10 +20,28 @@ from mgsetup.storage.folder import Folder
 from mgsetup.storage.manifest import Manifest
 
 
-def _publish(folder: Folder, status: JobStatus) -> None:
-    # A full disk is for the checkpoints to report.
-    with suppress(OSError):
-        write_document(folder.status_path, status, durable=False)
+@contextmanager
+def _publishing(folder: Folder, reporter: Reporter) -> Iterator[None]:
+    """From a thread, because a disk busy with checkpoints would hold up the computation."""
+    finished = threading.Event()
+
+    def publish() -> None:
+        published, last = None, False
+        while True:
+            if (status := reporter.status) is not published:
+                with suppress(OSError):  # A full disk is for the checkpoints to report.
+                    write_document(folder.status_path, published := status, durable=False)
+            if last:
+                return
+            last = finished.wait(POLL_SECONDS)
+
+    thread = threading.Thread(target=publish, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
 
 
 @contextmanager
@@ -39,9 +58,7 @@ def occupied(folder: Folder | None, comm: Communicator, reporter: Reporter) -> I
                 folder.sweep()
                 folder.error_path.unlink(missing_ok=True)
                 leaving.callback(folder.stop_path.unlink, missing_ok=True)
-                reporter.listeners.append(listener := partial(_publish, folder))
-                leaving.callback(reporter.listeners.remove, listener)
-                reporter.update()
+                leaving.enter_context(_publishing(folder, reporter))
         if refusal := comm.allgather(refusal)[0]:
             raise refusal
         yield

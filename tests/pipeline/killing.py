@@ -4,6 +4,7 @@ The kernels load once, and each run is a fork, which pytest's own threads would 
 cannot join MPI, so two ranks talk through queues instead; they are still two processes.
 """
 
+import gc
 import itertools
 import json
 import multiprocessing
@@ -81,7 +82,7 @@ def at_file_step(number):
         nonlocal inside
         if event in ("open", "os.rename", "os.remove", "os.rmdir", "os.mkdir"):
             path = str(arguments[0])
-            if "status.json" not in path:
+            if "/run" in path and "status.json" not in path:
                 inside = "/null-0" in path
                 if event != "open" or arguments[2] & os.O_WRONLY:
                     step()
@@ -122,26 +123,32 @@ def attempt(setup, ranks, arm=None, victim=0):
 
 
 def main(file, ranks):
-    original, names = load_setup(file), itertools.count()
+    os.fsync = lambda descriptor: None  # Only a power cut could tell.
+    names = itertools.count()
 
-    def fresh():
-        return original.model_copy(update={"output": file.parent / f"run{next(names)}"})
+    def fresh(setup):
+        return setup.model_copy(update={"output": file.parent / f"run{next(names)}"})
 
-    runner.run_setup(fresh().model_copy(update={"force_partition": "t" * (ranks - 1)}), "cpu")
-    attempt(straight := fresh(), ranks)
-    expected = contents(straight.output)
+    def trials(setup, moments):
+        """Kills and resumes a run at each (arm, victim), until a run outlives its moment."""
+        attempt(straight := fresh(setup), ranks)
+        for arm, victim in moments:
+            if attempt(killed := fresh(setup), ranks, arm, victim) is not None:
+                return
+            resumed = attempt(killed, ranks)
+            same = contents(killed.output) == contents(straight.output)
+            yield {"computed": resumed, "same": same}
 
-    def trial(arm, victim):
-        setup = fresh()
-        if attempt(setup, ranks, arm, victim) is not None:
-            return None
-        return {"computed": attempt(setup, ranks), "same": contents(setup.output) == expected}
-
+    whole = load_setup(file)
+    runner.run_setup(fresh(whole).model_copy(update={"force_partition": "t" * (ranks - 1)}), "cpu")
+    gc.freeze()
+    stages = list(trials(whole, [(in_stage(name), 0) for name in STAGES]))
+    # The one step of level 0 is saved part-way, so that commit and its removal are covered too.
+    short = whole.model_copy(update={"level": whole.level[:1], "checkpoint_seconds": 0})
     steps = [
-        list(itertools.takewhile(bool, (trial(at_file_step(n), victim) for n in itertools.count())))
+        list(trials(short, ((at_file_step(number), victim) for number in itertools.count())))
         for victim in range(ranks)
     ]
-    stages = {name: trial(in_stage(name), 0) for name in STAGES}
     print(json.dumps({"stages": stages, "steps": steps}))
 
 

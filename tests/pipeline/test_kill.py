@@ -5,14 +5,12 @@ import sys
 
 import pytest
 
-from tests.pipeline.case import LEVELS, ROOT, STAGES, Case, stages_from
+from tests.pipeline.case import ROOT, STAGES, Case, stages_from
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_sigkill_in_every_stage_and_at_every_step_of_a_commit(tmp_path, ranks):
-    # Two steps of level 0, each followed by a part-way checkpoint that replaces the one before.
-    levels = [{**LEVELS[0], "max_iterations": 2}, {**LEVELS[1], "max_iterations": 1}]
-    case = Case(tmp_path, (2, 2, 2, 8), level=levels, checkpoint_seconds=0, action={"kappa": 0.05})
+    case = Case(tmp_path, (2, 2, 2, 8), max_iterations=1, action={"kappa": 0.02})
     process = subprocess.run(
         [sys.executable, "-m", "tests.pipeline.killing", case.file, str(ranks)],
         cwd=ROOT,
@@ -23,9 +21,8 @@ def test_sigkill_in_every_stage_and_at_every_step_of_a_commit(tmp_path, ranks):
     )
     assert process.returncode == 0, process.stderr
     found = json.loads(process.stdout)
-    for name in STAGES:
-        assert found["stages"][name] == {"computed": stages_from(name), "same": True}
-    assert [len(steps) >= 15 for steps in found["steps"]] == [True] * ranks
+    assert found["stages"] == [{"computed": stages_from(name), "same": True} for name in STAGES]
+    assert [len(steps) >= 10 for steps in found["steps"]] == [True] * ranks
     assert all(trial["same"] for steps in found["steps"] for trial in steps)
     starts = [STAGES.index(trial["computed"][0]) for trial in found["steps"][0]]
     assert starts == sorted(starts)
