@@ -6,7 +6,7 @@ import pytest
 
 from mgsetup.errors import DivergenceError
 from mgsetup.stages import null_stage
-from tests.pipeline.case import ROOT, STAGES, call, result_of, stages_from
+from tests.pipeline.case import ROOT, STAGES, call, result_of, stages_from, wait_for
 from tests.reference.gauge import plaquette
 
 
@@ -83,6 +83,8 @@ def test_during_a_run_and_after_its_failure(case, monkeypatch):
     seen = []
 
     def diverge(*_, **__):
+        # The run publishes its status from a thread.
+        wait_for(lambda: states(case.folder)["null-0"][0] == "running", 30)
         seen.append(result_of("inspect", case.folder))
         raise DivergenceError("it diverged")
 
