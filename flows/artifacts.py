@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 from uuid import UUID
 
 from prefect import get_run_logger
@@ -47,7 +48,7 @@ class Progress:
             if self._id:
                 update_progress_artifact(self._id, percent, text)
             else:
-                self._id = create_progress_artifact(percent, description=text)
+                self._id = cast(UUID, create_progress_artifact(percent, description=text))
 
 
 def publish_summary(folder: Path, markdown: Callable[[Path], str]) -> None:

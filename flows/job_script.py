@@ -8,14 +8,13 @@ import re
 import shlex
 import sys
 from math import prod
+from pathlib import Path
 
 from mgsetup.config import Slurm
 from mgsetup.errors import InputError
 from mgsetup.stages.status import Job
 from mgsetup.stages.worker import worker_command
 from mgsetup.storage.documents import fingerprint
-
-LOG_NAME = "mgsetup.slurm-%j.log"
 
 _ASK_TO_STOP = (
     "import sys; from mgsetup.stages.status import Job; "
@@ -25,6 +24,7 @@ _SCRIPT = """\
 #!/bin/bash
 # Written by mgsetup for each submission.
 mgsetup_job={job}
+exec >{folder}/mgsetup.slurm-"$SLURM_JOB_ID".log 2>&1
 
 # Slurm warns this shell of the time limit. A file passes that on, whatever started the ranks.
 ask_to_stop() {{ {ask_to_stop} "$mgsetup_job"; }}
@@ -46,6 +46,10 @@ def job_name(job: Job) -> str:
     """The same for every job of one folder, which is how a new orchestrator finds them."""
     folder = job.folder.path.resolve()
     return f"mgsetup-{re.sub('[^A-Za-z0-9._]+', '-', folder.name)[:40]}-{fingerprint(str(folder))}"
+
+
+def log_path(job: Job, number: str) -> Path:
+    return job.folder.path / f"mgsetup.slurm-{number}.log"
 
 
 def rank_count(slurm: Slurm, job: Job) -> int:
@@ -72,7 +76,8 @@ def sbatch_options(slurm: Slurm, job: Job) -> list[str]:
         *slurm.options,
         f"--job-name={job_name(job)}",
         f"--chdir={job.folder.path}",
-        f"--output={LOG_NAME}",
+        # The script opens its own log: Slurm would expand % and \ in the folder's path.
+        "--output=/dev/null",
         f"--signal=B:USR1@{slurm.warning_seconds}",
         # A job that Slurm restarted would meet the failure that it has reported before.
         "--no-requeue",
@@ -96,6 +101,7 @@ def job_script(slurm: Slurm, job: Job) -> str:
     *worker, settings = worker_command(job)
     return _SCRIPT.format(
         job=shlex.quote(settings),
+        folder=shlex.quote(str(job.folder.path)),
         ask_to_stop=shlex.join([sys.executable, "-P", "-c", _ASK_TO_STOP]),
         setup="\n".join(slurm.setup),
         command=shlex.join([*_start(slurm, rank_count(slurm, job)), *worker]),

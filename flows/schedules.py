@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+from uuid import UUID
 
 import httpx
 from prefect import serve
@@ -89,12 +90,11 @@ def _server(port: int) -> Iterator[None]:
         if not get_current_settings().api.url:
             ui = f"http://127.0.0.1:{port}"
             # A relative address for the UI's API also works at the far end of an SSH tunnel.
-            addresses = {
-                PREFECT_API_URL: f"{ui}/api",
-                PREFECT_UI_URL: ui,
-                PREFECT_UI_API_URL: "/api",
-            }
-            leaving.enter_context(temporary_settings(addresses))
+            leaving.enter_context(
+                temporary_settings(
+                    {PREFECT_API_URL: f"{ui}/api", PREFECT_UI_URL: ui, PREFECT_UI_API_URL: "/api"}
+                )
+            )
             try:
                 leaving.enter_context(embedded_server(port))
             except OSError as error:
@@ -132,7 +132,7 @@ def serve_passes(timetable: Timetable, port: int, now: bool, say: Callable[[str]
     """Until SIGTERM or Ctrl-C, which cancels a running pass and pauses the schedule."""
     deployment = timetable.deployment()
     with _server(port), _recovering():
-        identity = deployment.apply()
+        identity = cast(UUID, deployment.apply())
         if now:
             with get_client(sync_client=True) as client:
                 client.create_flow_run_from_deployment(identity)

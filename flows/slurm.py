@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mgsetup.config import Slurm
 from mgsetup.errors import InputError
-from mgsetup.flows.job_script import LOG_NAME, job_name, job_script, sbatch_options
+from mgsetup.flows.job_script import job_name, job_script, log_path, sbatch_options
 from mgsetup.flows.launchers import Launched
 from mgsetup.stages.failure import Failure
 from mgsetup.stages.status import Job, read_quietly
@@ -110,7 +110,8 @@ class _BatchJob:
     def explain_end(self) -> Failure:
         if self.state in _STOPPED:
             return Failure(kind="interrupted", message=f"Slurm job {self.number}: {self.state}")
-        log, words = self.job.folder.path / LOG_NAME.replace("%j", self.number), ""
+        log = log_path(self.job, self.number)
+        words = "It left no log. Can the compute nodes write to this folder?"
         with suppress(OSError):
             words = "\n".join(log.read_text(errors="replace").splitlines()[-6:])
         message = f"Slurm job {self.number} ended unfinished ({self.state}); see {log}\n{words}"
