@@ -4,7 +4,7 @@ Results are reproducible: the same call on the same device gives the same bits, 
 thread count or tuned shape. An output never aliases an input unless the method allows it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -58,6 +58,12 @@ class Memory(Protocol):
         """array[rows − first]."""
 
     def synchronize(self) -> None: ...
+
+    def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
+        """Runs `work`, and returns the cheapest way to run it again on the same arrays.
+
+        It must only launch kernels: no allocation, no copy, no communication.
+        """
 
     def side_stream(self) -> AbstractContextManager[object]:
         """Lets another thread call `unload` and `to_host` beside the main thread's kernels."""
@@ -271,9 +277,19 @@ class StencilKernels(Protocol):
         """out = diagonal · source, or its adjoint."""
 
     def stencil_hop(
-        self, out: Field, source: Field, links: Matrices, reach: Reach, scale: float, plus: Terms
+        self,
+        out: Field,
+        source: Field,
+        links: Matrices,
+        reach: Reach,
+        scale: float,
+        plus: Terms,
+        rough: bool = False,
     ) -> None:
-        """out(x) = scale Σ_d links[x, d] source(x + d) + Σ plus. Ghosts are rows of its data."""
+        """out(x) = scale Σ_d links[x, d] source(x + d) + Σ plus. Ghosts are rows of its data.
+
+        `rough` says that the source has entries of order one, and may be rounded like the links.
+        """
 
     def stencil_galerkin(
         self,

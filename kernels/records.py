@@ -140,6 +140,7 @@ class KernelUse:
     """The totals of one kernel over a profiled stretch. Flops and bytes count useful work only."""
 
     name: str
+    tensor_cores: bool
     calls: int = 0
     seconds: float = 0.0
     flops: float = 0.0

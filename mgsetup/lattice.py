@@ -18,8 +18,8 @@ from mgsetup.kernels.records import Array, Dims, HostArray
 
 Flags: TypeAlias = tuple[bool, bool, bool, bool]
 
-TILE = (4, 4, 2, 2)
-COLUMN = (16, 16, 16)
+TILE = (4, 4, 2, 1)
+COLUMN = (32, 16, 8)
 MOST_LOCAL_SITES = 2**28
 """Site numbers are 32-bit, ghosts included; offsets into fields are 64-bit."""
 
@@ -83,7 +83,7 @@ class Lattice:
     def neighbour_rank(self, mu: int, step: int) -> int:
         place = list(self._place)
         place[mu] += step
-        return int(np.ravel_multi_index(place, self.grid, mode="wrap", order="F"))
+        return int(np.ravel_multi_index(tuple(place), self.grid, mode="wrap", order="F"))
 
     def coordinate(self, mu: int) -> HostArray:
         """The global coordinate μ of the local sites, ready to broadcast."""

@@ -4,14 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
+from mgsetup.actions.wilson import WilsonOperator
 from mgsetup.errors import InputError
-from mgsetup.kernels.records import Dims
+from mgsetup.grid import divide
+from mgsetup.kernels.records import SPINOR, Dims
+from mgsetup.multigrid.bootstrap import bootstrap_block
 from mgsetup.multigrid.nullspace import Method
+from mgsetup.operators.coarse import stencil_products
 
 COMPLEX = 8
 GAUGE_SITE = 4 * 9 * 16
-TABLES_SITE = 64
-SOLVE_SPINORS = 23
+CLOVER_SITE = 72 * 8
+TABLES_SITE = 56
+SOLVE_SPINORS = 24
 """Full-lattice vectors that the verifying solve holds when its GCR cycles take some ten steps."""
 WORK_FIELDS = {"filter": 4, "cg": 6, "bicgstab": 7}
 """Half-lattice batches that each method holds."""
@@ -36,6 +41,32 @@ class MemoryPlan:
     """V must replace the vectors, and each checkpoint be written before the next stage starts."""
 
 
+def _matrix_bytes(local: Dims, block: Dims, vectors: int) -> int:
+    """Of one matrix on every block."""
+    return prod(local) // prod(block) * (2 * vectors) ** 2 * COMPLEX
+
+
+def _relaxing(
+    local: Dims, components: int, level: LevelShape, narrow: bool, room: float
+) -> tuple[int, int]:
+    """The largest batch that fits in `room`, or 1, and the bytes that the null stage then needs."""
+    spinor = prod(local) * components * COMPLEX
+    vectors, field = level.vectors * spinor, spinor // (4 if narrow else 2)
+    fewest = min(level.batch or 1, level.vectors)
+    for batch in range(fewest if level.batch else level.vectors, fewest - 1, -1):
+        work = batch * field * WORK_FIELDS[level.method]
+        needed = work + vectors if batch < level.vectors else max(work, batch * field + vectors)
+        if needed <= room:
+            break
+    products = (
+        WilsonOperator.site_products if components == SPINOR else stencil_products(components)
+    )
+    block = bootstrap_block(local, local, components, products, level.vectors)
+    if block and level.method == "filter":
+        needed = max(needed, vectors + 20 * _matrix_bytes(local, block, level.vectors))
+    return batch, needed
+
+
 def _model(
     local: Dims,
     levels: Sequence[LevelShape],
@@ -44,35 +75,24 @@ def _model(
     in_place: bool,
     available: float,
 ) -> MemoryPlan:
-    sites, components = prod(local), 12
-    links = 320 + 160 + 96 if has_half else 288
-    terms = 576 if clover else 0
-    held = sites * (GAUGE_SITE + TABLES_SITE + links + terms)
-    double_operator = sites * (GAUGE_SITE + terms)
-    peak, unwritten, batches = held + double_operator, 0, []
-    derived_links = 0
+    sites, components = prod(local), SPINOR
+    hop_links, double_links = (320 + 160 + 96, 384) if has_half else (288, GAUGE_SITE)
+    held = sites * (GAUGE_SITE + TABLES_SITE + hop_links + clover * CLOVER_SITE)
+    double_operator = sites * (double_links + clover * CLOVER_SITE)
+    peak, unwritten, batches = held + double_operator, 0, list[int]()
     for level in levels:
-        spinor = sites * components * COMPLEX
-        vectors = level.vectors * spinor
         narrow = has_half and level.method == "filter" and not batches
-        per_vector = WORK_FIELDS[level.method] * spinor // (4 if narrow else 2)
-        for batch in [level.batch] if level.batch else range(level.vectors, 0, -1):
-            batch = min(batch, level.vectors)
-            work = batch * per_vector
-            relaxing = work + vectors if batch < level.vectors else max(work, work // 4 + vectors)
-            if held + unwritten + derived_links + relaxing <= available:
-                break
+        batch, needed = _relaxing(local, components, level, narrow, available - held - unwritten)
         batches.append(batch)
-        peak = max(peak, held + unwritten + derived_links + relaxing)
-        sites, components = sites // prod(level.block), 2 * level.vectors
-        matrix = sites * components**2 * COMPLEX
-        held += vectors + spinor + matrix // 2 + 10 * matrix
-        unwritten += 0 if in_place else vectors + 8 * matrix
-        peak = max(peak, held + derived_links + (unwritten or 8 * matrix))
-        derived_links += 8 * matrix
-    solving = SOLVE_SPINORS * prod(local) * 12 * COMPLEX + derived_links // 2 * has_half
-    peak = max(peak, held + unwritten + solving + (0 if in_place else double_operator))
-    return MemoryPlan(peak, batches, in_place)
+        peak = max(peak, held + unwritten + needed)
+        matrix = _matrix_bytes(local, level.block, level.vectors)
+        basis = (level.vectors + 1) * prod(local) * components * COMPLEX
+        # R, X, X⁻¹ and Ŷ stay. Y waits for the disk, and then Ŷ's lowered and adjoint copies come.
+        held += basis + matrix // 2 + (2 + 8 + 8) * matrix
+        unwritten += 0 if in_place else basis + 8 * matrix
+        local, components = divide(local, level.block, "block"), 2 * level.vectors
+    solving = SOLVE_SPINORS * sites * SPINOR * COMPLEX + (0 if in_place else double_operator)
+    return MemoryPlan(max(peak, held + unwritten + solving), batches, in_place)
 
 
 def plan_memory(

@@ -3,6 +3,7 @@
 import math
 import resource
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -53,6 +54,10 @@ class CpuMemory(Threaded):
 
     def synchronize(self) -> None:
         """Every kernel has finished when its call returns."""
+
+    def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
+        work()
+        return work
 
     def side_stream(self) -> AbstractContextManager[object]:
         return nullcontext()

@@ -131,7 +131,14 @@ class CpuStencil(CpuMemory):
         self._spread(_apply, len(values), _product_cost(out), out.data, values, rows, dagger)
 
     def stencil_hop(
-        self, out: Field, source: Field, links: Matrices, reach: Reach, scale: float, plus: Terms
+        self,
+        out: Field,
+        source: Field,
+        links: Matrices,
+        reach: Reach,
+        scale: float,
+        plus: Terms,
+        rough: bool = False,
     ) -> None:
         size, sites = out.components, written_sites(out.sites, reach)
         require_alike((len(source.sites), size, out.vectors), np.complex64, source.data)

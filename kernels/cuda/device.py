@@ -1,6 +1,6 @@
 """The GPU, through CuPy. This is the only module that imports it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -84,6 +84,16 @@ class Device:
             kernel((blocks,), (threads,), (np.frombuffer(arguments, f"V{len(arguments)}"),))
 
         return launch
+
+    def graph(self, launches: Sequence[Callable[[], None]]) -> Callable[[], None]:
+        """One CUDA graph that stands for these launches."""
+        cuda = self._cupy.cuda
+        with cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture(cuda.runtime.streamCaptureModeThreadLocal)
+            for launch in launches:
+                launch()
+            graph = stream.end_capture()
+        return lambda: graph.launch(cuda.get_current_stream())
 
     def stopwatch(self, work: Callable[[], None]) -> Callable[[], float]:
         """Queues `work`. The function returned waits for it, and gives its seconds."""

@@ -26,6 +26,7 @@ class Cost(NamedTuple):
     flops: float
     bytes: float
     label: str = ""
+    tensor_cores: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Launcher:
         self.tuner = Tuner(device, cache_folder())
         self._functions: dict[tuple[str, str], Function] = {}
         self._ready: dict[tuple[Any, ...], tuple[Function, Shape, struct.Struct]] = {}
+        self._recording: dict[int, list[Callable[[], None]]] = {}
         self._watched: list[tuple[str, Cost, Callable[[], float]]] | None = None
 
     def __call__(
@@ -78,10 +80,12 @@ class Launcher:
             shape = shapes
         if shape.blocks == 0:
             return
+        launch = partial(function, shape.blocks, shape.threads, layout.pack(*values))
+        if (recorded := self._recording.get(threading.get_ident())) is not None:
+            recorded.append(launch)
         if self._watched is None:
-            function(shape.blocks, shape.threads, layout.pack(*values))
+            launch()
         else:
-            launch = partial(function, shape.blocks, shape.threads, layout.pack(*values))
             self._watched.append((kernel, cost, self.device.stopwatch(launch)))
 
     def _prepare(
@@ -122,6 +126,15 @@ class Launcher:
         if threading.current_thread() is threading.main_thread():
             self.compile_seconds += time.perf_counter() - started
 
+    def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
+        """See `Backend.replayable`. A profile keeps the launches apart, to time each."""
+        launches = self._recording[threading.get_ident()] = []
+        try:
+            work()
+        finally:
+            del self._recording[threading.get_ident()]
+        return self.device.graph(launches) if self._watched is None else work
+
     @contextmanager
     def profile(self) -> Iterator[list[KernelUse]]:
         """Times every launch in the block. The list is filled on leaving, slowest kernel first."""
@@ -134,7 +147,7 @@ class Launcher:
         totals: dict[str, KernelUse] = {}
         for kernel, cost, seconds in watched:
             name = f"{kernel.rpartition('.')[2]} {cost.label}".strip()
-            use = totals.setdefault(name, KernelUse(name))
+            use = totals.setdefault(name, KernelUse(name, cost.tensor_cores))
             use.calls += 1
             use.seconds += seconds()
             use.flops += cost.flops

@@ -1,5 +1,6 @@
 """Raw arrays on the GPU: the `Memory` part of the back end, and the base of the other parts."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from math import gcd, prod
 from typing import Any
@@ -48,6 +49,9 @@ class CudaMemory:
 
     def synchronize(self) -> None:
         self.device.synchronize()
+
+    def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
+        return self.launch.replayable(work)
 
     def side_stream(self) -> AbstractContextManager[object]:
         return self.device.side_stream()

@@ -49,8 +49,9 @@ def _product_shapes(jobs: int, rows: int, lanes: int, whole_rows: bool) -> list[
         across = lane_tiles if whole_rows else _even_split(lane_tiles, most_lanes)
         down = _even_split(row_tiles, max(1, min(most_rows, 18 // across)))
         warps = jobs * -(-row_tiles // down) * -(-lane_tiles // across)
-        constants = {"ROW_TILES": down, "LANE_TILES": across, "THREADS": 128}
-        shapes[down, across] = cover(warps * WARP, 128, **constants)
+        unrolled = 2 if down * across > 9 else 3 if down * across > 3 else 6
+        constants = {"ROW_TILES": down, "LANE_TILES": across, "UNROLLED_STEPS": unrolled}
+        shapes[down, across] = cover(warps * WARP, 128, THREADS=128, **constants)
     return list(shapes.values())
 
 
@@ -71,8 +72,10 @@ class CudaProducts(CudaFields):
         out_quads: int,
         k_quads: int,
         terms: int = 1,
+        out_items: int = 1,
         transposed: bool = False,
         conjugate: bool = False,
+        rough: bool = False,
         table: Array | None = None,
         reach: Reach | None = None,
         firsts: tuple[int, int, int] = (0, 0, 0),
@@ -89,31 +92,33 @@ class CudaProducts(CudaFields):
             "MATRIX": PRECISION_CODES["half" if left.itemsize == 2 else "single"],
             "TERMS": terms,
             "K_QUADS": k_quads,
+            "OUT_ITEMS": out_items,
             "OUT_QUADS": out_quads,
             "LANES": lanes,
             "LEFT_LANES": left_lanes,
             "TRANSPOSED": transposed,
             "CONJUGATE": conjugate,
+            "ROUGH": rough,
             "LISTED": sites is not None,
             "GHOSTS": ghost is not None,
             "PLUS": len(plus),
         }
         places = (jobs, *firsts, reach.first_ghost if reach else 0, extent)
         pointers = (out, left, right, ghost, table, sites)
-        entries = 4 * jobs * terms * k_quads * out_quads
-        moved = 2 * entries * left.itemsize + 16 * jobs * out_quads * lanes * (1 + len(plus))
+        rows = 2 * out_items * out_quads
+        entries = 2 * jobs * terms * k_quads * rows
+        moved = 2 * entries * left.itemsize + 8 * jobs * rows * lanes * (1 + len(plus))
         self.launch(
             "product",
             constants,
             (*pointers, *places, float(scale), *added_arguments(plus)),
             # Only a warp that owns whole rows can write them in place.
-            lambda: _product_shapes(
-                jobs, 2 * out_quads, lanes, mode in (Mode.PROLONG, Mode.ROTATE)
-            ),
+            lambda: _product_shapes(jobs, rows, lanes, mode in (Mode.PROLONG, Mode.ROTATE)),
             Cost(
                 8 * entries * lanes,
                 moved + (right is not left) * right.nbytes,
-                f"{mode.name.lower()} {jobs}×{2 * out_quads}×{lanes}",
+                f"{mode.name.lower()} {jobs}×{rows}×{lanes}",
+                tensor_cores=True,
             ),
             jobs,
             overwritten,
@@ -154,7 +159,7 @@ class CudaProducts(CudaFields):
         def shapes() -> list[Shape]:
             tiles = _even_split(-(-vectors // TILE), 4)
             threads = count * 9 * 4 * (-(-vectors // (TILE * tiles))) ** 2 * WARP
-            return [cover(threads, TILES=tiles, THREADS=128, RESIDENT_BLOCKS=n) for n in (3, 4, 5)]
+            return [cover(threads, TILES=tiles, THREADS=128, RESIDENT_BLOCKS=n) for n in (4, 3, 5)]
 
         # UV in eight directions, and VUV for X and for the two faces that a site has on average.
         link_entries = 36 if kind["WILSON"] else basis.components**2
@@ -165,7 +170,9 @@ class CudaProducts(CudaFields):
             constants,
             (coarse[0].data, coarse[1].data, *pointers, *sizes, *numbers, *diagonal),
             shapes,
-            Cost(volume * site_flops, moved, f"{basis.components}→{2 * vectors}"),
+            Cost(
+                volume * site_flops, moved, f"{basis.components}→{2 * vectors}", tensor_cores=True
+            ),
             count,
         )
         return coarse

@@ -101,7 +101,14 @@ class CudaStencils(CudaProducts):
         )
 
     def stencil_hop(
-        self, out: Field, source: Field, links: Matrices, reach: Reach, scale: float, plus: Terms
+        self,
+        out: Field,
+        source: Field,
+        links: Matrices,
+        reach: Reach,
+        scale: float,
+        plus: Terms,
+        rough: bool = False,
     ) -> None:
         self._product(
             Mode.STENCIL,
@@ -112,6 +119,7 @@ class CudaStencils(CudaProducts):
             out_quads=out.data.shape[1],
             k_quads=out.data.shape[1],
             terms=DIRECTIONS,
+            rough=rough and links.precision == "half",
             table=reach.neighbours,
             reach=reach,
             firsts=(out.sites.start, 0, source.sites.start),

@@ -9,8 +9,10 @@ from mgsetup.kernels.records import Blocks, Factors, Field, HostArray
 
 SHARED_BYTES = 44 << 10
 """The static shared memory that a kernel's work matrix may take."""
-GRAM_ITEMS = 512
-"""How many chiral halves one warp sums in single precision."""
+GRAM_QUADS = 768
+"""About how many quads of each vector one warp sums in single precision."""
+ROTATED_SITES = 4
+"""The rows of this many sites fill whole tiles."""
 
 
 class CudaTransfers(CudaProducts):
@@ -36,13 +38,13 @@ class CudaTransfers(CudaProducts):
             out.data,
             basis.data,
             source.data,
-            jobs=2 * blocks.members.size,
+            jobs=2 * len(blocks.members),
+            out_items=blocks.members.shape[1],
             out_quads=chiral_quads(basis.components),
             k_quads=chiral_quads(source.components),
             transposed=True,
             table=blocks.members,
             firsts=(out.sites.start, basis.sites.start, 0),
-            extent=blocks.members.shape[1],
             overwritten=out.data if out.data is basis.data else None,
         )
 
@@ -64,7 +66,8 @@ class CudaTransfers(CudaProducts):
 
     def gram(self, source: Field) -> HostArray:
         items, size = 2 * len(source.sites), source.vectors
-        jobs, quads = -(-items // GRAM_ITEMS), (size + 1) // 2
+        terms = -(-GRAM_QUADS // chiral_quads(source.components))
+        jobs, quads = -(-items // terms), (size + 1) // 2
         partials = self.empty((jobs, quads, size, 4), np.float32)
         self._product(
             Mode.GRAM,
@@ -74,7 +77,7 @@ class CudaTransfers(CudaProducts):
             jobs=jobs,
             out_quads=quads,
             k_quads=chiral_quads(source.components),
-            terms=GRAM_ITEMS,
+            terms=terms,
             conjugate=True,
             extent=items,
         )
@@ -91,7 +94,9 @@ class CudaTransfers(CudaProducts):
             out.data,
             source.data,
             self.to_device(stored.view(np.float32)),
-            jobs=len(source.sites),
+            jobs=-(-len(source.sites) // ROTATED_SITES),
+            out_items=ROTATED_SITES,
+            extent=len(source.sites),
             out_quads=source.data.shape[1],
             k_quads=quads,
             transposed=True,

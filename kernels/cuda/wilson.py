@@ -30,8 +30,8 @@ GROUP = 16
 HOP_FLOPS = 1320
 TERM_FLOPS = 504
 HOP_SHAPES = {
-    "half": [(192, 3), (384, 1), (384, 2), (192, 4), (128, 4)],
-    "single": [(128, 4), (384, 1), (384, 2), (192, 3), (256, 2)],
+    "half": [(64, 8), (128, 4), (96, 5), (128, 3)],
+    "single": [(64, 8), (128, 4), (128, 3)],
     "double": [(128, 2), (128, 3)],
 }
 """(threads, resident blocks), which together set the registers that a thread may use."""

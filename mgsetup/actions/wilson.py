@@ -149,6 +149,7 @@ class WilsonOperator:
     """See `Operator`. Made by `wilson_operator`."""
 
     components = SPINOR
+    site_products = 8 * 18 + 72
     mu_factor = 1.0
 
     def __init__(self, coefficients: _Coefficients, accuracy: Accuracy) -> None:

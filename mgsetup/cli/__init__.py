@@ -28,6 +28,7 @@ COMMANDS = {
     "ensemble": "set up every configuration of an ensemble that is not done yet",
     "serve": "run an ensemble on a schedule",
     "deploy": "register an ensemble with a Prefect work pool",
+    "bench": "measure kernels and stages against the device's limits",
     "clean": "delete the checkpoints of earlier settings",
 }
 

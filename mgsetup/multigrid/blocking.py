@@ -1,11 +1,9 @@
 """The aggregation of a lattice's sites into blocks."""
 
-from math import prod
-
 import numpy as np
 
 from mgsetup.halo import direction_step
-from mgsetup.kernels.records import DIRECTIONS, Blocks, Dims
+from mgsetup.kernels.records import DIRECTIONS, Array, Blocks, Dims, HostArray
 from mgsetup.lattice import Lattice, array_axis
 
 
@@ -14,24 +12,35 @@ class Blocking:
         self.fine = fine
         self.block = block
         self.coarse = fine.coarsened(block)
-        sides = block[::-1]
-        split = [n for pair in zip(self.coarse.shape, sides, strict=True) for n in pair]
-        by_block = fine.numbers.reshape(split).transpose(0, 2, 4, 6, 1, 3, 5, 7)
-        self._members = by_block.reshape(-1, prod(block))[self.coarse.order]
-        place = np.indices(sides).reshape(4, -1)
-        leaving = np.zeros(prod(block), np.int32)
+        corners = np.stack(np.unravel_index(self.coarse.order, self.coarse.shape), 1) * block[::-1]
+        self._corners = np.ravel_multi_index(tuple(corners.T), fine.shape).astype(np.int32)
+        places = np.indices(block[::-1]).reshape(4, -1)
+        self._offsets = np.ravel_multi_index(tuple(places), fine.shape).astype(np.int32)
+        leaving = np.zeros(len(self._offsets), np.int32)
         for direction in range(DIRECTIONS):
             mu, step = direction_step(direction)
-            leaving[place[array_axis(mu)] == (block[mu] - 1 if step > 0 else 0)] |= 1 << direction
-        to_device = fine.backend.to_device
-        self.whole = Blocks(to_device(self._members), to_device(leaving))
+            leaving[places[array_axis(mu)] == (block[mu] - 1 if step > 0 else 0)] |= 1 << direction
+        self.whole = Blocks(self._members(self._offsets), fine.backend.to_device(leaving))
         self._parts = {fine.all: self.whole}
 
+    def _members(self, offsets: HostArray) -> Array:
+        """The sites at these lexicographic distances from each block's corner."""
+        backend = self.fine.backend
+        positions = backend.to_device(np.add.outer(self._corners, offsets).ravel())
+        return backend.gather(self.fine.device_numbers, positions).reshape(-1, len(offsets))
+
+    def _half(self, sites: range) -> Array:
+        if all(side % 2 == 0 for side in self.block):
+            # Every block has the same checkerboard.
+            parities = self.fine.parity.ravel()[self._offsets]
+            return self._members(self._offsets[parities == self.fine.halves.index(sites)])
+        members = self.fine.backend.to_host(self.whole.members)
+        inside = (members >= sites.start) & (members < sites.stop)
+        members = np.sort(np.where(inside, members, np.int32(-1)), axis=1)
+        return self.fine.backend.to_device(members[:, -inside.sum(axis=1).max() :])
+
     def within(self, sites: range) -> Blocks:
-        """The blocks cut down to these sites."""
+        """The blocks cut down to one parity, or whole."""
         if sites not in self._parts:
-            inside = (self._members >= sites.start) & (self._members < sites.stop)
-            members = np.sort(np.where(inside, self._members, np.int32(-1)), axis=1)
-            widest = int(inside.sum(axis=1).max())
-            self._parts[sites] = Blocks(self.fine.backend.to_device(members[:, -widest:]))
+            self._parts[sites] = Blocks(self._half(sites))
         return self._parts[sites]

@@ -1,60 +1,69 @@
 """Near-null vectors of an operator. Every function is collective.
 
 Each method relaxes noise on the even-odd system M̂x = 0. The eliminated half is then rebuilt, and
-the vectors are orthonormalised globally.
+the vectors are orthonormalised globally. `cg` and `bicgstab` run to the tolerance. `filter` stops
+well short of it, and goes on in rounds of a coarse correction (bootstrap.py) and a short filter.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from math import isfinite
+from math import log, log10
 from typing import Literal, TypeAlias
 
-import numpy as np
-
 from mgsetup.errors import DivergenceError
-from mgsetup.field import combine, like, ratio, squared_norms
+from mgsetup.field import combine, like
 from mgsetup.kernels.records import Field
-from mgsetup.lattice import Lattice
-from mgsetup.multigrid.transfer import GRAM_SHIFT, MOST_PASSES, SETTLED_PIVOT, TRUSTED_PIVOT
+from mgsetup.multigrid.bootstrap import bootstrap_block, improve
+from mgsetup.multigrid.vectors import normal_bound, of_order_one, orthonormalise
 from mgsetup.noise import noise
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.operators.protocol import Operator
 from mgsetup.solvers.bicgstab import bicgstab_start, bicgstab_steps
 from mgsetup.solvers.cg import cg_start, cg_steps
-from mgsetup.solvers.polynomial import filter_start, filter_steps, spectral_bound
+from mgsetup.solvers.polynomial import filter_start, filter_steps
 from mgsetup.solvers.state import Map, State
 
 Method: TypeAlias = Literal["filter", "cg", "bicgstab"]
 
 STANDARD_TOLERANCE = 5e-6
-FILTER_REACH = 25.0
-"""The filter's surviving modes have λ ≈ FILTER_REACH / degree² of the operator's mean."""
+ROUGH_TOLERANCE = 100
+"""Times the recipe's, for the filter that comes before a bootstrap."""
+COARSE_DEGREE = 3.0
+SMOOTHING_DEGREE = 0.5
+"""The two filters of a round, relative to the degree that the first filter found necessary."""
 
 
 @dataclass(frozen=True)
 class Recipe:
     method: Method = "filter"
     tolerance: float = STANDARD_TOLERANCE
-    """CG's |r|/|r₀|. The filter stops where it has done as much as CG would at this value."""
+    """CG's |r|/|r₀|. The filter aims at the quality that CG has at this value."""
     max_iterations: int | None = None
+    """Of a batch on its own level, over all rounds."""
 
     @property
     def most_steps(self) -> int:
         return self.max_iterations or (500 if self.tolerance >= STANDARD_TOLERANCE else 1500)
+
+    @property
+    def rounds(self) -> int:
+        """Of the bootstrap: one for each unit of effort."""
+        return max(0, round(1 + log10(STANDARD_TOLERANCE / self.tolerance)))
 
 
 @dataclass(frozen=True, eq=False)
 class NullSpace:
     vectors: Field
     histories: list[list[float]]
-    """For each batch, the relative residual after every step."""
+    """For each batch, the residual after every step, relative to the start of its round."""
 
 
 Watch = Callable[[State, int, float], None]
 """Called after every step with the state, the steps taken so far in this batch and the residual.
 
 It may save the state, and it may raise to stop. The fields change once it returns.
+`state.scalars["fraction"]` estimates how much of the whole work is done.
 """
 
 
@@ -71,62 +80,84 @@ def _krylov(operator: Operator, recipe: Recipe, state: State) -> Iterator[float]
         residual = apply(state.fields["x"])
         combine(lattice, residual, (-1, residual))
         start = cg_start if recipe.method == "cg" else bicgstab_start
-        fresh = start(lattice, state.fields["x"], residual)
-        state.fields.update(fresh.fields)
-        state.scalars.update(fresh.scalars)
+        state.absorb(start(lattice, state.fields["x"], residual))
     steps = cg_steps if recipe.method == "cg" else bicgstab_steps
     return steps(lattice, apply, state, recipe.tolerance)
 
 
-def _filter(
-    operator: Operator, recipe: Recipe, state: State, key: int, start: Callable[[], Field]
-) -> Iterator[float]:
-    lattice, rough = operator.lattice, operator.at("half")
+class _Relaxation:
+    """One call of `null_space`. All that changes as it runs is in `state`."""
 
-    def restart(x: Field, bound: float) -> None:
-        if not isfinite(bound):
-            raise DivergenceError("the operator gives numbers that are not finite")
-        fresh = filter_start(lattice, x, bound)
-        state.fields.update(fresh.fields)
-        state.scalars.update(fresh.scalars)
+    def __init__(
+        self, operator: Operator, recipe: Recipe, count: int, key: int, batch: int, state: State
+    ) -> None:
+        self.operator, self.recipe, self.state = operator, recipe, state
+        self.count, self.key, self.batch = count, key, batch
+        self.lattice, self.system = operator.lattice, EvenOdd(operator)
+        self.filtering = recipe.method == "filter"
 
-    if "bound" not in state.scalars:
-        probe = noise(
-            lattice, state.fields["x"].sites, operator.components, range(1), "single", key
-        )
-        restart(state.fields["x"], spectral_bound(lattice, operator.at("mixed").normal, probe))
-    while state.scalars.get("estimate", 1) > recipe.tolerance:
-        for shrunk in filter_steps(lattice, rough.normal, state):
-            if not isfinite(shrunk):
-                break
-            estimate = shrunk * min(1, FILTER_REACH / state.scalars["degree"] ** 2)
-            state.scalars["estimate"] = estimate
-            yield estimate
-            if estimate <= recipe.tolerance:
-                return
-        state.fields.pop("earlier")
-        restart(start(), 1.25 * state.scalars["bound"])
-        yield 1.0
-        if state.scalars["restarts"] == 8:
-            raise DivergenceError("the polynomial filter keeps diverging")
-        state.scalars["restarts"] += 1
+    def _start(self, from_noise: bool) -> Field:
+        lattice, kept, components = self.lattice, self.system.kept, self.operator.components
+        precision = self.operator.at("half" if self.filtering else "single").precision
+        numbers = range(self.count)[self.state.scalars["done"] :][: self.batch]
+        if from_noise:
+            offset = -0.5 if self.filtering else 0
+            return noise(lattice, kept, components, numbers, precision, self.key, offset)
+        if len(numbers) == self.count:
+            return of_order_one(lattice, self.state.fields.pop("vectors").part(kept), precision)
+        some = lattice.backend.field(kept, components, len(numbers), "single")
+        vectors = self.state.fields["vectors"].part(kept)
+        lattice.backend.copy(some, vectors, source_start=numbers.start)
+        return of_order_one(lattice, some, precision)
 
+    def _steps(self, tolerance: float) -> Iterator[float]:
+        state = self.state
+        if not self.filtering:
+            return _krylov(self.operator, self.recipe, state)
+        if "earlier" not in state.fields:
+            bound = state.scalars.get("bound") or normal_bound(self.operator, self.key)
+            state.absorb(filter_start(self.lattice, state.fields["x"], bound))
+        return filter_steps(self.lattice, self.operator.at("half").normal, state, tolerance)
 
-def orthonormalise(lattice: Lattice, vectors: Field) -> None:
-    """Global Cholesky QR, in place."""
-    for _ in range(MOST_PASSES):
-        gram = lattice.comm.sum(lattice.backend.gram(vectors))
-        lengths = np.sqrt(gram.diagonal().real)
-        if not (np.isfinite(gram).all() and lengths.all()):
-            raise DivergenceError("a null vector vanished or is not finite")
-        gram = gram / np.outer(lengths, lengths)
-        smallest = np.linalg.eigvalsh(gram)[0]
-        shift = GRAM_SHIFT if smallest < TRUSTED_PIVOT else 0
-        factor = np.linalg.cholesky(gram + shift * np.eye(len(gram)), upper=True) * lengths
-        lattice.backend.rotate(vectors, vectors, np.linalg.inv(factor))
-        if smallest > 1 - SETTLED_PIVOT:
-            return
-    raise DivergenceError("the null vectors are linearly dependent")
+    def _finish_batch(self) -> None:
+        state, backend = self.state, self.lattice.backend
+        x = state.fields["x"]
+        state.fields = {name: field for name, field in state.fields.items() if name == "vectors"}
+        if not state.fields:
+            vectors = backend.field(self.lattice.all, x.components, self.count, "single")
+            state.fields["vectors"] = vectors
+            if x.vectors < self.count:
+                backend.zero(vectors)
+        kept = state.fields["vectors"].part(self.system.kept)
+        backend.copy(kept, x, out_start=state.scalars["done"])
+        state.scalars["done"] += x.vectors
+
+    def sweep(
+        self, from_noise: bool, tolerance: float, most_steps: int, rounds: int, watch: Watch
+    ) -> Field:
+        """Relaxes the batches that this round has left, and returns the whole vectors."""
+        scalars = self.state.scalars
+        while (done := scalars["done"]) < self.count:
+            if len(scalars["histories"]) * self.batch == done:
+                scalars["histories"].append([])
+            history = scalars["histories"][done // self.batch]
+            if "x" not in self.state.fields:
+                self.state.fields["x"] = self._start(from_noise)
+                scalars["first_step"] = len(history)
+            first, size = scalars["first_step"], min(self.batch, self.count - done)
+            left = min(first + most_steps, self.recipe.most_steps) - len(history)
+            for residual in islice(self._steps(tolerance), left):
+                if not residual < 1e6:
+                    raise DivergenceError(f"{self.recipe.method} diverged on the null vectors")
+                history.append(residual)
+                closeness = log(residual) / log(tolerance) if residual and 0 < tolerance < 1 else 0
+                share = min(1, max(closeness, (len(history) - first) / most_steps))
+                swept = (done + share * size) / self.count
+                scalars["fraction"] = (scalars["round"] + swept) / (1 + rounds)
+                watch(self.state, len(history), residual)
+            self._finish_batch()
+        self.system.complete(self.state.fields["vectors"])
+        return self.state.fields["vectors"]
 
 
 def null_space(
@@ -142,54 +173,35 @@ def null_space(
 ) -> NullSpace:
     """`count` vectors from the noise stream `key`, `batch` at a time.
 
-    `refresh` gives vectors to start from in place of noise, and is overwritten by the result.
+    `refresh` gives vectors to relax, without a bootstrap, in place of noise; it may be overwritten.
     `resume` is a state that `watch` saw in a call with the same arguments.
     """
-    lattice, system = operator.lattice, EvenOdd(operator)
-    backend, batch = lattice.backend, batch or count
-    precision = operator.at("half" if recipe.method == "filter" else "single").precision
-    state = resume or State(scalars={"done": 0, "histories": []})
-    if refresh is not None:
-        state.fields.setdefault("vectors", refresh)
-
-    def start() -> Field:
-        numbers = range(count)[state.scalars["done"] :][:batch]
-        if refresh is None:
-            offset = -0.5 if recipe.method == "filter" else 0
-            return noise(lattice, system.kept, operator.components, numbers, precision, key, offset)
-        x = backend.field(system.kept, operator.components, len(numbers), "single")
-        backend.copy(x, refresh.part(system.kept), source_start=numbers.start)
-        # Unit vectors have entries too small for 16 bits.
-        weights = np.sqrt(
-            ratio(np.full(x.vectors, np.prod(lattice.dims)), squared_norms(lattice, x))
-        )
-        return combine(lattice, like(lattice, x, precision=precision), (weights, x))
-
-    while (done := state.scalars["done"]) < count:
-        histories = state.scalars["histories"]
-        if "x" not in state.fields:
-            state.fields["x"] = start()
-            state.scalars["restarts"] = 0
-            histories.append([])
-        if recipe.method == "filter":
-            steps = _filter(operator, recipe, state, key, start)
+    lattice, from_noise = operator.lattice, refresh is None
+    state = resume or State(scalars={"round": 0, "done": 0, "histories": []})
+    if refresh is not None and resume is None:
+        state.fields["vectors"] = refresh
+    del refresh
+    relaxation, scalars = (
+        _Relaxation(operator, recipe, count, key, batch or count, state),
+        state.scalars,
+    )
+    block = bootstrap_block(
+        lattice.local, lattice.dims, operator.components, operator.site_products, count
+    )
+    rounds = recipe.rounds if block and from_noise and relaxation.filtering else 0
+    while True:
+        if scalars["round"] == 0:
+            tolerance = recipe.tolerance * (ROUGH_TOLERANCE if rounds else 1)
+            vectors = relaxation.sweep(from_noise, tolerance, recipe.most_steps, rounds, watch)
+            scalars["rough_degree"] = max(map(len, scalars["histories"]))
         else:
-            steps = _krylov(operator, recipe, state)
-        for residual in islice(steps, recipe.most_steps - len(histories[-1])):
-            if not residual < 1e6:
-                raise DivergenceError(f"the {recipe.method} iteration for null vectors diverged")
-            histories[-1].append(residual)
-            watch(state, len(histories[-1]), residual)
-        del steps
-        x = state.fields["x"]
-        state.fields = {name: f for name, f in state.fields.items() if name == "vectors"}
-        if not state.fields:
-            state.fields["vectors"] = backend.field(lattice.all, x.components, count, "single")
-            backend.zero(state.fields["vectors"])
-        backend.copy(state.fields["vectors"].part(system.kept), x, out_start=done)
-        state.scalars = {"done": done + x.vectors, "histories": histories}
-        del x
-    vectors = state.fields["vectors"]
-    system.complete(vectors)
-    orthonormalise(lattice, vectors)
-    return NullSpace(vectors, state.scalars["histories"])
+            smoothing = max(1, round(SMOOTHING_DEGREE * scalars["rough_degree"]))
+            vectors = relaxation.sweep(False, 0, smoothing, rounds, watch)
+        # A round that the limit would cut short would leave the vectors rough at the blocks' faces.
+        steps = max(map(len, scalars["histories"])) + SMOOTHING_DEGREE * scalars["rough_degree"]
+        if block is None or scalars["round"] == rounds or steps > recipe.most_steps:
+            orthonormalise(lattice, vectors)
+            return NullSpace(vectors, scalars["histories"])
+        improve(operator, vectors, block, round(COARSE_DEGREE * scalars["rough_degree"]), key)
+        del vectors
+        scalars.update(round=scalars["round"] + 1, done=0)

@@ -18,8 +18,6 @@ from mgsetup.operators.protocol import Operator
 from mgsetup.solvers.gcr import gcr
 
 RESTART = 16
-SINGLE_PRECISION_GAIN = 3e-6
-"""The most that one cycle in single precision is asked to reduce the residual by."""
 MOST_ITERATIONS = 1000
 WORK_SPINORS = (2 * RESTART + SMOOTHING_STEPS + 6) // 2 + 6
 """The single-precision full-lattice vectors that solving for one source can hold at once."""
@@ -77,7 +75,7 @@ def solve(hierarchy: Hierarchy, source: Field, tolerance: float = 1e-10) -> Solu
             system.apply,
             lambda remainder: hierarchy.cycle(system.to_own_form(remainder, back=True)),
             system.to_own_form(reduced.part(system.kept)),
-            np.maximum(wanted, SINGLE_PRECISION_GAIN),
+            wanted,
             RESTART,
         )
         history += [float((step * relative).max()) for step in steps]

@@ -3,15 +3,20 @@
 T_d fetches the neighbour in direction d, so Y_μ(n) = Y⁺μ(n) and Y_{4+μ}(n) = Y⁻μ(n−μ)†.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from mgsetup.errors import DivergenceError
 from mgsetup.field import like
 from mgsetup.halo import Halo
-from mgsetup.kernels.records import Blocks, Field, Matrices, Precision, Terms
+from mgsetup.kernels.records import DIRECTIONS, Blocks, Field, Matrices, Precision, Terms
 from mgsetup.lattice import Lattice
-from mgsetup.operators.even_odd import EvenOdd
+from mgsetup.operators.even_odd import split_sites
 from mgsetup.operators.protocol import Accuracy, Operator
+
+
+def stencil_products(components: int) -> int:
+    return DIRECTIONS * components**2
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +31,9 @@ class CoarseOperator:
     site_matrix: Matrices
     site_inverse: Matrices
     hat_links: Matrices
-    rough: bool = False
+    accuracy: Accuracy = "single"
     _derived: dict[tuple[bool, bool], Matrices] = field(default_factory=dict)
+    _replays: dict[Field, tuple[Callable[[], None], Field, Field]] = field(default_factory=dict)
 
     precision: Precision = "single"
     parity: int = 0
@@ -37,22 +43,26 @@ class CoarseOperator:
     def components(self) -> int:
         return self.site_matrix.size
 
+    @property
+    def site_products(self) -> int:
+        return stencil_products(self.components)
+
     def at(self, accuracy: Accuracy) -> "CoarseOperator":
-        return replace(self, rough=accuracy in ("mixed", "half"))
+        return replace(self, accuracy=accuracy, _replays={})
 
     def release(self) -> None:
         self._derived.clear()
 
     def _links(self, dagger: bool) -> Matrices:
-        backend = self.lattice.backend
-        if (self.rough, dagger) not in self._derived:
+        backend, lowered = self.lattice.backend, self.accuracy in ("mixed", "half")
+        if (lowered, dagger) not in self._derived:
             if dagger:
                 forward = self._links(False)
                 links = backend.adjoint_links(forward, self.halo.ghosts(forward.data))
             else:
-                links = backend.lower_matrices(self.hat_links) if self.rough else self.hat_links
-            self._derived[self.rough, dagger] = links
-        return self._derived[self.rough, dagger]
+                links = backend.lower_matrices(self.hat_links) if lowered else self.hat_links
+            self._derived[lowered, dagger] = links
+        return self._derived[lowered, dagger]
 
     def jump(
         self, out: Field, source: Field, scale: float = 1, plus: Terms = (), dagger: bool = False
@@ -62,7 +72,9 @@ class CoarseOperator:
             out.sites,
             source.sites,
             lambda sites, _: backend.gather(source.data, sites, source.sites.start),
-            lambda reach: backend.stencil_hop(out, source, links, reach, scale * self.kappa, plus),
+            lambda reach: backend.stencil_hop(
+                out, source, links, reach, scale * self.kappa, plus, self.accuracy == "half"
+            ),
         )
 
     def diagonal(self, out: Field, source: Field, inverse: bool = False) -> None:
@@ -79,12 +91,34 @@ class CoarseOperator:
             self.diagonal(out, between)
 
     def normal(self, out: Field, source: Field, scale: float = 1, plus: Terms = ()) -> None:
-        system = EvenOdd(self)
-        image = across = system.apply_symmetric(source)
-        if system.eliminated:
-            across = like(self.lattice, source, sites=system.eliminated)
-            self.jump(across, image, dagger=True)
+        if source in self._replays:
+            replay, image, across = self._replays[source]
+            replay()
+        else:
+            image, across = self._start_normal(source)
         self.jump(out, across, -scale, [(scale, image), *plus], dagger=True)
+
+    def _start_normal(self, source: Field) -> tuple[Field, Field]:
+        """M̂ source, and all but the last jump of K† on that."""
+        lattice = self.lattice
+        image, eliminated = like(lattice, source), split_sites(lattice, self.parity)[1]
+        if not eliminated:
+            self.jump(image, source, -1, [(1, source)])
+            return image, image
+        across = like(lattice, source, sites=eliminated)
+
+        def jumps() -> None:
+            self.jump(across, source)
+            self.jump(image, across, -1, [(1, source)])
+            self.jump(across, image, dagger=True)
+
+        # The filter comes back to the same two fields, and on a small level launches are the cost.
+        if self.accuracy == "half" and len(self._replays) < 2 and not any(lattice.partitioned):
+            self._links(dagger=True)
+            self._replays[source] = lattice.backend.replayable(jumps), image, across
+        else:
+            jumps()
+        return image, across
 
     def galerkin(
         self, basis: Field, blocks: Blocks, preconditioned: bool, shift: complex

@@ -7,7 +7,10 @@ from mgsetup.kernels.records import Blocks, Field, Matrices, Precision, Terms
 from mgsetup.lattice import Lattice
 
 Accuracy: TypeAlias = Literal["double", "single", "mixed", "half"]
-"""`mixed` is single-precision fields with the cheapest matrices; `half` the cheapest of both."""
+"""`mixed` is single-precision fields with the cheapest matrices.
+
+`half` is the cheapest of both, and needs fields with entries of order one.
+"""
 
 
 class Operator(Protocol):
@@ -22,6 +25,10 @@ class Operator(Protocol):
     @property
     def components(self) -> int:
         """Per site. The first half has chirality +1."""
+
+    @property
+    def site_products(self) -> int:
+        """The complex products that a jump takes for one site and vector."""
 
     @property
     def precision(self) -> Precision:

@@ -7,6 +7,9 @@ from mgsetup.kernels.records import Field, HostArray
 from mgsetup.lattice import Lattice
 from mgsetup.solvers.state import Map
 
+ROUNDING = 2e-7
+"""The error of a single-precision operator's result, relative to its argument."""
+
 
 def gcr(
     lattice: Lattice,
@@ -16,7 +19,10 @@ def gcr(
     tolerance: float | HostArray,
     most_steps: int,
 ) -> tuple[Field, list[HostArray]]:
-    """The solution, and each vector's |r|/|b| after every step."""
+    """The solution, and each vector's |r|/|b| after every step.
+
+    It also stops where the rounding of so large a solution would hide any further gain.
+    """
     directions: list[Field] = []
     images: list[Field] = []
     history: list[HostArray] = []
@@ -24,6 +30,7 @@ def gcr(
     triangle = np.tile(np.eye(most_steps, dtype=np.complex128), (source.vectors, 1, 1))
     lengths = np.zeros((most_steps, source.vectors))
     steps = np.zeros((most_steps, source.vectors), np.complex128)
+    solution_size = np.zeros(source.vectors)
     residual, updated = source, like(lattice, source)
     for k in range(most_steps):
         directions.append(preconditioner(residual))
@@ -33,15 +40,17 @@ def gcr(
             triangle[:, :k, k] = overlaps.T
             combine(lattice, image, (1, image), *zip(-overlaps, images, strict=True))
         images.append(image)
-        pair = [image, residual]
-        products = dots(lattice, pair, pair)
+        fields = [image, residual, directions[k]]
+        products = dots(lattice, fields, fields)
         lengths[k] = products[0, 0].real
         steps[k] = ratio(products[0, 1], lengths[k])
         if k == 0:
             first = products[1, 1].real
         remaining = np.maximum(products[1, 1].real - abs(steps[k]) ** 2 * lengths[k], 0)
         history.append(np.sqrt(ratio(remaining, first)))
-        if not np.any(history[-1] > tolerance):
+        solution_size += abs(steps[k]) ** 2 * products[2, 2].real
+        floor = ROUNDING * np.sqrt(ratio(solution_size, first))
+        if not np.any(history[-1] > np.maximum(tolerance, floor)):
             break
         residual = combine(lattice, updated, (1, residual), (-steps[k], image))
     size = len(directions)

@@ -7,10 +7,11 @@ the operator's last kernel, and it damps its own rounding errors, so 16 bits are
 """
 
 from collections.abc import Callable, Iterator
-from math import log2, prod, sqrt
+from math import inf, log2, prod, sqrt
 
 import numpy as np
 
+from mgsetup.errors import DivergenceError
 from mgsetup.field import combine, copy_of, dots, like, squared_norms
 from mgsetup.kernels.records import Field, Terms
 from mgsetup.lattice import Lattice
@@ -19,34 +20,39 @@ from mgsetup.solvers.state import State
 Fused = Callable[[Field, Field, float, Terms], None]
 """(out, source, scale, plus): out = scale · N source + Σ plus."""
 
-LOW_EXPONENT = 3.5
+LOW_EXPONENT = 3.0
 HIGH_EXPONENT = -0.5
-LANCZOS_STEPS = 20
-BOUND_MARGIN = 1.03
+LANCZOS_STEPS = 16
+BOUND_MARGIN = 1.04
+BOUND_RAISE = 1.15
+MOST_RAISES = 8
 STEPS_PER_CHECK = 4
 HALF_QUANTUM = 2.0**-10
+REACH = 10.0
+"""The modes that survive a filter of degree n have λ ≈ REACH / n² times N's mean eigenvalue."""
 
 
 def spectral_bound(lattice: Lattice, operator: Fused, start: Field) -> float:
-    """An estimate from above of N's largest eigenvalue, by Lanczos. Uses up `start`."""
+    """An estimate from above of N's largest eigenvalue, by Lanczos on one vector."""
     current, earlier = start, None
-    length = sqrt(squared_norms(lattice, start).sum())
-    combine(lattice, current, (1 / length, current))
     tridiagonal = np.zeros((LANCZOS_STEPS + 1,) * 2)
+    coupling = 0.0
+    # The vectors stay unnormalised. Their norms are measured afresh, or errors would compound.
     for k in range(LANCZOS_STEPS):
         image = like(lattice, current)
-        operator(image, current, 1, [] if earlier is None else [(-length, earlier)])
-        overlap, square = dots(lattice, [current, image], [image]).real.sum(axis=(1, 2))
-        if not np.isfinite(square):
-            return float("nan")
-        length = sqrt(max(square - overlap**2, 0))
-        tridiagonal[k, k], tridiagonal[k + 1, k] = overlap, length
-        if length < 1e-2 * overlap:
+        operator(image, current, 1, [] if earlier is None else [(-(coupling**2), earlier)])
+        products = dots(lattice, [current, image], [current, image])[..., 0].real
+        if not np.isfinite(products).all():
+            raise DivergenceError("the operator gives numbers that are not finite")
+        square = products[0, 0]
+        mean = products[0, 1] / square
+        coupling = sqrt(max(products[1, 1] / square - mean**2, 0))
+        combine(lattice, image, (1, image), (-mean, current))
+        tridiagonal[k, k], tridiagonal[k + 1, k] = mean, coupling
+        if coupling < 1e-2 * mean or not 1e-40 < square < 1e40:
             break
-        combine(lattice, image, (1 / length, image), (-overlap / length, current))
         current, earlier = image, current
-    values, modes = np.linalg.eigh(tridiagonal[: k + 1, : k + 1])
-    return float(BOUND_MARGIN * values[-1] + length * abs(modes[-1, -1]))
+    return float(BOUND_MARGIN * np.linalg.eigvalsh(tridiagonal[: k + 1, : k + 1])[-1])
 
 
 def jacobi_weights(step: int) -> tuple[float, float]:
@@ -59,29 +65,59 @@ def jacobi_weights(step: int) -> tuple[float, float]:
 
 
 def filter_start(lattice: Lattice, start: Field, bound: float) -> State:
+    """`start` has entries of order one."""
     size = float(squared_norms(lattice, start).sum())
-    scalars = {"bound": bound, "degree": 0, "gain": 1.0, "first": size, "size": size, "lift": 1.0}
-    return State({"x": start, "earlier": copy_of(lattice, start)}, {**scalars, "lag": 1.0})
+    scalars = {
+        "bound": bound,
+        "raises": 0,
+        "degree": 0,
+        "earlier_degrees": 0,
+        "first_size": size,
+        "size": size,
+        "gain": 1.0,
+        "lift": 1.0,
+        "last_lift": 1.0,
+        "residual": 1.0,
+    }
+    return State({"x": start, "earlier": copy_of(lattice, start)}, scalars)
 
 
-def filter_steps(lattice: Lattice, operator: Fused, state: State) -> Iterator[float]:
-    """Yields |x|/|x₀| after each step, as last measured; inf once a mode above the bound shows."""
+def _measure(lattice: Lattice, state: State) -> None:
+    """Takes the size of x, to rescale it and to see whether a mode lies above the bound."""
+    x, scalars = state.fields["x"], state.scalars
+    stored = float(squared_norms(lattice, x).sum())
+    size = stored / scalars["gain"] ** 2
+    grows = size > 1.1 * scalars["size"]
+    if not 0 < size < inf or (grows and scalars["raises"] == MOST_RAISES):
+        raise DivergenceError("the polynomial filter diverged")
+    # A power of two brings the entries back to order one without rounding.
+    entries = prod(lattice.dims) * x.components * x.vectors
+    scalars.update(size=size, lift=2.0 ** min(round(log2(entries / stored) / 2), 6))
+    if grows:
+        # A fresh polynomial over a wider range damps that mode, and keeps what has been gained.
+        scalars["earlier_degrees"] += scalars["degree"] ** 2
+        scalars.update(bound=BOUND_RAISE * scalars["bound"], raises=scalars["raises"] + 1, degree=0)
+
+
+def filter_steps(
+    lattice: Lattice, operator: Fused, state: State, tolerance: float
+) -> Iterator[float]:
+    """Yields an estimate of |Nx|/|Nx₀|, the residual that CG would report, after each step.
+
+    The true ratio would show only the rounding of 16-bit fields.
+    """
     fields, scalars = state.fields, state.scalars
-    entries = prod(lattice.dims) * fields["x"].components * fields["x"].vectors
-    while True:
+    while scalars["residual"] > tolerance:
         scalars["degree"] += 1
         momentum, rate = jacobi_weights(scalars["degree"])
         x, earlier, lift = fields["x"], fields["earlier"], scalars["lift"]
-        plus = [(lift * (1 + momentum), x), (-lift * scalars["lag"] * momentum, earlier)]
+        plus = [(lift * (1 + momentum), x), (-lift * scalars["last_lift"] * momentum, earlier)]
         operator(earlier, x, -lift * rate / scalars["bound"], plus)
         fields["x"], fields["earlier"] = earlier, x
-        scalars.update(gain=scalars["gain"] * lift, lag=lift, lift=1.0)
+        scalars.update(gain=scalars["gain"] * lift, last_lift=lift, lift=1.0)
         if scalars["degree"] % STEPS_PER_CHECK == 0:
-            stored = float(squared_norms(lattice, earlier).sum())
-            size = stored / scalars["gain"] ** 2
-            if not 0 < size < scalars["size"] * 1.05:
-                yield float("inf")
-                return
-            # A power of two brings the entries back to order one without rounding.
-            scalars.update(size=size, lift=2.0 ** min(round(log2(entries / stored) / 2), 6))
-        yield sqrt(scalars["size"] / scalars["first"])
+            _measure(lattice, state)
+            if scalars["degree"]:
+                reach = REACH / (scalars["degree"] ** 2 + scalars["earlier_degrees"])
+                scalars["residual"] = sqrt(scalars["size"] / scalars["first_size"]) * reach
+        yield scalars["residual"]

@@ -15,3 +15,7 @@ class State:
     fields: dict[str, Field] = field(default_factory=dict)
     scalars: dict[str, Any] = field(default_factory=dict)
     """Numbers and lists of numbers, fit for JSON."""
+
+    def absorb(self, other: "State") -> None:
+        self.fields.update(other.fields)
+        self.scalars.update(other.scalars)

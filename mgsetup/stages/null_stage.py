@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import replace
-from math import log
 from typing import Any
 
 import numpy as np
@@ -52,19 +51,15 @@ def _starting_vectors(stage: Stage, work: Workspace) -> Field:
         return read_field(checkpoint, "vectors", work.lattice(stage.level))
 
 
-def _watch(
-    stage: Stage, context: Context, recipe: Recipe, attempt: Attempt, partials: Partials | None
-) -> Watch:
+def _watch(stage: Stage, context: Context, attempt: Attempt, partials: Partials | None) -> Watch:
     """Reports progress, saves part-way when it is time, and saves and stops when asked to."""
     work, committer = context.work, context.committer
-    comm, count = work.lattice().comm, work.record.levels[stage.level].vectors
+    comm = work.lattice().comm
     saved = time.monotonic()
 
     def watch(state: State, steps: int, residual: float) -> None:
         nonlocal saved
-        done = state.scalars["done"]
-        share = max(steps / recipe.most_steps, log(residual or 1) / log(recipe.tolerance))
-        fraction = (done + min(share, 1) * min(attempt.batch, count - done)) / count
+        fraction = state.scalars["fraction"]
         context.reporter.progress(stage.name, fraction, f"step {steps}, residual {residual:.1e}")
         if not (committer and partials):
             return
@@ -108,7 +103,7 @@ def _relaxed(stage: Stage, context: Context) -> tuple[NullSpace, Attempt, int]:
                 batch=attempt.batch,
                 refresh=_starting_vectors(stage, work) if refreshing else None,
                 resume=resume,
-                watch=_watch(stage, context, recipe, attempt, partials),
+                watch=_watch(stage, context, attempt, partials),
             )
             return found, attempt, seed
         except DivergenceError as error:

@@ -31,7 +31,6 @@ inline unsigned __float_as_uint(float value) { return same_bits<unsigned>(value)
 inline float __uint_as_float(unsigned bits) { return same_bits<float>(bits); }
 inline long long __double_as_longlong(double value) { return same_bits<long long>(value); }
 inline double __longlong_as_double(long long bits) { return same_bits<double>(bits); }
-inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline int min(int a, int b) { return a < b ? a : b; }
 inline int max(int a, int b) { return a > b ? a : b; }
 
@@ -59,6 +58,8 @@ inline Half2 low_twice(Half2 pair) { return {(pair.bits & 0xffff) * 0x10001}; }
 inline Half2 high_twice(Half2 pair) { return {(pair.bits >> 16) * 0x10001}; }
 
 void mma_tf32(float (&c)[4], float a0, float a1, float a2, float a3, float b0, float b1);
+
+void mma_half(float (&c)[4], Half2 a0, Half2 a1, Half2 a2, Half2 a3, Half2 b0, Half2 b1);
 
 template <typename T>
 inline T load_once(const T* address) {

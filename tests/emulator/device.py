@@ -51,7 +51,6 @@ class EmulatedDevice:
     peak_bytes = 0
 
     def __init__(self):
-        self.compiled = {}
         self._turn = threading.Lock()
         native = ["-mf16c"] if platform.machine() == "x86_64" else []
         runtime = library((HERE / "runtime.cpp").read_text(), "-O2", *native)
@@ -89,7 +88,6 @@ class EmulatedDevice:
         return 1 << 32
 
     def compile(self, source, name):
-        self.compiled[source] = name
         assert INTRINSICS in source
         # A private namespace keeps each library's templates and shared memory to itself.
         body = source.replace(INTRINSICS, "").replace('extern "C" __global__', "")
@@ -107,6 +105,9 @@ class EmulatedDevice:
                 assert entry(arguments, len(arguments), blocks, threads) == 0, "wrong struct size"
 
         return launch
+
+    def graph(self, launches):
+        return lambda: [launch() for launch in launches]
 
     def stopwatch(self, work):
         started = time.perf_counter()

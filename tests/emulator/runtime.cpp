@@ -102,19 +102,31 @@ Half2 fma(Half2 a, Half2 b, Half2 c) {
                      high_float(a) * high_float(b) + high_float(c));
 }
 
-// The fragment layout of mma.m16n8k8 with TF32 operands, which lose their low 13 bits.
-void mma_tf32(float (&c)[4], float a0, float a1, float a2, float a3, float b0, float b1) {
-  float mine[6] = {a0, a1, a2, a3, b0, b1};
-  for (float& value : mine) value = __uint_as_float(__float_as_uint(value) & 0xffffe000);
-  const unsigned* all = warp_exchange(mine, 6);
+// The fragment layout that mma.m16n8k8 and mma.m16n8k16 share, in 32-bit words.
+template <typename Product>
+static void mma(float (&c)[4], const void* words, Product product) {
+  const unsigned* all = warp_exchange(words, 6);
   const int group = threadIdx.x % 32 / 4, within = threadIdx.x % 4;
   for (int n = 0; n < 4; n++) {
     double sum = c[n];
-    for (int k = 0; k < 8; k++) {
-      const unsigned a = all[8 * (4 * group + k % 4) + n / 2 + k / 4 * 2];
-      const unsigned b = all[8 * (4 * (2 * within + n % 2) + k % 4) + 4 + k / 4];
-      sum += double(__uint_as_float(a)) * __uint_as_float(b);
-    }
+    for (int k = 0; k < 8; k++)
+      sum += product(all[8 * (4 * group + k % 4) + n / 2 + k / 4 * 2],
+                     all[8 * (4 * (2 * within + n % 2) + k % 4) + 4 + k / 4]);
     c[n] = sum;
   }
+}
+
+void mma_tf32(float (&c)[4], float a0, float a1, float a2, float a3, float b0, float b1) {
+  const float words[6] = {a0, a1, a2, a3, b0, b1};
+  mma(c, words, [](unsigned a, unsigned b) {
+    return double(__uint_as_float(a & 0xffffe000)) * __uint_as_float(b & 0xffffe000);
+  });
+}
+
+void mma_half(float (&c)[4], Half2 a0, Half2 a1, Half2 a2, Half2 a3, Half2 b0, Half2 b1) {
+  const Half2 words[6] = {a0, a1, a2, a3, b0, b1};
+  mma(c, words, [](unsigned a, unsigned b) {
+    return double(half_to_float(a)) * half_to_float(b) +
+           double(half_to_float(a >> 16)) * half_to_float(b >> 16);
+  });
 }

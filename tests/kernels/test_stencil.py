@@ -93,7 +93,7 @@ def test_stencil_hop(backend, size, vectors, dims, cut, parity, plus, options):
         inner, edge = box.inner_and_edge(written)
         reaches = [box.reach(sites=inner), box.reach_of(source.data, read, edge)]
     for reach in reaches:
-        backend.stencil_hop(out, source, links, reach, SCALE, terms)
+        backend.stencil_hop(out, source, links, reach, SCALE, terms, rough=bool(plus % 2))
 
     expected = SCALE * apply_links(twin, psi, "adjoint" in options)
     expected += sum(PLUS_WEIGHTS[index] * added[index] for index in range(plus))

@@ -101,16 +101,21 @@ INLINE void load_basis(const Args& args, int site, int chirality, int quad, int 
 
 INLINE void add_products(Quad<float> matrix, const Quad<float> (&columns)[TILES],
                          Tile (&sums)[TILES]) {
-  const Operand left = split(matrix);
-  UNROLL for (int t = 0; t < TILES; t++) sums[t].add_product(left, split(columns[t]));
+  const Operands<HalfQuad, TILES> operands(columns);
+  if constexpr (WILSON) {
+    operands.add_briefly(matrix, sums);
+  } else {
+    operands.add(matrix, sums);
+  }
 }
 
 // Eight rows of the fine operator applied to V at one site, using only the hops in `directions`.
 INLINE void uv_step(const Args& args, int site, int neighbours, int directions, bool inside,
                     Place at, int first_vector, Tile (&uv)[TILES]) {
   Quad<float> columns[TILES];
-  for (; directions; directions &= directions - 1) {
-    const int direction = __ffs(directions) - 1;
+#pragma unroll(WILSON ? 8 : 1)
+  for (int direction = 0; direction < 8; direction++) {
+    if (!(directions >> direction & 1)) continue;
     const int neighbour = __shfl_sync(~0u, neighbours, direction);
 #pragma unroll(STEPS > 3 ? 2 : STEPS)
     for (int step = 0; step < STEPS; step++) {
@@ -172,7 +177,8 @@ KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) galerkin(ARGS Args args) {
       const Place at = {row_chirality, column_chirality, 8 * step + fragment_column(), 0};
       uv_step(args, site, neighbours, directions, slot == INSIDE, at, first_column, uv);
       UNROLL for (int r = 0; r < TILES; r++) rows[r] = conj(rows[r]);
-      UNROLL for (int c = 0; c < TILES; c++) add_products(uv[c].quad(), rows, sums[c]);
+      const Operands<HalfQuad, TILES> operands(rows);
+      UNROLL for (int c = 0; c < TILES; c++) operands.add(uv[c].quad(), sums[c]);
     }
   }
 

@@ -62,6 +62,15 @@ INLINE void mma_tf32(float (&c)[4], float a0, float a1, float a2, float a3, floa
         "r"(__float_as_uint(a3)), "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
 }
 
+// The same with a 16×16 and b 16×8 in FP16.
+INLINE void mma_half(float (&c)[4], Half2 a0, Half2 a1, Half2 a2, Half2 a3, Half2 b0, Half2 b1) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a0.bits), "r"(a1.bits), "r"(a2.bits), "r"(a3.bits), "r"(b0.bits), "r"(b1.bits));
+}
+
 // For data that is touched once, and should leave the caches to the stencil's neighbours.
 template <typename T>
 INLINE T load_once(const T* address) {

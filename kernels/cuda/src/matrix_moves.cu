@@ -63,8 +63,6 @@ struct AdjointArgs {
   Index volume, first_ghost, padded;
 };
 
-INLINE Half2 conj(Half2 entry) { return {entry.bits ^ 0x80000000}; }
-
 // The adjoint stencil's link d at x is the adjoint of the opposite link at x + d.
 KERNEL adjoint_links(ARGS AdjointArgs args) {
   const Place at(args.padded);

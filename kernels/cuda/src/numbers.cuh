@@ -102,6 +102,9 @@ struct alignas(16) Quad {
 struct alignas(8) HalfQuad {
   Half2 z[2];
 };
+INLINE Half2 conj(Half2 number) { return {number.bits ^ 0x80000000}; }
+INLINE Half2 swap_halves(Half2 pair) { return {pair.bits << 16 | pair.bits >> 16}; }
+
 template <int PRECISION>
 using MatrixQuad = If<PRECISION == HALF, HalfQuad, Quad<Lane<PRECISION>>>;
 

@@ -2,11 +2,12 @@
 //
 // Thread (g, t) of a warp, g = lane / 4 and t = lane % 4, holds quad t of column g of each operand,
 // and gets quad t of column g of the result: C[i][g] += Σ_k L[k][i] R[k][g]. So operands load and
-// results store as whole quads, and one product's result is the next one's operand.
+// results store as whole quads, and one product's result is the next one's operand. The real
+// instructions have 16 rows, and R enters them as [[re, -im], [im, re]].
 //
-// One real m16n8k8 instruction does a complex 8×8×4 product: R enters as [[re, -im], [im, re]].
-// TF32 keeps 11 bits, so each operand is split in a head and a tail, and three products give
-// single precision. The tensor cores round sums toward zero, so long sums are kept outside them.
+// TF32 and FP16 both keep 11 bits, so an operand is split in a head and a tail, and three products
+// give single precision. FP16 is twice as fast, but needs entries of order one. The tensor cores
+// round sums toward zero, so long sums are kept outside them.
 #pragma once
 #include "numbers.cuh"
 
@@ -15,44 +16,81 @@ constexpr int WARP = 32;
 INLINE int fragment_column() { return threadIdx.x % WARP / 4; }
 INLINE int fragment_quad() { return threadIdx.x % 4; }
 
-INLINE float round_to_tf32(float value) {
-  return __uint_as_float((__float_as_uint(value) + 0x1000) & 0xffffe000);
-}
-
-struct Operand {
-  Quad<float> head, tail;
-};
-
-INLINE Operand split(Quad<float> value) {
-  Operand out;
-  UNROLL for (int i = 0; i < 2; i++) {
-    out.head.z[i] = {round_to_tf32(value.z[i].re), round_to_tf32(value.z[i].im)};
-    out.tail.z[i] = value.z[i] - out.head.z[i];
-  }
-  return out;
-}
-
 INLINE Quad<float> conj(Quad<float> value) { return {conj(value.z[0]), conj(value.z[1])}; }
 
 struct Tile {
   float c[4];
 
-  INLINE void add_unsplit(const Quad<float>& left, const Quad<float>& right) {
-    UNROLL for (int i = 0; i < 2; i++) {
-      const Complex<float> r = right.z[i];
-      mma_tf32(c, r.re, r.im, -r.im, r.re, left.z[i].re, left.z[i].im);
+  INLINE Quad<float> quad() const { return {{{c[0], c[2]}, {c[1], c[3]}}}; }
+
+  INLINE void operator+=(const Tile& other) {
+    UNROLL for (int i = 0; i < 4; i++) c[i] += other.c[i];
+  }
+};
+
+// tiles[n] += left · rights[n]. The inner loop is over tiles, whose instructions can overlap.
+template <int N>
+INLINE void multiply_add(Quad<float> left, const Quad<float> (&rights)[N], Tile (&tiles)[N]) {
+  UNROLL for (int i = 0; i < 2; i++) {
+    UNROLL for (int n = 0; n < N; n++) {
+      const Complex<float> r = rights[n].z[i];
+      mma_tf32(tiles[n].c, r.re, r.im, -r.im, r.re, left.z[i].re, left.z[i].im);
     }
   }
+}
+template <int N>
+INLINE void multiply_add(HalfQuad left, const HalfQuad (&rights)[N], Tile (&tiles)[N]) {
+  UNROLL for (int n = 0; n < N; n++) {
+    const Half2 first = rights[n].z[0], second = rights[n].z[1];
+    mma_half(tiles[n].c, conj(first), swap_halves(first), conj(second), swap_halves(second),
+             left.z[0], left.z[1]);
+  }
+}
 
-  // EXACT_LEFT says that the left operand has no tail.
-  template <bool EXACT_LEFT = false>
-  INLINE void add_product(const Operand& left, const Operand& right) {
-    Tile part = {};
-    if constexpr (!EXACT_LEFT) part.add_unsplit(left.tail, right.head);
-    part.add_unsplit(left.head, right.tail);
-    part.add_unsplit(left.head, right.head);
-    UNROLL for (int i = 0; i < 4; i++) c[i] += part.c[i];
+INLINE void split(Quad<float> value, Quad<float>& head, Quad<float>& tail) {
+  auto to_tf32 = [](float x) {
+    return __uint_as_float((__float_as_uint(x) + 0x1000) & 0xffffe000);
+  };
+  UNROLL for (int i = 0; i < 2; i++) {
+    head.z[i] = {to_tf32(value.z[i].re), to_tf32(value.z[i].im)};
+    tail.z[i] = value.z[i] - head.z[i];
+  }
+}
+INLINE void split(Quad<float> value, HalfQuad& head, HalfQuad& tail) {
+  Quad<float> rounded;
+  narrow(value, head);
+  expand(head, rounded);
+  narrow(Quad<float>{value.z[0] - rounded.z[0], value.z[1] - rounded.z[1]}, tail);
+}
+
+// N operands, split into parts of type Quad<float> (TF32) or HalfQuad.
+template <typename Part, int N>
+struct Operands {
+  Part heads[N], tails[N];
+
+  INLINE explicit Operands(const Quad<float> (&values)[N]) {
+    UNROLL for (int n = 0; n < N; n++) split(values[n], heads[n], tails[n]);
   }
 
-  INLINE Quad<float> quad() const { return {{{c[0], c[2]}, {c[1], c[3]}}}; }
+  // tiles[n] += left · operand n, for a short sum. EXACT_LEFT says that `left` has no tail.
+  template <bool EXACT_LEFT = false>
+  INLINE void add_briefly(Quad<float> left, Tile (&tiles)[N]) const {
+    Part head, tail;
+    if constexpr (EXACT_LEFT) {
+      narrow(left, head);
+    } else {
+      split(left, head, tail);
+      multiply_add(tail, heads, tiles);
+    }
+    multiply_add(head, tails, tiles);
+    multiply_add(head, heads, tiles);
+  }
+
+  // The same for a sum of any length.
+  template <bool EXACT_LEFT = false>
+  INLINE void add(Quad<float> left, Tile (&tiles)[N]) const {
+    Tile parts[N] = {};
+    add_briefly<EXACT_LEFT>(left, parts);
+    UNROLL for (int n = 0; n < N; n++) tiles[n] += parts[n];
+  }
 };

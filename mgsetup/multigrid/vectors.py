@@ -1,0 +1,46 @@
+"""What the null-vector methods do to whole batches. Every function is collective."""
+
+from math import prod
+
+import numpy as np
+
+from mgsetup.errors import DivergenceError
+from mgsetup.field import combine, like, ratio, squared_norms
+from mgsetup.kernels.records import Field, Precision
+from mgsetup.lattice import Lattice
+from mgsetup.multigrid.transfer import GRAM_SHIFT, MOST_PASSES, SETTLED_PIVOT, TRUSTED_PIVOT
+from mgsetup.noise import noise
+from mgsetup.operators.even_odd import EvenOdd
+from mgsetup.operators.protocol import Operator
+from mgsetup.solvers.polynomial import spectral_bound
+
+
+def of_order_one(lattice: Lattice, vectors: Field, precision: Precision) -> Field:
+    """A copy with each vector scaled to suit 16 bits."""
+    entries = np.full(vectors.vectors, prod(lattice.dims) * vectors.components)
+    weights = np.sqrt(ratio(entries, squared_norms(lattice, vectors)))
+    return combine(lattice, like(lattice, vectors, precision=precision), (weights, vectors))
+
+
+def normal_bound(operator: Operator, key: int) -> float:
+    """A bound on the spectrum of M̂†M̂."""
+    lattice, kept = operator.lattice, EvenOdd(operator).kept
+    probe = noise(lattice, kept, operator.components, range(1), "single", key)
+    return spectral_bound(lattice, operator.at("mixed").normal, probe)
+
+
+def orthonormalise(lattice: Lattice, vectors: Field) -> None:
+    """Global Cholesky QR, in place."""
+    for _ in range(MOST_PASSES):
+        gram = lattice.comm.sum(lattice.backend.gram(vectors))
+        lengths = np.sqrt(gram.diagonal().real)
+        if not (np.isfinite(gram).all() and lengths.all()):
+            raise DivergenceError("a null vector vanished or is not finite")
+        gram = gram / np.outer(lengths, lengths)
+        smallest = np.linalg.eigvalsh(gram)[0]
+        shift = GRAM_SHIFT if smallest < TRUSTED_PIVOT else 0
+        factor = np.linalg.cholesky(gram + shift * np.eye(len(gram)), upper=True) * lengths
+        lattice.backend.rotate(vectors, vectors, np.linalg.inv(factor))
+        if smallest > 1 - SETTLED_PIVOT:
+            return
+    raise DivergenceError("the null vectors are linearly dependent")

@@ -1,0 +1,62 @@
+"""Run under mpiexec by test_ranks.py: every operator on several ranks equals that on one."""
+
+import json
+import sys
+
+import numpy as np
+
+from mgsetup.actions.wilson import WilsonAction, wilson_operator
+from mgsetup.field import like
+from mgsetup.gauge import stout_smeared
+from mgsetup.ghost import extend
+from mgsetup.kernels import open_backend
+from mgsetup.mpi import MpiRanks
+from mgsetup.multigrid.galerkin import coarsen
+from mgsetup.multigrid.transfer import build_transfer
+from mgsetup.operators.even_odd import EvenOdd
+from tests.engine.helpers import EVERYTHING, applied, box_of, field_of, gauge_on, values_of
+from tests.reference.gauge import gaussian, random_links
+
+
+def results(gauge, blocks):
+    """(name, lattice, local values) of each operator on fixed random fields."""
+    gauge = stout_smeared(gauge, 1, 0.1)
+    operator = wilson_operator(gauge, WilsonAction(**EVERYTHING))
+    yield "plaquette", gauge.lattice, np.full(gauge.lattice.shape, gauge.plaquette)
+    for level, block in enumerate([*blocks, None]):
+        lattice = operator.lattice
+        psi = gaussian((*lattice.dims[::-1], 3, operator.components), level)
+        yield f"M-{level}", lattice, applied(operator, psi)
+        yield f"adjoint-{level}", lattice, applied(operator, psi, dagger=True)
+        if level == 0 or lattice.volume > 1:
+            source = field_of(lattice, psi).part(EvenOdd(operator).kept)
+            out = like(lattice, source)
+            operator.normal(out, source)
+            yield f"normal-{level}", lattice, values_of(lattice, out)
+        if block:
+            transfer = build_transfer(lattice, field_of(lattice, psi), block)
+            operator, _ = coarsen(operator, transfer, preconditioned=level == 0)
+
+
+def compare(backend, comm, dims, grid, blocks):
+    links = random_links(dims, 1, 0.3)
+    parted = gauge_on(backend, links, comm=comm, grid=grid)
+    whole = {name: values for name, _, values in results(gauge_on(backend, links), blocks)}
+    for name, lattice, values in results(parted, blocks):
+        np.testing.assert_allclose(values, whole[name][box_of(lattice)], atol=2e-5, err_msg=name)
+
+    extended, depths = extend(parted.lattice, backend.to_device(links[box_of(parted.lattice)]), 3)
+    padded = np.pad(links, [(n, n) for n in depths[::-1]] + [(0, 0)] * 3, "wrap")
+    sides = zip(box_of(parted.lattice), depths[::-1], strict=True)
+    expected = padded[tuple(slice(side.start, side.stop + 2 * n) for side, n in sides)]
+    np.testing.assert_array_equal(backend.to_host(extended), expected)
+
+
+if __name__ == "__main__":
+    ranks = MpiRanks()
+    device = open_backend(sys.argv[1], ranks.local_rank)
+    cases = json.loads(sys.argv[2])
+    for dims, grid, blocks in cases:
+        compare(device, ranks, tuple(dims), tuple(grid), [tuple(block) for block in blocks])
+    if ranks.allgather(True) and ranks.rank == 0:
+        print(f"{len(cases)} cases agree")
