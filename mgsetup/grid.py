@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import product
 from math import prod
+from typing import SupportsInt
 
 from mgsetup.errors import InputError
 from mgsetup.kernels.records import Dims
@@ -10,7 +11,7 @@ from mgsetup.kernels.records import Dims
 AXES = "xyzt"
 
 
-def as_dims(values: Iterable[int]) -> Dims:
+def as_dims(values: Iterable[SupportsInt]) -> Dims:
     x, y, z, t = (int(value) for value in values)
     return x, y, z, t
 

@@ -87,12 +87,14 @@ def _model(
         peak = max(peak, held + unwritten + needed)
         matrix = _matrix_bytes(local, level.block, level.vectors)
         basis = (level.vectors + 1) * prod(local) * components * COMPLEX
-        # R, X, X⁻¹ and Ŷ stay. Y waits for the disk, and then Ŷ's lowered and adjoint copies come.
-        held += basis + matrix // 2 + (2 + 8 + 8) * matrix
+        # R, X, X⁻¹, Ŷ and its 16-bit copy stay. The vectors and Y only wait for the disk.
+        held += basis + matrix // 2 + (10 + 4 * has_half) * matrix
         unwritten += 0 if in_place else basis + 8 * matrix
+        peak = max(peak, held + unwritten + 8 * matrix)
         local, components = divide(local, level.block, "block"), 2 * level.vectors
     solving = SOLVE_SPINORS * sites * SPINOR * COMPLEX + (0 if in_place else double_operator)
-    return MemoryPlan(max(peak, held + unwritten + solving), batches, in_place)
+    released = sites * (160 + clover * CLOVER_SITE // 4) * has_half
+    return MemoryPlan(max(peak, held - released + unwritten + solving), batches, in_place)
 
 
 def plan_memory(

@@ -88,15 +88,23 @@ class _Coefficients:
         self._links: dict[tuple[Precision, bool], HopLinks] = {}
         self._terms: dict[tuple[Precision, bool], SiteTerm] = {}
         lowest = self.backend.lowest_precision
-        self._lasting_terms: list[tuple[Precision, bool]]
-        self._lasting_terms = [("single", True), (lowest, True), (lowest, False)]
-        self._build_terms(self._lasting_terms)
+        self._build_terms([("single", True), (lowest, True), (lowest, False)])
         self.links("single", False)
         self.links(lowest, False)
 
     def release(self) -> None:
-        self._links = {key: links for key, links in self._links.items() if key[0] != "double"}
-        self._terms = {key: self._terms[key] for key in self._lasting_terms}
+        """Keeps only what a solve's inner iterations use."""
+        unused = {("half", False)} if ("half", True) in self._links else set()
+        self._links = {
+            key: links
+            for key, links in self._links.items()
+            if key[0] != "double" and key not in unused
+        }
+        self._terms = {
+            (precision, inverse): term
+            for (precision, inverse), term in self._terms.items()
+            if precision != "double" and (inverse or not self.action.symmetric)
+        }
 
     def links(self, precision: Precision, compress: bool) -> HopLinks:
         """16-bit links hold κU: rounding κ by itself would shift the quark mass."""

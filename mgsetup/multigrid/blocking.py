@@ -15,7 +15,7 @@ class Blocking:
         corners = np.stack(np.unravel_index(self.coarse.order, self.coarse.shape), 1) * block[::-1]
         self._corners = np.ravel_multi_index(tuple(corners.T), fine.shape).astype(np.int32)
         places = np.indices(block[::-1]).reshape(4, -1)
-        self._offsets = np.ravel_multi_index(tuple(places), fine.shape).astype(np.int32)
+        self._offsets = np.asarray(np.ravel_multi_index(tuple(places), fine.shape), np.int32)
         leaving = np.zeros(len(self._offsets), np.int32)
         for direction in range(DIRECTIONS):
             mu, step = direction_step(direction)

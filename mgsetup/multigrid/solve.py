@@ -19,8 +19,10 @@ from mgsetup.solvers.gcr import gcr
 
 RESTART = 16
 MOST_ITERATIONS = 1000
-WORK_SPINORS = (2 * RESTART + SMOOTHING_STEPS + 6) // 2 + 6
-"""The single-precision full-lattice vectors that solving for one source can hold at once."""
+SHORTEST_RESTART = 4
+CYCLE_SPINORS = SMOOTHING_STEPS // 2 + 3
+"""The single-precision full-lattice vectors that a cycle holds. Each GCR step adds one."""
+SOLUTION_SPINORS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,18 +38,23 @@ class Solution:
         return len(self.history)
 
 
-def sources_that_fit(operator: Operator) -> int:
+def _spinors_that_fit(operator: Operator) -> int:
     lattice = operator.lattice
-    source_bytes = WORK_SPINORS * lattice.volume * operator.components * 8
     free = lattice.backend.free_bytes() // lattice.comm.local_size
-    return min(lattice.comm.allgather(int(0.8 * free) // source_bytes))
+    return min(
+        lattice.comm.allgather(int(0.9 * free) // (lattice.volume * operator.components * 8))
+    )
+
+
+def sources_that_fit(operator: Operator) -> int:
+    return _spinors_that_fit(operator) // (SOLUTION_SPINORS + CYCLE_SPINORS + RESTART)
 
 
 def solve(hierarchy: Hierarchy, source: Field, tolerance: float = 1e-10) -> Solution:
     """`source` is in double precision, on all sites."""
     operator = hierarchy.operators[0]
     lattice, system = operator.lattice, EvenOdd(operator)
-    short_of_memory = sources_that_fit(operator) < 2 * source.vectors
+    short_of_memory = sources_that_fit(operator) <= source.vectors
     x = like(lattice, source)
     lattice.backend.zero(x)
     source_norms = squared_norms(lattice, source)
@@ -67,8 +74,11 @@ def solve(hierarchy: Hierarchy, source: Field, tolerance: float = 1e-10) -> Solu
         combine(lattice, unit, (ratio(np.ones_like(lengths), lengths), residual))
         reduced = system.reduce(unit)
         del residual, unit
+        restart = RESTART
         if short_of_memory:
             operator.release()
+            room = _spinors_that_fit(operator) // source.vectors - CYCLE_SPINORS
+            restart = min(max(room, SHORTEST_RESTART), RESTART)
         wanted = 0.8 * tolerance / np.maximum(relative, 0.8 * tolerance)
         correction, steps = gcr(
             lattice,
@@ -76,7 +86,7 @@ def solve(hierarchy: Hierarchy, source: Field, tolerance: float = 1e-10) -> Solu
             lambda remainder: hierarchy.cycle(system.to_own_form(remainder, back=True)),
             system.to_own_form(reduced.part(system.kept)),
             wanted,
-            RESTART,
+            restart,
         )
         history += [float((step * relative).max()) for step in steps]
         residual = copy_of(lattice, system.reconstruct(reduced, correction), "double")
