@@ -48,9 +48,6 @@ class Communicator(Protocol):
     ) -> Callable[[], None]:
         """Starts the messages. `incoming` is filled once the returned function has been called."""
 
-    def duplicate(self) -> "Communicator":
-        """The same ranks, for another thread's collectives."""
-
 
 class SingleRank:
     """A world of one rank, which needs no MPI."""
@@ -78,6 +75,3 @@ class SingleRank:
         for message in receives:
             incoming[message.rows] = outgoing[rows_by_tag[message.tag]]
         return lambda: None
-
-    def duplicate(self) -> "SingleRank":
-        return self

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mgsetup.errors import InputError
-from mgsetup.gauge import UNITARITY_TOLERANCE
+from mgsetup.gauge import require_unitary
 from mgsetup.kernels.records import HostArray
 from mgsetup.storage import formats
 from mgsetup.storage.formats.output import make_room
@@ -47,11 +47,7 @@ def convert(
     file = formats.open_gauge(source, dims)
     make_room(target, overwrite)
     found = formats.survey(file)
-    if found.unitarity_defect > UNITARITY_TOLERANCE:
-        raise InputError(
-            f"{source} is not unitary: |U U† − 1| reaches {found.unitarity_defect:.1e}, "
-            f"and the limit is {UNITARITY_TOLERANCE:.0e}"
-        )
+    require_unitary(str(source), found.unitarity_defect)
     slabs = _periodic_slices(file, found.time_sign_built_in)
     formats.write_gauge(target, format, file.dims, slabs, found.plaquette)
     return Conversion(file.format, format, file.dims, found.plaquette, found.time_sign_built_in)

@@ -72,17 +72,21 @@ def _defects(lattice: Lattice, links: Array) -> tuple[float, float]:
     return float(unitarity), float(determinant)
 
 
+def require_unitary(name: str, defect: float) -> None:
+    if defect > UNITARITY_TOLERANCE:
+        raise InputError(
+            f"{name} is not unitary: |U U† − 1| reaches {defect:.1e}, "
+            f"and the limit is {UNITARITY_TOLERANCE:.0e}"
+        )
+
+
 def checked_gauge(lattice: Lattice, links: Array, name: str = "the gauge field") -> GaugeField:
     """Takes over the rank's links, a complex128 host or device array, or says why it cannot."""
     links = lattice.backend.to_device(links)
     unitarity, determinant = _defects(lattice, links)
     if unitarity == inf:
         raise InputError(f"{name} holds links that are not finite")
-    if unitarity > UNITARITY_TOLERANCE:
-        raise InputError(
-            f"{name} is not unitary: |U U† − 1| reaches {unitarity:.1e}, "
-            f"and the limit is {UNITARITY_TOLERANCE:.0e}"
-        )
+    require_unitary(name, unitarity)
     signed = determinant > 1 and _remove_time_sign(lattice, links)
     if signed:
         unitarity, determinant = _defects(lattice, links)

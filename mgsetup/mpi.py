@@ -33,7 +33,6 @@ class MpiRanks:
         self.local_rank = node.Get_rank()
         self.local_size = node.Get_size()
         node.Free()
-        self.allows_threads = MPI.Query_thread() == MPI.THREAD_MULTIPLE
 
     def allgather(self, value: T) -> list[T]:
         return self._world.allgather(value)
@@ -74,6 +73,7 @@ class MpiRanks:
         return finish
 
     def duplicate(self) -> "MpiRanks":
+        """The same ranks, whose collectives never meet those of the original."""
         return MpiRanks(self._world.Dup())
 
     def abort(self, status: int) -> NoReturn:

@@ -1,4 +1,4 @@
-"""Makes a quenched SU(3) gauge field by heatbath, and writes it in the native HDF5 layout."""
+"""Makes a quenched SU(3) gauge field by heatbath. OUT is HDF5 unless its ending says otherwise."""
 
 import argparse
 from pathlib import Path
@@ -36,6 +36,7 @@ def generate_file(
 ) -> float:
     """Returns the plaquette."""
     from mgsetup.cli.progress import progress_bars
+    from mgsetup.convert import FORMAT_OF_SUFFIX
     from mgsetup.generate import quenched_gauge
     from mgsetup.grid import spell
     from mgsetup.storage.formats import write_gauge
@@ -46,17 +47,16 @@ def generate_file(
             bar("heatbath", sweep / sweeps, f"sweep {sweep} of {sweeps}")
 
         gauge = quenched_gauge(backend, dims, beta, seed, sweeps, watch)
-    write_gauge(out, "hdf5", dims, gauge.slabs(), gauge.plaquette)
+    format = FORMAT_OF_SUFFIX.get(out.suffix.lower(), "hdf5")
+    write_gauge(out, format, dims, gauge.slabs(), gauge.plaquette)
     output.line(f"{out}: {spell(dims)}, beta {beta:g}, plaquette {gauge.plaquette:.10f}")
     return gauge.plaquette
 
 
 def run(args: argparse.Namespace) -> None:
-    from mgsetup.errors import InputError
+    from mgsetup.storage.formats.output import make_room
 
-    if args.out.is_dir() or (args.out.exists() and not args.force):
-        raise InputError(f"{args.out} exists; name another file, or replace one with --force")
-    args.out.parent.mkdir(parents=True, exist_ok=True)
+    make_room(args.out, args.force)
     output = Output(args.json)
     backend = announced_backend(args.backend, output)
     plaquette = generate_file(

@@ -12,6 +12,7 @@ from mgsetup.cli import COMMANDS, demo
 from mgsetup.cli.output import Output, size_text
 from mgsetup.cli.progress import job_display
 from mgsetup.stages.status import JobStatus, StageStatus
+from mgsetup.storage.formats import open_gauge
 from tests.pipeline.case import (
     ENDLESS,
     ROOT,
@@ -52,6 +53,12 @@ def test_generate_is_reproducible_and_states_its_plaquette(tmp_path):
     assert first.shape == (6, 2, 4, 4, 4, 3, 3)
     assert np.array_equal(first, generate("b.h5", 1))
     assert not np.allclose(first, generate("c.h5", 2))
+
+
+def test_generate_writes_the_format_that_the_name_says(tmp_path):
+    for name, format in [("cfg.lime", "ildg"), ("cfg.1000", "hdf5")]:
+        result_of("generate", tmp_path / name, "--dims", "2x2x2x2", "--sweeps", 1)
+        assert open_gauge(tmp_path / name).format == format
 
 
 def test_demo_runs_and_then_reuses(tmp_path, monkeypatch):

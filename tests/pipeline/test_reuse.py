@@ -1,10 +1,14 @@
 """What a second run reuses, and what it does not."""
 
 import shutil
+from unittest.mock import DEFAULT, Mock
 
 import numpy as np
 import pytest
 
+from mgsetup.errors import DivergenceError
+from mgsetup.multigrid.nullspace import null_space
+from mgsetup.stages import null_stage
 from tests.pipeline.case import (
     ACTION,
     LEVELS,
@@ -112,11 +116,17 @@ def test_a_folder_works_when_moved_and_without_its_source(case):
     np.testing.assert_allclose(found, pion, rtol=1e-8)
 
 
-def test_stages_made_from_other_bits_under_the_same_key_are_not_reused(case):
+def test_stages_made_from_other_bits_under_the_same_key_are_not_reused(case, monkeypatch):
     case.run()
-    case.run(level=levels(0, block=[2, 2, 2, 1]))
-    shutil.rmtree(case.directory("null-0"))
-    case.run(batch=1)  # The filter stops by its batch's mean, so the vectors differ.
+    path = case.data_file("null-0")
+    first = path.read_bytes()
+    shutil.rmtree(path.parent)
+    # A solve that diverges once is retried with another seed, which is in no key.
+    diverging_once = Mock(wraps=null_space, side_effect=[DivergenceError(), DEFAULT])
+    monkeypatch.setattr(null_stage, "null_space", diverging_once)
+    case.run(level=[{**LEVELS[0], "block": [2, 2, 2, 1]}])
+    monkeypatch.setattr(null_stage, "null_space", null_space)
+    assert path.read_bytes() != first
     assert computed(case.run(level=LEVELS)) == stages_from("transfer-0")
 
 
