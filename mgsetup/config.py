@@ -36,6 +36,12 @@ def _four(value: Any) -> Any:
     return value
 
 
+def _directions(value: str) -> str:
+    if not re.fullmatch("[xyzt]{0,4}", value):
+        raise ValueError('must be some of the letters x, y, z and t, such as "zt"')
+    return value
+
+
 def _located(value: Any, info: ValidationInfo) -> Any:
     """Relative paths start from the set-up file's folder, which the context gives."""
     if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):
@@ -247,7 +253,7 @@ class Setup(Relaxation):
     coarsening: Literal["preconditioned", "direct"] = "preconditioned"
     links: Literal["auto", 18, 12] = "auto"
     batch: Count | None = None
-    force_partition: Annotated[str, Field(pattern="^[xyzt]{0,4}$")] = ""
+    force_partition: Annotated[str, AfterValidator(_directions)] = ""
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 600.0
     action: Action
     vectors: Vectors = Vectors()

@@ -13,23 +13,36 @@ from pydantic_core import ErrorDetails
 from mgsetup.config import Setup, Table
 from mgsetup.errors import InputError
 
-MOST_FILE_BYTES = 1 << 20
+MOST_CHARACTERS = 1 << 20
 
 T = TypeVar("T", bound=Table)
 
 
+def _offending_line(text: str, complaint: str) -> str:
+    """In ASCII, which shows up curly quotes and the like, pasted from a paper."""
+    lines = text.split("\n")
+    place = re.search(r"\(at line (\d+),", complaint)
+    line = lines[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+    hint = '; values look like 0.5, 1.0, 5e-6, "text", true or [4, 4, 4, 8]'
+    is_about_value = "=" in line and not complaint.startswith("Cannot")
+    return f"{line.strip(' ')!a:.100}{hint * is_about_value}"
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
-            data = file.read(MOST_FILE_BYTES + 1)
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MOST_CHARACTERS + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > MOST_FILE_BYTES:
-        raise InputError(f"{path} is larger than 1 MiB; expected a TOML settings file")
-    try:
-        return tomllib.loads(data.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text; expected a TOML settings file") from error
+    if len(text) > MOST_CHARACTERS:
+        raise InputError(f"{path} is larger than 1 MiB; expected a TOML settings file")
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        line = _offending_line(text, str(error))
+        raise InputError(f"{path} is not valid TOML: {error}: {line}") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
 
@@ -94,8 +107,9 @@ def validated(model: type[T], data: Mapping[str, Any], file: Path | None = None)
 
 
 def default_output(gauge: Path) -> str:
-    """`setups/` and the file's name, less an extension that is not a configuration's number."""
-    return f"setups/{gauge.stem if gauge.suffix[1:2].isalpha() else gauge.name}"
+    """`setups/` and the file's name, less an extension that holds no configuration's number."""
+    is_extension = re.fullmatch(r"\.([a-z]+|h5|hdf5)", gauge.suffix, re.IGNORECASE)
+    return f"setups/{gauge.stem if is_extension else gauge.name}"
 
 
 def load_setup(path: str | Path) -> Setup:

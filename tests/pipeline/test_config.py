@@ -30,10 +30,12 @@ def test_paths_start_from_the_file_or_from_home(tmp_path, monkeypatch):
     setup = load(tmp_path, MINIMAL.replace("cfg.h5", "~/a b/conf.00200"))
     assert setup.gauge == Path("/home/some one/a b/conf.00200")
     assert setup.output.name == "conf.00200"
+    assert load(tmp_path, MINIMAL.replace(".h5", ".lime200")).output.name == "cfg.lime200"
 
 
-def test_a_file_saved_on_windows_reads_the_same(tmp_path):
-    assert load(tmp_path, "\ufeff" + MINIMAL.replace("\n", "\r\n")) == load(tmp_path, MINIMAL)
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_a_file_saved_on_another_system_reads_the_same(tmp_path, line_end):
+    assert load(tmp_path, "\ufeff" + MINIMAL.replace("\n", line_end)) == load(tmp_path, MINIMAL)
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("setup*.toml")), ids=str)
@@ -77,7 +79,11 @@ def test_examples_load_and_survive_json(path):
         (MINIMAL + "[[level]]\nblock = [4, 4, 4, 0]", "level[0].block[3]"),
         (MINIMAL + "[[level]]\neffort = 2\ntolerance = 1e-6", "not both"),
         (MINIMAL + '[vectors]\nstart_from = "setups/cfg"', "another folder"),
+        ('force_partition = "1x1x1x2"\n' + MINIMAL, "some of the letters"),
         (MINIMAL + "csw = ", "not valid TOML"),
+        (MINIMAL + "csw = 1.\n", "'csw = 1.'; values look like 0.5, 1.0"),
+        (MINIMAL + "mu = −0.1\n", r"'mu = \u22120.1'"),
+        (MINIMAL.replace("kappa = ", "kappa =\xa0"), r"line 3, column 8): 'kappa =\xa00.13'"),
         (MINIMAL.encode("utf-16"), "not UTF-8"),
         (MINIMAL + "#" * 2**20, "larger than 1 MiB"),
     ],
