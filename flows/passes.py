@@ -9,17 +9,25 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from math import prod
 from typing import Any, Literal
 
 from mgsetup.config import Extents, Setup
 from mgsetup.ensemble.book import Book, open_book
-from mgsetup.ensemble.discovery import Configuration, discover, signature_of
-from mgsetup.ensemble.ledger import Entry, Member, figures_of, is_ensemble
+from mgsetup.ensemble.discovery import (
+    Configuration,
+    Signature,
+    discover,
+    numbers_in_order,
+    signature_of,
+)
+from mgsetup.ensemble.finished import figures_of, finished_states, folder_stamp
+from mgsetup.ensemble.ledger import Entry, Member, is_ensemble
 from mgsetup.ensemble.retention import retain
 from mgsetup.ensemble.settings import Ensemble
+from mgsetup.ensemble.settling import may_still_grow, seconds_to_settle
 from mgsetup.ensemble.slots import Environment, local_slots, visible_gpus
-from mgsetup.ensemble.triage import finished_states, may_still_grow, seconds_to_settle
 from mgsetup.errors import InputError
 from mgsetup.flows.attempts import Attempts
 from mgsetup.stages.failure import REQUEUE, Failure, describe
@@ -31,6 +39,7 @@ from mgsetup.storage.folder import Folder
 
 BATCH_JOBS_AT_ONCE = 4
 _BEING_WRITTEN = {"state": "waiting", "message": "its file is still being written"}
+_OUTDATED = "not done with these settings, and its gauge file is gone or no longer matched"
 
 
 @dataclass(frozen=True)
@@ -91,7 +100,7 @@ class Pass:
         self.check()
         with ExitStack() as leaving:
             try:
-                book = leaving.enter_context(open_book(output))
+                book = leaving.enter_context(open_book(output, self.ensemble.shared))
             except FolderBusyError:
                 return Outcome(skipped=True)
             due = self._survey(book)
@@ -103,42 +112,58 @@ class Pass:
     def _setup(self, configuration: Configuration) -> Setup:
         return self.ensemble.setup(configuration.name, configuration.path)
 
-    def _as_done(self, configuration: Configuration) -> dict[str, Any] | None:
+    def _as_done(self, name: str, gauge: Signature | None) -> dict[str, Any] | None:
         """The ledger's words for a finished set-up, once retention has been applied."""
-        folder = Folder(self.ensemble.output / configuration.name)
-        states = finished_states(self._setup(configuration), folder, configuration.signature)
+        folder = Folder(self.ensemble.output / name)
+        # Taken first, so that it never vouches for a change that we did not see.
+        stamp = folder_stamp(folder)
+        states = finished_states(self.ensemble.shared, folder, gauge)
         if states is None:
             return None
+        done = {"state": "done", "message": "", "final": False, "figures": figures_of(states)}
         try:
-            states = retain(folder, states, self.ensemble.policy.drop)
+            if retain(folder, states, self.ensemble.policy.drop):
+                return self._as_done(name, gauge)
         except (FolderBusyError, InputError, OSError) as error:
-            self.say(f"{configuration.name}: no fields dropped: {error}")
-        return {"state": "done", "message": "", "final": False, "figures": figures_of(states)}
+            self.say(f"{name}: no fields dropped: {error}")
+            done["inputs"] = ""  # So that the next pass looks again.
+        return {**done, "stamp": stamp}
+
+    def _judge(self, name: str, gauge: Signature | None, new: Entry, before: Entry) -> Entry:
+        """What needs work comes back as waiting."""
+        stamp, same = folder_stamp(Folder(self.ensemble.output / name)), before.inputs == new.inputs
+        if same and before.state == "done" and stamp and before.stamp == stamp:
+            return before.model_copy(update={"gauge": new.gauge})
+        if done := self._as_done(name, gauge):
+            return new.model_copy(update={**done, "attempts": before.attempts})
+        if same and before.final and not self.retry_failed:
+            return before.model_copy(update={"gauge": new.gauge, "stamp": stamp})
+        attempts = before.attempts * (same and before.state != "done")
+        return new.model_copy(update={"attempts": attempts, "stamp": stamp})
 
     def _survey(self, book: Book) -> list[Configuration]:
         """Begins the ledger, and returns the configurations to set up."""
         ensemble = self.ensemble
         names = {entry.gauge: name for name, entry in book.earlier.items()}
-        found = discover(ensemble.pattern, ensemble.output, names, self.say)
+        found = {c.name: c for c in discover(ensemble.pattern, ensemble.output, names, self.say)}
         if not (found or book.earlier):
             raise InputError(f"no file matches {ensemble.pattern}")
-        limits = ensemble.policy.retries, ensemble.policy.timeout_minutes
-        settings = fingerprint([ensemble.shared.model_dump_json(), self.backend, self.grid, limits])
-        entries, due = {}, []
-        for each in found:
-            entry = Entry(gauge=each.path, inputs=fingerprint([settings, each.signature]))
-            before = book.earlier.get(each.name, entry)
-            same = before.inputs == entry.inputs
-            if done := self._as_done(each):
-                entry = entry.model_copy(update={**done, "attempts": before.attempts})
-            elif same and before.final and not self.retry_failed:
-                entry = before
-            else:
-                attempts = before.attempts * (same and before.state != "done")
-                entry = entry.model_copy(update={"attempts": attempts})
-                due.append(each)
-            entries[each.name] = entry
-        book.begin(entries)
+        policy = ensemble.policy.retries, ensemble.policy.timeout_minutes, ensemble.policy.drop
+        shared = ensemble.shared.model_dump_json()
+        settings = fingerprint([version("mgsetup"), shared, self.backend, self.grid, policy])
+        entries = {}
+        # Finished set-ups stay listed after their gauge files have gone to tape.
+        for name, old in book.earlier.items():
+            if name not in found and old.figures and (ensemble.output / name).is_dir():
+                new = Entry(
+                    gauge=old.gauge, inputs=settings, figures=old.figures, message=_OUTDATED
+                )
+                entries[name] = self._judge(name, None, new, old)
+        for name, each in found.items():
+            new = Entry(gauge=each.path, inputs=fingerprint([settings, each.signature]))
+            entries[name] = self._judge(name, each.signature, new, book.earlier.get(name, new))
+        book.begin({name: entries[name] for name in sorted(entries, key=numbers_in_order)})
+        due = [each for name, each in found.items() if entries[name].state == "waiting"]
         # The batch jobs of a killed pass hold their places, so they are taken over first.
         running = {name for name, entry in book.earlier.items() if entry.state == "running"}
         return sorted(due, key=lambda each: each.name not in running)
@@ -217,6 +242,7 @@ class Pass:
         timeout = policy.timeout_minutes and 60 * policy.timeout_minutes
         attempts = Attempts(job, policy.retries, timeout, slot)
         attempts.listeners.append(lambda text: self.say(f"{name}: {text}"))
+        attempts.listeners.append(lambda text: book.update(name, message=text))
         attempts.stoppers.append(self._stop.is_set)
         attempts.on_start = lambda: book.update(name, attempts=book.entries[name].attempts + 1)
         book.update(name, state="running")
@@ -225,7 +251,7 @@ class Pass:
             self.follow(attempts)
         except Exception as error:
             mishap = describe(error)
-        if attempts.status.done and (done := self._as_done(configuration)):
+        if attempts.status.done and (done := self._as_done(name, configuration.signature)):
             return done
         failure = attempts.failure or mishap
         if signature_of(configuration.path) != configuration.signature:

@@ -1,5 +1,5 @@
 """Many configurations with the same settings. Nothing here imports Prefect or starts a job.
 
-`settings` reads the ensemble file, `discovery` finds its configurations, `ledger` keeps how each
-stands, `triage` decides what a pass does with each, and `retention` frees disk space.
+`settings` reads the ensemble file, and `discovery` finds its configurations. `finished` and
+`settling` decide which need work, `ledger` keeps how each stands, and `retention` frees disk space.
 """

@@ -77,7 +77,7 @@ class Pattern:
             raise InputError(f"gauge: {self.root} is not a folder that can be read")
         # Path.glob would also match hidden files, which is where rsync writes.
         found = glob.glob(_RANGE.sub("[0-9]*", self.text), root_dir=self.root, recursive=True)  # noqa: PTH207
-        return sorted(filter(self._in_range, found), key=_numbers_in_order)
+        return sorted(filter(self._in_range, found), key=numbers_in_order)
 
     def name(self, match: str) -> str:
         """It must not depend on the other matches, so only the pattern's own extension goes."""
@@ -87,7 +87,7 @@ class Pattern:
         return match.replace("/", "-")
 
 
-def _numbers_in_order(name: str) -> tuple[str, str]:
+def numbers_in_order(name: str) -> tuple[str, str]:
     return re.sub("[0-9]+", lambda number: number[0].zfill(24), name), name
 
 

@@ -3,37 +3,24 @@
     mgsetup.ensemble.json   the ledger, written by the one pass that holds mgsetup.lock
     <name>/                 a set-up folder for each configuration
 
-The set-up folders say what is done. The ledger adds attempts and failures, and spares readers the
-manifests of every folder that nobody has touched since.
+The set-up folders say what is done. The ledger adds attempts and failures, and remembers the
+verdict on each folder for as long as its stamp stays the same.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+from mgsetup.config import Setup
+from mgsetup.ensemble.discovery import signature_of
+from mgsetup.ensemble.finished import Figures, figures_of, finished_states, folder_stamp
 from mgsetup.errors import InputError
 from mgsetup.storage.documents import Document, read_document
-from mgsetup.storage.errors import DamageError, FormatError
 from mgsetup.storage.folder import Folder
-
-if TYPE_CHECKING:
-    from mgsetup.stages.record import StageState
 
 LEDGER_NAME = "mgsetup.ensemble.json"
 
 State = Literal["done", "failed", "running", "waiting", "partial"]
-
-
-class Figures(Document):
-    """Of a finished set-up. With several masses, the solve is the one of most iterations."""
-
-    plaquette: float
-    seconds: float
-    """Computing, in all stages but verify."""
-    iterations: int
-    solve_seconds: float
-    bytes: int
 
 
 class Entry(Document):
@@ -47,11 +34,13 @@ class Entry(Document):
     final: bool = False
     """It failed, and trying again with the same `inputs` is of no use."""
     figures: Figures | None = None
-    stamp: tuple[int, ...] = ()
+    stamp: str = ""
     """`folder_stamp` when this was written."""
 
 
 class Ledger(Document):
+    shared: Setup
+    """The settings of the latest pass. Only a set-up of these counts as done."""
     entries: dict[str, Entry]
     """By name, in the order of the configurations' numbers."""
 
@@ -66,7 +55,7 @@ class Member:
     state: State
     attempts: int
     message: str
-    """Why it failed or waits."""
+    """Why it failed or waits, or the latest news of its job."""
     plaquette: float | None = None
     seconds: float | None = None
     iterations: int | None = None
@@ -78,50 +67,17 @@ def is_ensemble(folder: Path) -> bool:
     return (folder / LEDGER_NAME).is_file()
 
 
-def folder_stamp(folder: Folder) -> tuple[int, ...]:
-    """Changes with every run or cleaning, since each opens the lock for writing."""
-    try:
-        return folder.path.stat().st_mtime_ns, folder.lock_path.stat().st_mtime_ns
-    except OSError:
-        return ()
-
-
-def figures_of(states: "list[StageState]") -> Figures | None:
-    """None unless every stage is done."""
-    manifests = [each.manifest for each in states if each.reusable and each.manifest]
-    if len(manifests) < len(states):
-        return None
-    solves = [each.diagnostics for each in manifests if each.stage == "verify"]
-    slowest = max(solves, key=lambda solve: solve["iterations"])
-    return Figures(
-        plaquette=manifests[0].diagnostics["plaquette"],
-        seconds=sum(each.seconds for each in manifests if each.stage != "verify"),
-        iterations=slowest["iterations"],
-        solve_seconds=slowest["solve_seconds"],
-        bytes=sum(each.size for each in manifests),
-    )
-
-
-def stored_figures(folder: Folder) -> Figures | None:
-    from mgsetup.stages.record import read_record, stage_states
-
-    with suppress(InputError, DamageError, FormatError, OSError):
-        return figures_of(stage_states(folder, read_record(folder)))
-    return None
-
-
-def _up_to_date(entry: Entry, folder: Folder, in_pass: bool) -> Entry:
+def _up_to_date(entry: Entry, shared: Setup, folder: Folder, in_pass: bool) -> Entry:
     """Allows for killed passes, for batch jobs that outlive theirs, and for runs by hand."""
     change: dict[str, Any]
-    if entry.state == "running":
-        if in_pass:
-            return entry
-    elif entry.stamp == folder_stamp(folder):
+    if entry.state == "running" and in_pass:
         return entry
     if folder.path.is_dir() and folder.is_busy():
         change = {"state": "running", "message": ""}
-    elif figures := stored_figures(folder):
-        change = {"state": "done", "message": "", "figures": figures}
+    elif entry.state != "running" and entry.stamp == folder_stamp(folder):
+        return entry
+    elif states := finished_states(shared, folder, signature_of(entry.gauge)):
+        change = {"state": "done", "message": "", "figures": figures_of(states)}
     elif entry.state not in ("done", "running"):
         return entry
     else:
@@ -144,6 +100,6 @@ def read_ensemble(folder: Path) -> list[Member]:
         raise InputError(f"{folder} is not an ensemble's folder: it has no {LEDGER_NAME}")
     in_pass = Folder(folder).is_busy()
     return [
-        as_member(name, _up_to_date(entry, Folder(folder / name), in_pass), folder)
+        as_member(name, _up_to_date(entry, ledger.shared, Folder(folder / name), in_pass), folder)
         for name, entry in ledger.entries.items()
     ]

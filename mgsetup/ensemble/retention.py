@@ -7,19 +7,16 @@ from mgsetup.ensemble.ledger import is_ensemble, read_ensemble
 from mgsetup.ensemble.settings import check_droppable, load_ensemble
 from mgsetup.errors import InputError
 from mgsetup.stages.cleaning import Freed, clean_folder
-from mgsetup.stages.record import StageState, read_record, stage_states
+from mgsetup.stages.record import StageState, read_record
 from mgsetup.storage.errors import DamageError, FolderBusyError
 from mgsetup.storage.folder import Folder
 
 
-def retain(folder: Folder, states: list[StageState], drop: Collection[str]) -> list[StageState]:
-    """Drops the chosen fields of a verified set-up, and returns how its stages then stand."""
+def retain(folder: Folder, states: list[StageState], drop: Collection[str]) -> bool:
+    """Drops the chosen fields of a verified set-up, and returns whether it had any."""
     whole = [each.stage for each in states if each.state == "done"]
     due = {stage.directory for stage in whole if stage.kind in drop or stage.directory in drop}
-    if not due:
-        return states
-    clean_folder(folder, due, keep_earlier=True)
-    return stage_states(folder, read_record(folder))
+    return bool(due and clean_folder(folder, due, keep_earlier=True))
 
 
 def _clean_ensemble(

@@ -28,10 +28,24 @@ class Server:
         self.home = {"PREFECT_HOME": str(folder / "home")}
         self.url = f"http://127.0.0.1:{self.port}"
         self.environment = {**self.home, "PREFECT_API_URL": f"{self.url}/api"}
-        self.client = httpx.Client(base_url=self.url, timeout=90, trust_env=False)
+        # The server drops a connection after an error, so none is used twice.
+        options = {"timeout": 90, "trust_env": False, "headers": {"connection": "close"}}
+        self.client = httpx.Client(base_url=self.url, **options)
+
+    def ask(self, method, path, body=None):
+        """Like Prefect's own client, asks again on 503, which is how a busy SQLite answers."""
+
+        def answer():
+            response = self.client.request(method, f"/api/{path}", json=body)
+            return response.status_code != 503 and response
+
+        return eventually(answer, 90).raise_for_status().json()
+
+    def get(self, path):
+        return self.ask("GET", path)
 
     def post(self, path, **body):
-        return self.client.post(f"/api/{path}", json=body).raise_for_status().json()
+        return self.ask("POST", path, body)
 
     def runs(self):
         return self.post("flow_runs/filter", sort="EXPECTED_START_TIME_ASC")

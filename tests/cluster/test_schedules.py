@@ -17,7 +17,7 @@ def test_a_scheduled_pass_picks_up_a_new_configuration(server):
     campaign = server.campaign
     eventually(lambda: campaign.states() == {"cfg_1": "done", "cfg_2": "done"})
     [run] = server.setups(campaign.folder(2))
-    parent = server.client.get(f"/api/task_runs/{run['parent_task_run_id']}").json()["flow_run_id"]
+    parent = server.get(f"task_runs/{run['parent_task_run_id']}")["flow_run_id"]
     assert parent in [each["id"] for each in server.passes(campaign) if each["auto_scheduled"]]
     server.await_all_stages(run)
     assert [len(campaign.visits(number)) for number in (1, 2)] == [1, 1]
@@ -46,7 +46,7 @@ def test_a_deployment_runs_on_a_work_pool_and_is_cancelled_there(campaign, serve
         with deploy("login", "0 2 1 1 *") as good, deploy("logon", "0 2 1 1 *") as bad:
             identity = json.loads(finish(good)[0])["id"]
             assert "no work pool 'logon' (the server has login)" in finish(bad, 2)[1]
-        [schedule] = server.client.get(f"/api/deployments/{identity}").json()["schedules"]
+        [schedule] = server.get(f"deployments/{identity}")["schedules"]
         assert (schedule["active"], schedule["schedule"]["timezone"]) == (True, "Europe/Rome")
         run = server.post(f"deployments/{identity}/create_flow_run", state={"type": "SCHEDULED"})
         campaign.await_visit(2)

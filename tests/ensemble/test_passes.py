@@ -35,18 +35,24 @@ def test_only_what_is_new_or_changed_is_set_up(campaign):
     flip_bit(campaign.output / LEDGER_NAME, 40)
     assert campaign.set(batch=2).run()["computed"] == []
 
-    campaign.gauge(1).unlink()
-    next(campaign.folder(2).glob("coarse-1/*/*.h5")).unlink()
-    assert campaign.run()["computed"] == ["cfg_2"]
-    assert campaign.last_job(2)["transfer-1"] == "reused"
-    assert campaign.set(action={"kappa": 0.12}).run()["computed"] == ["cfg_2"]
+    campaign.gauge(2).unlink()
     campaign.add(3)
-    campaign.gauge(3).replace(campaign.gauge(2))
-    assert campaign.run()["computed"] == ["cfg_2"]
-    assert campaign.last_job(2)["gauge"] == "computed"
-    assert campaign.states() == {"cfg_1": "done", "cfg_2": "done"}
-    shutil.rmtree(campaign.folder(2))
+    campaign.gauge(3).replace(campaign.gauge(1))
+    assert campaign.run()["computed"] == ["cfg_1"]
+    assert campaign.last_job(1)["gauge"] == "computed"
+    assert list(campaign.states().items()) == [("cfg_1", "done"), ("cfg_2", "done")]
+
+    for path in campaign.folder(1).glob("coarse-1/*/*.h5"):
+        path.unlink()
+    assert campaign.states()["cfg_1"] == "partial"
+    assert campaign.run()["computed"] == ["cfg_1"]
+    assert campaign.last_job(1)["transfer-1"] == "reused"
+
+    assert campaign.set(action={"kappa": 0.12}).run()["computed"] == ["cfg_1"]
     assert campaign.states() == {"cfg_1": "done", "cfg_2": "waiting"}
+    assert "its gauge file is gone" in campaign.members()["cfg_2"].message
+    shutil.rmtree(campaign.folder(1))
+    assert campaign.states()["cfg_1"] == "waiting"
 
 
 def test_crashes_are_retried_within_a_limit_and_bad_input_is_not(campaign):

@@ -2,7 +2,9 @@ import shutil
 
 import pytest
 
-from mgsetup.ensemble.ledger import LEDGER_NAME, Entry, Figures, Ledger
+from mgsetup.config import Action, Setup
+from mgsetup.ensemble.finished import Figures
+from mgsetup.ensemble.ledger import LEDGER_NAME, Entry, Ledger
 from mgsetup.storage.documents import write_document
 from tests.pipeline.case import Case
 
@@ -44,5 +46,6 @@ def ensemble(tmp_path):
     entries["cfg_2490"] = Entry(gauge=tmp_path, message="still being written")
     folder = tmp_path / "setups"
     folder.mkdir()
-    write_document(folder / LEDGER_NAME, Ledger(entries=entries))
+    ledger = Ledger(shared=Setup(action=Action(kappa=0.13)), entries=entries)
+    write_document(folder / LEDGER_NAME, ledger)
     return folder
