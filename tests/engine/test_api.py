@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -36,6 +39,14 @@ def test_operators_transfers_cycle_and_solve(multigrid):
     assert deviation(reference_m(multigrid.cycle(SOURCE)), SOURCE) < 0.05
     assert deviation(reference_m(multigrid.solve(SOURCE, tolerance=1e-12)), SOURCE) < 1e-12
     assert not multigrid.solve(np.zeros(multigrid.shape())).any()
+
+
+def test_the_example_in_the_docs_runs():
+    page = (Path(__file__).parents[2] / "docs/python.md").read_text(encoding="utf-8")
+    [example], names = re.findall(r"```python\n(.*?)```", page, re.DOTALL), {}
+    exec(example, names)
+    assert names["coarse"].shape == (4, 2, 2, 2, 2, 8)
+    assert all(f"`mgsetup.{name}" in page for name in mgsetup.__all__)
 
 
 def test_cupy_arrays_stay_on_the_gpu():
