@@ -20,6 +20,8 @@ from mgsetup.solvers.gcr import gcr
 RESTART = 16
 MOST_ITERATIONS = 1000
 SHORTEST_RESTART = 4
+USUAL_RESTART = 12
+"""With a good hierarchy, GCR reaches single precision's rounding within this many steps."""
 CYCLE_SPINORS = SMOOTHING_STEPS // 2 + 3
 """The single-precision full-lattice vectors that a cycle holds. Each GCR step adds one."""
 SOLUTION_SPINORS = 5
@@ -46,15 +48,15 @@ def _spinors_that_fit(operator: Operator) -> int:
     )
 
 
-def sources_that_fit(operator: Operator) -> int:
-    return _spinors_that_fit(operator) // (SOLUTION_SPINORS + CYCLE_SPINORS + RESTART)
+def sources_that_fit(operator: Operator, restart: int = USUAL_RESTART) -> int:
+    return _spinors_that_fit(operator) // (SOLUTION_SPINORS + CYCLE_SPINORS + restart)
 
 
 def solve(hierarchy: Hierarchy, source: Field, tolerance: float = 1e-10) -> Solution:
     """`source` is in double precision, on all sites."""
     operator = hierarchy.operators[0]
     lattice, system = operator.lattice, EvenOdd(operator)
-    short_of_memory = sources_that_fit(operator) <= source.vectors
+    short_of_memory = sources_that_fit(operator, RESTART) <= source.vectors
     x = like(lattice, source)
     lattice.backend.zero(x)
     source_norms = squared_norms(lattice, source)
