@@ -5,6 +5,7 @@ task records. Ours is a thread on the same database, so it can do neither, and `
 start` shows its runs later.
 """
 
+import os
 import socket
 import threading
 import time
@@ -21,7 +22,15 @@ from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_se
 
 from mgsetup.errors import ComputationError
 
+HOST = "127.0.0.1"
 RECORDING_SECONDS = 15.0
+
+
+def _bypass_proxy(host: str) -> None:
+    """Clusters often set a proxy, which cannot reach this node's own address."""
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    if exempt != "*":
+        os.environ["no_proxy"] = ",".join(filter(None, [exempt, host]))
 
 
 @contextmanager
@@ -30,12 +39,13 @@ def embedded_server(port: int = 0) -> Iterator[str]:
     import uvicorn
     from prefect.server.api.server import create_app
 
+    _bypass_proxy(HOST)
     home = get_current_settings().home
     home.mkdir(parents=True, exist_ok=True)
     app = create_app(ephemeral=not port)
     config = uvicorn.Config(app, log_level="error", lifespan="on", timeout_graceful_shutdown=1)
     server = uvicorn.Server(config)
-    with socket.create_server(("127.0.0.1", port)) as listening:
+    with socket.create_server((HOST, port)) as listening:
         thread = threading.Thread(target=server.run, args=([listening],), daemon=True)
         # Two first starts at once would both create the database.
         with FileLock(home / "mgsetup-start.lock"):
@@ -45,7 +55,7 @@ def embedded_server(port: int = 0) -> Iterator[str]:
                 if not thread.is_alive():
                     raise ComputationError("the embedded Prefect server did not start")
         try:
-            yield f"http://127.0.0.1:{listening.getsockname()[1]}/api"
+            yield f"http://{HOST}:{listening.getsockname()[1]}/api"
         finally:
             server.should_exit = True
             thread.join(RECORDING_SECONDS)

@@ -74,9 +74,10 @@ def _defects(lattice: Lattice, links: Array) -> tuple[float, float]:
 
 def require_unitary(name: str, defect: float) -> None:
     if defect > UNITARITY_TOLERANCE:
+        zeros = "; some links are zero, as open boundaries or an unfinished write leave them"
         raise InputError(
             f"{name} is not unitary: |U U† − 1| reaches {defect:.1e}, "
-            f"and the limit is {UNITARITY_TOLERANCE:.0e}"
+            f"and the limit is {UNITARITY_TOLERANCE:.0e}{zeros * (defect == 1)}"
         )
 
 

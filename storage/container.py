@@ -77,21 +77,24 @@ def _label(dataset: Any, array: StoredArray) -> None:
     dataset.attrs["axes"] = list(array.axes)
 
 
+def reserve(file: Any, name: str, shape: Shape, dtype: str) -> Any:
+    """A contiguous dataset that has its place in the file, and nothing written there."""
+    import h5py
+
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    return file.create_dataset(name, shape, dtype, dcpl=properties, fill_time="never")
+
+
 def contiguous_layout(
     arrays: Mapping[str, StoredArray], boxes: Mapping[str, tuple[Shape, Shape]]
 ) -> Layout:
     """A file with room for each (origin, extent) box."""
-    import h5py
-
     image = SparseImage()
     offsets = {}
     with _new_file(image) as file:
         for name, (origin, extent) in boxes.items():
-            properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-            properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-            dataset = file.create_dataset(
-                name, extent, arrays[name].dtype, dcpl=properties, fill_time="never"
-            )
+            dataset = reserve(file, name, extent, arrays[name].dtype)
             _label(dataset, arrays[name])
             if extent != arrays[name].shape:
                 dataset.attrs["origin"] = origin

@@ -4,6 +4,7 @@ import argparse
 
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
+from mgsetup.cli.signals import unwinding_on_sigterm
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_json(parser)
 
 
+@unwinding_on_sigterm()
 def run(args: argparse.Namespace) -> None:
     from mgsetup.convert import convert
     from mgsetup.grid import spell

@@ -68,6 +68,7 @@ def run(args: argparse.Namespace) -> int:
     from mgsetup.config_file import load_setup
     from mgsetup.report.page import write_report
     from mgsetup.stages.status import Job
+    from mgsetup.stages.world import launched_place
 
     output, gauge, file = Output(args.json), args.folder / "gauge.h5", args.folder / "setup.toml"
     args.folder.mkdir(parents=True, exist_ok=True)
@@ -81,6 +82,8 @@ def run(args: argparse.Namespace) -> int:
     job = Job(setup=load_setup(file), backend=backend)
     if status := run_job(job, output, not args.no_prefect):
         return status
+    if launched_place().rank:
+        return 0
     _print_verification(job.folder.path, output)
     output.line(f"plots: {write_report(job.folder.path)}")
     output.line(f"next: edit {file} and `mgsetup run {shlex.quote(str(file))}`")

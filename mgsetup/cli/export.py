@@ -4,6 +4,7 @@ import argparse
 
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
+from mgsetup.cli.signals import unwinding_on_sigterm
 
 _FORMAT_OF_FLAG = {"grid": "quda", "target": "quda", "basis": "ddalphaamg"}
 
@@ -34,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_json(parser)
 
 
+@unwinding_on_sigterm()
 def run(args: argparse.Namespace) -> None:
     from mgsetup.errors import InputError
     from mgsetup.export import export_ddalphaamg, export_quda

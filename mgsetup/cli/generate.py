@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
 from mgsetup.cli.ranks import announced_backend
+from mgsetup.cli.signals import unwinding_on_sigterm
 
 if TYPE_CHECKING:
     from mgsetup.kernels.protocol import Backend
@@ -48,7 +49,8 @@ def generate_file(
 
         gauge = quenched_gauge(backend, dims, beta, seed, sweeps, watch)
     format = FORMAT_OF_SUFFIX.get(out.suffix.lower(), "hdf5")
-    write_gauge(out, format, dims, gauge.slabs(), gauge.plaquette)
+    with unwinding_on_sigterm():
+        write_gauge(out, format, dims, gauge.slabs(), gauge.plaquette)
     output.line(f"{out}: {spell(dims)}, beta {beta:g}, plaquette {gauge.plaquette:.10f}")
     return gauge.plaquette
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from mgsetup.errors import InputError
 from mgsetup.field import SLAB_BYTES
-from mgsetup.gauge import GaugeField, checked_gauge, stout_smeared
+from mgsetup.gauge import UNITARITY_TOLERANCE, GaugeField, checked_gauge, stout_smeared
 from mgsetup.grid import AXES
 from mgsetup.kernels.records import Dims, HostArray
 from mgsetup.lattice import Lattice
@@ -78,6 +78,11 @@ def gauge_stage(stage: Stage, context: Context) -> Product:
         context.reporter.note(
             "the links had the antiperiodic time sign built in; it was taken out, "
             "and the action's boundary is applied once"
+        )
+    if gauge.determinant_defect > 10 * UNITARITY_TOLERANCE:
+        context.reporter.note(
+            f"the links are not in SU(3): |det U − 1| reaches {gauge.determinant_defect:.2g}; "
+            "any phases built into them stay, and the action's boundary comes on top"
         )
     work.gauges["gauge"] = gauge
     return _product(gauge, format=kind, time_sign_built_in=gauge.had_time_sign)

@@ -51,15 +51,20 @@ def _starting_vectors(stage: Stage, work: Workspace) -> Field:
         return read_field(checkpoint, "vectors", work.lattice(stage.level))
 
 
+def _steps_taken(state: State) -> int:
+    """By all batches together."""
+    return sum(map(len, state.scalars["histories"]))
+
+
 def _watch(stage: Stage, context: Context, attempt: Attempt, partials: Partials | None) -> Watch:
     """Reports progress, saves part-way when it is time, and saves and stops when asked to."""
     work, committer = context.work, context.committer
     comm = work.lattice().comm
     saved = time.monotonic()
 
-    def watch(state: State, steps: int, residual: float) -> None:
+    def watch(state: State, steps_of_batch: int, residual: float) -> None:
         nonlocal saved
-        fraction = state.scalars["fraction"]
+        fraction, steps = state.scalars["fraction"], _steps_taken(state)
         context.reporter.progress(stage.name, fraction, f"step {steps}, residual {residual:.1e}")
         if not (committer and partials):
             return
@@ -90,8 +95,7 @@ def _relaxed(stage: Stage, context: Context) -> tuple[NullSpace, Attempt, int]:
     with work.stopwatch.counting("load_seconds"):
         resume, attempt = (partials and partials.load(attempt.batch, precision)) or (None, attempt)
     if resume:
-        steps = sum(map(len, resume.scalars["histories"]))
-        context.reporter.note(f"{stage.name} continues after step {steps}")
+        context.reporter.note(f"{stage.name} continues after step {_steps_taken(resume)}")
     while True:
         seed = setup.seed + SEED_STRIDE * len(attempt.failed_seeds)
         try:

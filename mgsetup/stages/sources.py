@@ -2,8 +2,11 @@
 
 import threading
 from collections.abc import Mapping
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import xxhash
 
 from mgsetup.comm import Communicator
 from mgsetup.config import MOST_VECTORS, Level, Setup
@@ -15,7 +18,8 @@ from mgsetup.stages.graph import stage_graph, stage_name
 from mgsetup.stages.record import SetupRecord, Source, checkpoint_of, earlier_record, read_record
 from mgsetup.storage.digest import join_digest, share_of_digest
 from mgsetup.storage.folder import Folder
-from mgsetup.storage.formats import open_gauge, open_quda_vectors
+from mgsetup.storage.formats import GaugeFile, open_gauge, open_quda_vectors
+from mgsetup.storage.formats.hdf5 import refers_to_other_files
 
 
 @dataclass
@@ -37,7 +41,11 @@ class Request:
     @property
     def notes(self) -> list[str]:
         """What the user should know that the set-up file does not say."""
-        notes = [f"{path} is gone; using the stored {name}" for name, path in self.gone.items()]
+        notes = [
+            f"{path} is gone; using the stored {name}"
+            + f", which came from {self.known[name].path}" * (self.known[name].path != path)
+            for name, path in self.gone.items()
+        ]
         listed = self.setup.level or [Level()] * len(self.levels)
         notes += [
             f"level {number}: chose block {spell(level.block)} and {level.vectors} vectors"
@@ -154,13 +162,28 @@ def check_setup(setup: Setup, given_gauge: tuple[Dims, Source] | None = None) ->
 Shares = dict[str, tuple[Source, bytes]]
 
 
+def _share_of_links(file: GaugeFile, rank: int, ranks: int, cancelled: threading.Event) -> bytes:
+    *space, times = file.dims
+    digests = []
+    for time in range(times * rank // ranks, times * (rank + 1) // ranks):
+        if cancelled.is_set():
+            raise CancelledError
+        digests.append(xxhash.xxh3_128_digest(file.read((0, 0, 0, time), (*space, 1))[0].data))
+    return b"".join(digests)
+
+
 def hash_shares(request: Request, rank: int, ranks: int, cancelled: threading.Event) -> Shares:
     """This rank's part of hashing the files. It does not communicate, so a thread can do it."""
     shares = {}
     for name, path in request.files.items():
         before = path.stat()
         source = Source(path=path, digest="", size=before.st_size, mtime_ns=before.st_mtime_ns)
-        shares[name] = source, share_of_digest(path, rank, ranks, cancelled)
+        # The bytes of an HDF5 file that only points to its links would not show a change in them.
+        if name == "gauge" and refers_to_other_files(path):
+            share = _share_of_links(open_gauge(path, request.dims), rank, ranks, cancelled)
+        else:
+            share = share_of_digest(path, rank, ranks, cancelled)
+        shares[name] = source, share
     return shares
 
 

@@ -63,7 +63,7 @@ def verify_stage(stage: Stage, context: Context) -> Product:
         try:
             solution = solve(hierarchy, source, SOLVE_TOLERANCE)
         except ComputationError as error:
-            failures.append(str(error))
+            failures.append(f"{error}; check kappa and csw, or raise effort or vectors")
         else:
             history = solution.history
             diagnostics |= {

@@ -11,7 +11,7 @@ from mgsetup.actions.wilson import WilsonAction, wilson_operator
 from mgsetup.comm import Communicator, SingleRank
 from mgsetup.config import Point
 from mgsetup.config_levels import fitting_grid
-from mgsetup.errors import ComputationError
+from mgsetup.errors import ComputationError, InputError
 from mgsetup.gauge import GaugeField, checked_gauge
 from mgsetup.kernels.protocol import Backend
 from mgsetup.kernels.records import Dims, Field, Matrices
@@ -30,6 +30,13 @@ from mgsetup.storage.folder import Folder
 
 
 def fine_lattice(record: SetupRecord, backend: Backend, comm: Communicator, grid: Dims) -> Lattice:
+    """Collective."""
+    names = comm.allgather(backend.name)
+    if len(set(names)) > 1:
+        raise InputError(
+            f"rank {names.index('cuda')} has a GPU and rank {names.index('cpu')} has none; "
+            "give every rank a GPU, or use --backend cpu"
+        )
     x, y, z, t = (axis in record.setup.force_partition for axis in "xyzt")
     return Lattice(record.dims, backend, comm, grid, (x, y, z, t))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from mgsetup.storage.errors import FormatError, TruncatedError
 from mgsetup.storage.formats.gauge_file import wrong_group
-from mgsetup.storage.formats.slab import Dims, checked_dims
+from mgsetup.storage.formats.slab import Dims, checked_dims, first_bytes
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
 
@@ -59,6 +59,22 @@ def complex_shapes(path: Path, file: Any) -> Shapes:
     }
 
 
+def refers_to_other_files(path: Path) -> bool:
+    """Whether this is an HDF5 file with an external link, or a virtual or external dataset."""
+    if not first_bytes(path).startswith(MAGIC):
+        return False
+    import h5py
+
+    with opened(path) as file:
+
+        def leads_outside(name: str, link: Any) -> bool | None:
+            item = file[name] if isinstance(link, h5py.HardLink) else None
+            borrows = isinstance(item, h5py.Dataset) and (item.is_virtual or item.external)
+            return True if borrows or isinstance(link, h5py.ExternalLink) else None
+
+        return bool(file.visititems_links(leads_outside))
+
+
 def lattice_shape(path: Path, dataset: Any, per_site: tuple[int, ...]) -> Dims:
     """The four lattice axes, as stored, of a whole dataset of `per_site` complex numbers."""
     shape = (*(dataset.shape or ()), *dataset.dtype.shape)
@@ -83,7 +99,8 @@ def _require_written(path: Path, dataset: Any) -> None:
         sides = zip(dataset.shape, dataset.chunks, strict=True)
         whole = dataset.id.get_num_chunks() >= math.prod(-(-size // side) for size, side in sides)
     else:
-        whole = dataset.nbytes <= min(dataset.id.get_storage_size(), path.stat().st_size)
+        holder = Path(dataset.file.filename)  # Not `path`, if an external link led here.
+        whole = dataset.nbytes <= min(dataset.id.get_storage_size(), holder.stat().st_size)
     if not whole:
         raise TruncatedError(
             f"{path}: the file is truncated: {dataset.name!r} promises {dataset.nbytes} bytes, "

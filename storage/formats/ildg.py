@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from mgsetup.storage.formats.checksums import Checksum, scidac_sums
 from mgsetup.storage.formats.fields import StatedPlaquette, parse_plaquette
 from mgsetup.storage.formats.gauge_file import ASK_FOR_SIZES, GaugeFile, rounding_of, wrong_group
 from mgsetup.storage.formats.links import SITE_BYTES, Links, starts_unitary, unpack_rows
+from mgsetup.storage.formats.measure import clearly_higher, sample_plaquette
 from mgsetup.storage.formats.slab import Box, Dims, SiteArray, checked_dims, dims_text, read_bytes
 
 _FORMAT, _INFO = "ildg-format", "xlf-info"
@@ -49,13 +51,14 @@ def open_ildg(path: Path, given_dims: Dims | None) -> GaugeFile:
     if rows not in (2, 3):
         raise FormatError(f"{path}: the header's rows = {rows} is neither 2 nor 3")
     site_bytes = 12 * rows * dtype.itemsize
-    dims = _stated_dims(field) or given_dims
+    stated_dims = _stated_dims(field)
+    dims = stated_dims or given_dims
     if dims is None:
         raise FormatError(
             f"{path}: the file holds {field.data.length // site_bytes} sites but does not say "
             f"in what shape; {ASK_FOR_SIZES}"
         )
-    return (IldgFile if field.data.type == lime.ILDG_DATA else ScidacFile)(
+    file = (IldgFile if field.data.type == lime.ILDG_DATA else ScidacFile)(
         path=path,
         dims=dims,
         sites=field.sites(dims, site_bytes),
@@ -64,6 +67,24 @@ def open_ildg(path: Path, given_dims: Dims | None) -> GaugeFile:
         stated_plaquette=_stated_plaquette(field),
         rounding=rounding_of(dtype.itemsize, rows),
     )
+    if not stated_dims:
+        _require_best_order(file)
+    return file
+
+
+def _require_best_order(file: IldgFile) -> None:
+    """Sizes given with t first fit the file's length too, and nothing later would show it."""
+    samples = {
+        dims: sample_plaquette(replace(file, dims=dims, sites=replace(file.sites, dims=dims)))
+        for dims in dict.fromkeys(permutations(file.dims))
+    }
+    best = max(samples, key=samples.__getitem__)
+    if clearly_higher(samples[best], samples[file.dims]):
+        raise FormatError(
+            f"{file.path}: the plaquette is about {samples[file.dims][0]:.2f} on a "
+            f"{dims_text(file.dims)} lattice and {samples[best][0]:.2f} on {dims_text(best)}; "
+            "give the sizes in the order x, y, z, t"
+        )
 
 
 def _require_su3_links(field: lime.LimeField) -> None:

@@ -14,6 +14,7 @@ from mgsetup.storage.formats.slab import Box
 
 _SAMPLE_SIDE = 6
 _SIGN_TOLERANCE = 1e-4
+_STANDARD_ERRORS = 6
 
 
 @dataclass(frozen=True)
@@ -65,3 +66,8 @@ def sample_plaquette(file: GaugeFile) -> tuple[float, float]:
     with np.errstate(all="ignore"):
         values = site_plaquettes(links, links[:1])[inner]
         return float(values.mean()), float(values.std()) / math.sqrt(values.size)
+
+
+def clearly_higher(one: tuple[float, float], other: tuple[float, float]) -> bool:
+    """Compares two sampled plaquettes. A wrong order of axes parts links from their neighbours."""
+    return one[0] - other[0] > _STANDARD_ERRORS * math.hypot(one[1], other[1]) + 1e-12

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mgsetup.storage.container import SparseImage, reserve
 from mgsetup.storage.errors import FormatError
 from mgsetup.storage.formats import hdf5
 from mgsetup.storage.formats.checksums import Checksum
@@ -56,13 +57,17 @@ def open_native(path: Path, file: Any) -> GaugeFile:
 
 
 def write_native(path: Path, dims: Dims, slabs: Iterable[Links], plaquette: float) -> None:
+    """HDF5 only lays the file out, because it cannot report a full disk; see `container`."""
     import h5py
 
-    with h5py.File(path, "w") as file:
-        dataset = file.create_dataset(DATASET, (*dims[::-1], *LINK_SHAPE), np.complex128)
+    image = SparseImage()
+    with h5py.File(image, "w") as file:
+        dataset = reserve(file, DATASET, (*dims[::-1], *LINK_SHAPE), "complex128")
         file.attrs["format_version"] = FORMAT_VERSION
         dataset.attrs["plaquette"] = plaquette
-        start = 0
+        offset = dataset.id.get_offset()
+    with path.open("wb") as out:
+        out.write(image.between(0, offset))
         for slab in slabs:
-            dataset[start : start + len(slab)] = slab
-            start += len(slab)
+            out.write(np.ascontiguousarray(slab, np.complex128).data)
+        out.write(image.between(out.tell(), image.size))

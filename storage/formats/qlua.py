@@ -15,10 +15,8 @@ from mgsetup.storage.formats import hdf5
 from mgsetup.storage.formats.checksums import Checksum
 from mgsetup.storage.formats.gauge_file import ASK_FOR_SIZES, GaugeFile
 from mgsetup.storage.formats.links import Links
-from mgsetup.storage.formats.measure import sample_plaquette
+from mgsetup.storage.formats.measure import clearly_higher, sample_plaquette
 from mgsetup.storage.formats.slab import Box, Dims, dims_text
-
-_STANDARD_ERRORS = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,9 +51,9 @@ def open_qlua(path: Path, file: Any, group: str, given_dims: Dims | None) -> Gau
     symmetric = x_first.dims == t_first.dims
     if given_dims and not symmetric:
         return t_first if given_dims == t_first.dims else x_first
-    # With the axes reversed no link points at its neighbour, and the plaquette falls.
-    (x_mean, x_error), (t_mean, t_error) = sample_plaquette(x_first), sample_plaquette(t_first)
-    if abs(x_mean - t_mean) > _STANDARD_ERRORS * math.hypot(x_error, t_error) + 1e-12:
+    samples = sample_plaquette(x_first), sample_plaquette(t_first)
+    (x_mean, _), (t_mean, _) = samples
+    if clearly_higher(max(samples), min(samples)):
         return x_first if x_mean > t_mean else t_first
     # A free field reads the same both ways, and a non-finite one is refused once it is read.
     if (symmetric and x_mean == t_mean) or not math.isfinite(x_mean + t_mean):

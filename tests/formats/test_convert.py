@@ -1,6 +1,9 @@
+import signal
+
 import numpy as np
 import pytest
 
+from mgsetup.cli import main
 from mgsetup.storage.formats import WRITABLE_FORMATS, open_gauge
 from tests.formats import writers
 from tests.formats.command import fails, succeeds
@@ -45,6 +48,7 @@ def test_sizes_can_be_given(path, capsys):
     path.write_bytes(writers.record("ildg-binary-data", field().astype(">c16").tobytes()))
     out = path.with_name("out.h5")
     assert "--dims" in fails(capsys, "convert", path, out)
+    assert "on 4x2x6x8; give" in fails(capsys, "convert", path, out, "--dims", "8x4x2x6")
     assert succeeds(capsys, "convert", path, out, "--dims", "4x2x6x8")["dims"] == list(DIMS)
 
 
@@ -74,3 +78,11 @@ def test_bad_input_leaves_the_old_output(factor, length, cause, path, capsys):
     assert cause in fails(capsys, "convert", path, out, "--force")
     assert out.read_text() == "precious"
     assert set(path.parent.iterdir()) == {path, out}
+
+
+def test_sigterm_leaves_no_part_of_the_output(path, sample_bytes, monkeypatch):
+    path.write_bytes(sample_bytes("ildg"))
+    monkeypatch.setattr("os.fsync", lambda descriptor: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(SystemExit, match="143"):
+        main(["convert", str(path), str(path.with_name("out.h5"))])
+    assert list(path.parent.iterdir()) == [path]

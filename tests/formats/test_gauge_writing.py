@@ -1,3 +1,5 @@
+import resource
+
 import h5py
 import numpy as np
 import pytest
@@ -33,6 +35,19 @@ def test_a_failed_write_leaves_the_old_file(format, wrong, path):
         write(path, format, wrong)
     assert path.read_text() == "precious"
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("format", WRITABLE_FORMATS)
+def test_a_disk_without_room_is_reported_with_the_name(format, path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (field().nbytes // 2, limits[1]))
+    try:
+        with pytest.raises(OSError, match="File too large") as caught:
+            write(path, format)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert caught.value.filename == str(path)
+    assert not list(path.parent.iterdir())
 
 
 def test_a_format_without_a_writer_is_refused(path):

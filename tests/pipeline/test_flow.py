@@ -1,6 +1,7 @@
 """The Prefect flow, on the embedded server. What it recorded is read from its database."""
 
 import signal
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -51,8 +52,11 @@ def state_of(home, flow_run):
     ]
 
 
-def test_run_records_every_stage_as_a_task(case, prefect_home):
-    out, err = finish(start("run", case.set(output="odd {name}").file))
+def test_run_records_every_stage_as_a_task_even_behind_a_proxy(case, prefect_home):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        proxy = {"http_proxy": f"http://127.0.0.1:{deaf.getsockname()[1]}", "no_proxy": "site"}
+        out, err = finish(start("run", case.set(output="odd {name}").file, environment=proxy))
     assert "Prefect" not in out + err
     assert state_of(prefect_home, "odd {name}") == ["COMPLETED"]
     assert tasks_of(prefect_home, "odd {name}") == [(name, "COMPLETED") for name in STAGES]

@@ -3,6 +3,7 @@
 import shutil
 from unittest.mock import DEFAULT, Mock
 
+import h5py
 import numpy as np
 import pytest
 
@@ -101,6 +102,21 @@ def test_the_gauge_key_follows_content_not_name(case):
     assert computed(case.run(gauge="gauge.h5")) == STAGES
 
 
+@pytest.mark.parametrize("virtual", [False, True])
+def test_the_gauge_key_follows_links_that_lie_in_another_file(case, virtual):
+    with h5py.File(case.gauge.with_name("index.h5"), "w") as file:
+        if virtual:
+            layout = h5py.VirtualLayout(case.links.shape, complex)
+            layout[...] = h5py.VirtualSource("gauge.h5", "gauge", case.links.shape)
+            file.create_virtual_dataset("gauge", layout)
+        else:
+            file["gauge"] = h5py.ExternalLink("gauge.h5", "gauge")
+    case.run(gauge="index.h5")
+    assert computed(case.run()) == []
+    case.write_gauge(random_links((4, 4, 4, 8), 2, 0.3))
+    assert computed(case.run()) == STAGES
+
+
 def test_a_folder_works_when_moved_and_without_its_source(case):
     case.run()
     pion = result_of("solve", case.folder, "--source", "point")["pion"]
@@ -109,6 +125,8 @@ def test_a_folder_works_when_moved_and_without_its_source(case):
     result = case.run(output="moved", level=levels(1, vectors=6))
     assert computed(result) == stages_from("null-1")
     assert any("is gone" in note for note in result["notes"])
+    [note] = case.run(gauge="elsewhere/gauge.h5")["notes"]
+    assert note.endswith(f"which came from {case.gauge}")
     assert "other.h5" in case.set(gauge="other.h5").fails()
     case.file.unlink()
     assert computed(result_of("run", case.folder, "--no-prefect")) == []

@@ -2,11 +2,13 @@
 
 import itertools
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from mgsetup.config_file import load_setup
+from mgsetup.errors import InputError
 from mgsetup.field import to_array
 from mgsetup.gauge import checked_gauge
 from mgsetup.lattice import Lattice
@@ -16,6 +18,7 @@ from mgsetup.stages.forecast import memory_plan
 from mgsetup.stages.runner import run_setup
 from mgsetup.stages.sources import check_setup
 from mgsetup.stages.status import Reporter
+from mgsetup.stages.workspace import fine_lattice
 from tests.conftest import backend_named
 from tests.formats.fields import real_file
 from tests.pipeline.case import ACTION, BACKEND, LEVELS, STAGES, Case, computed, contents, result_of
@@ -83,6 +86,15 @@ def test_a_built_in_time_sign_is_reported_and_applied_once(tmp_path):
     np.testing.assert_allclose(found, reference_pion(periodic, 0.11), rtol=1e-8)
 
 
+def test_other_built_in_phases_are_reported_and_kept(tmp_path):
+    case = Case(tmp_path, (2, 2, 2, 4), action={"kappa": 0.11}, level=LEVELS[:1])
+    assert not any("SU(3)" in note for note in case.run()["notes"])
+    case.links[:, :, :, -1, 0] *= -1
+    case.write_gauge(case.links)
+    assert any("not in SU(3)" in note for note in case.run()["notes"])
+    np.testing.assert_array_equal(case.array("gauge", "gauge"), case.links)
+
+
 def test_checkpoints_hold_global_arrays_and_manifests_the_rest(case):
     case.run()
     np.testing.assert_array_equal(case.array("gauge", "gauge"), case.links)
@@ -125,6 +137,13 @@ def test_the_runner_needs_neither_a_folder_nor_a_file(case):
     np.testing.assert_array_equal(factors, case.array("transfer-1", "factors"))
     stored = case.manifest("verify")["diagnostics"]["iterations"]
     assert outcome.provenance["verify"].diagnostics["iterations"] == stored
+
+
+def test_ranks_on_different_back_ends_are_refused(case):
+    record = check_setup(load_setup(case.file)).unhashed_record()
+    two_ranks = SimpleNamespace(allgather=lambda name: [name, "cuda"])
+    with pytest.raises(InputError, match="rank 1 has a GPU and rank 0 has none"):
+        fine_lattice(record, backend_named("cpu"), two_ranks, (1, 1, 1, 2))
 
 
 def test_short_memory_shrinks_the_batch_and_works_in_place_to_the_same_bits(case, monkeypatch):
