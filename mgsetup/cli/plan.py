@@ -4,10 +4,14 @@ import argparse
 import sys
 import threading
 from math import prod
+from typing import TYPE_CHECKING
 
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output, size_text
 from mgsetup.cli.run import setup_at
+
+if TYPE_CHECKING:
+    from mgsetup.kernels import BackendName
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,13 +21,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_json(parser)
 
 
+def _device(name: "BackendName") -> tuple[str, int | None, str]:
+    """The back end, its free bytes, and those in words. A login node may plan for a GPU."""
+    from mgsetup.kernels import BackendUnavailableError, open_backend
+
+    try:
+        backend = open_backend(name)
+    except BackendUnavailableError:
+        return name, None, "there is no GPU here to compare with"
+    free = backend.free_bytes()
+    return backend.name, free, f"{size_text(free)} free on {backend.description}"
+
+
 def run(args: argparse.Namespace) -> None:
     from mgsetup.comm import SingleRank
     from mgsetup.config_levels import fitting_grid, level_dims
     from mgsetup.errors import InputError
     from mgsetup.grid import spell
-    from mgsetup.kernels import open_backend
-    from mgsetup.stages.forecast import memory_plan, stored_bytes
+    from mgsetup.stages.forecast import PROCESS_BYTES, disk_notes, memory_plan, stored_bytes
     from mgsetup.stages.record import stage_states, work_to_do
     from mgsetup.stages.sources import check_setup, hash_shares, hashed_record
 
@@ -34,12 +49,13 @@ def run(args: argparse.Namespace) -> None:
     if folder.checkpoints():
         record = hashed_record(request, hash_shares(request, 0, 1, threading.Event()), SingleRank())
     to_do = work_to_do(stage_states(folder, record))
-    backend = open_backend(args.backend)
-    has_half, available, refusal = backend.lowest_precision == "half", backend.free_bytes(), ""
+    backend, available, room = _device(args.backend)
+    refusal = ""
     try:
-        memory = memory_plan(record, grid, has_half, available)
+        memory = memory_plan(record, grid, backend == "cuda", available or sys.maxsize)
     except InputError as error:
-        memory, refusal = memory_plan(record, grid, has_half, sys.maxsize), str(error)
+        memory, refusal = memory_plan(record, grid, backend == "cuda", sys.maxsize), str(error)
+    peak = memory.peak_bytes + PROCESS_BYTES * (backend == "cpu")
 
     sizes = {stage.name: stored_bytes(record, stage) for stage in record.stages}
     stages = [
@@ -69,10 +85,9 @@ def run(args: argparse.Namespace) -> None:
         [[s["name"], s["status"], size_text(sizes[str(s["name"])]), s["reason"]] for s in stages],
     )
     output.line(f"disk: {size_text(disk)} in {folder.path}, {size_text(new_disk)} still to write")
-    output.line(
-        f"memory: {size_text(memory.peak_bytes)} per rank at the peak; "
-        f"{size_text(available)} free on {backend.description}"
-    )
+    for note in disk_notes(folder.path, record, to_do):
+        output.line(note)
+    output.line(f"memory: {size_text(peak)} per rank at the peak; {room}")
     if refusal:
         output.line(f"it does not fit here: even with the smallest batch, {refusal}")
     output.result(
@@ -80,9 +95,9 @@ def run(args: argparse.Namespace) -> None:
             "stages": stages,
             "levels": levels,
             "grid": grid,
-            "backend": backend.name,
-            "memory_bytes": memory.peak_bytes,
-            "fits": not refusal,
+            "backend": backend,
+            "memory_bytes": peak,
+            "fits": None if available is None else not refusal,
             "disk_bytes": disk,
             "new_disk_bytes": new_disk,
         }

@@ -1,6 +1,9 @@
 """The memory and disk that a set-up will take."""
 
+import shutil
+from collections.abc import Collection
 from math import prod
+from pathlib import Path
 
 from mgsetup.comm import Communicator
 from mgsetup.grid import divide
@@ -14,6 +17,8 @@ LINK_BYTES = 9 * 16
 COMPLEX_BYTES = 8
 FILE_BYTES = 8 << 10
 """The manifest and HDF5's own bytes."""
+PROCESS_BYTES = 205_000_000
+"""Python, the libraries and the compiled kernels, which on the CPU share the fields' memory."""
 
 
 def available_memory(backend: Backend, comm: Communicator) -> int:
@@ -44,3 +49,11 @@ def stored_bytes(record: SetupRecord, stage: Stage) -> int:
         "verify": 0,
     }
     return by_kind[stage.kind] + FILE_BYTES
+
+
+def disk_notes(folder: Path, record: SetupRecord, to_do: Collection[str]) -> list[str]:
+    """Only a warning, since room may be freed while the run computes. The folder need not exist."""
+    needed = sum(stored_bytes(record, record.stage(name)) for name in to_do)
+    free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+    warning = f"{needed / 1e9:.3g} GB are to be written, but the disk has {free / 1e9:.3g} GB free"
+    return [warning] * (needed > free)

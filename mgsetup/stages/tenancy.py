@@ -10,6 +10,7 @@ from functools import partial
 
 from mgsetup.comm import Communicator
 from mgsetup.errors import InputError
+from mgsetup.stages.forecast import disk_notes
 from mgsetup.stages.record import SetupRecord, stage_states, work_to_do
 from mgsetup.stages.sources import Request
 from mgsetup.stages.status import POLL_SECONDS, Reporter
@@ -75,7 +76,7 @@ def survey_work(
 ) -> tuple[dict[str, str], dict[str, Manifest]]:
     """The stages to compute with the reasons, and the manifests of the rest, fully checked.
 
-    Adds a note for each damaged stage.
+    Adds a note for each damaged stage, and one if the disk lacks room.
     """
     folder = request.folder
     if folder is None:
@@ -83,6 +84,7 @@ def survey_work(
     states = stage_states(folder, record, partial(pooled_damage, comm))
     to_do = work_to_do(states)
     notes += [f"{s.reason}; computing again from there" for s in states if s.state == "damaged"]
+    notes += disk_notes(folder.path, record, to_do)
     for name, path in request.gone.items():
         if name in to_do:
             raise InputError(f"{path} does not exist, and {name} must be computed: {to_do[name]}")

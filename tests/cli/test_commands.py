@@ -3,6 +3,7 @@ import json
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -79,6 +80,23 @@ def test_plan_writes_nothing_and_predicts_the_disk(case):
     assert [stage["name"] for stage in plan["stages"]] == computed(result)
     used = sum(path.stat().st_size for path in case.folder.rglob("*") if path.is_file())
     assert plan["disk_bytes"] == pytest.approx(used, rel=0.03)
+
+
+def test_plan_for_a_gpu_needs_none(case, monkeypatch):
+    on_cpu = result_of("plan", case.file, "--backend", "cpu")
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    on_gpu = result_of("plan", case.file, "--backend", "cuda")
+    assert (on_gpu["backend"], on_gpu["fits"], on_cpu["fits"]) == ("cuda", None, True)
+    assert case.links.nbytes < on_gpu["memory_bytes"] < on_cpu["memory_bytes"]
+    assert call(*case.command, "--backend", "cuda")[0] == 2
+
+
+def test_plan_and_run_warn_of_a_disk_too_small(case, monkeypatch):
+    assert "the disk has" not in call("plan", case.file)[1]
+    monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=100_000))
+    assert "the disk has 0.0001 GB free" in call("plan", case.file)[1]
+    assert any("the disk has 0.0001 GB free" in note for note in case.run()["notes"])
+    assert case.run()["notes"] == []
 
 
 def test_plan_says_why_a_stage_is_stale(case):
