@@ -13,5 +13,8 @@ for _name, _value in {
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "120",
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+    # Relative, so that the UI finds its API on any port, and at the far end of an SSH tunnel.
+    "PREFECT_UI_API_URL": "/api",
 }.items():
     os.environ.setdefault(_name, _value)

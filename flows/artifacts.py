@@ -54,4 +54,5 @@ class Progress:
 def publish_summary(folder: Path, markdown: Callable[[Path], str]) -> None:
     """Under one key for each folder, so that Prefect keeps its history."""
     with _optional():
-        create_markdown_artifact(markdown(folder), f"summary-{folder_key(folder)}")
+        text = markdown(folder)
+        create_markdown_artifact(text, f"summary-{folder_key(folder)}", text.partition("\n")[0])

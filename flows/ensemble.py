@@ -24,10 +24,11 @@ from mgsetup.errors import ComputationError, InputError
 from mgsetup.flows.artifacts import Progress, publish_summary
 from mgsetup.flows.attempts import Attempts
 from mgsetup.flows.environment import await_task_records
+from mgsetup.flows.logs import hide_expected_tracebacks
 from mgsetup.flows.passes import Outcome, Pass
-from mgsetup.flows.recovery import vouched_for
+from mgsetup.flows.recovery import vouch
 from mgsetup.flows.setup import FLOW_NAME, follow_stages, run_name
-from mgsetup.report.summary import ensemble_markdown
+from mgsetup.report.summary import ensemble_markdown, setup_markdown
 from mgsetup.stages.failure import JobFailedError
 from mgsetup.stages.worker import stop_signals
 
@@ -67,12 +68,16 @@ def follow_in_flow(attempts: Attempts) -> None:
 
     @flow(name=FLOW_NAME, flow_run_name=run_name(job.setup), persist_result=False)
     def attempted(setup: Setup, backend: str, grid: tuple[int, ...] | None) -> State[Any]:
+        vouch()
+        hide_expected_tracebacks()
         attempts.listeners.append(partial(get_run_logger().info, "%s"))
         attempts.stoppers.append(_cancellation())
         try:
             with attempts:
                 status = follow_stages(attempts)
         except JobFailedError as error:
+            if attempts.status.stages:
+                publish_summary(job.folder.path, setup_markdown)
             return (Cancelled if attempts.stopped else Failed)(message=str(error))
         return Completed(message=status.stages[-1].detail)
 
@@ -87,6 +92,7 @@ def follow_in_flow(attempts: Attempts) -> None:
 
 
 def _pass_in_flow(plain: Pass) -> Outcome:
+    vouch()
     logger, bar, cancelled = get_run_logger(), Progress("configurations"), _cancellation()
 
     def say(text: str) -> None:
@@ -99,7 +105,7 @@ def _pass_in_flow(plain: Pass) -> Outcome:
 
     # Prefect's own handler would not leave the jobs time to save their work.
     in_main = threading.current_thread() is threading.main_thread()
-    with vouched_for(), stop_signals() if in_main else nullcontext(threading.Event()) as signalled:
+    with stop_signals() if in_main else nullcontext(threading.Event()) as signalled:
         outcome = replace(
             plain,
             say=say,
@@ -120,7 +126,8 @@ def _final_state(outcome: Outcome) -> State[Any]:
 
 
 def _pass_name() -> str:
-    return f"{Path(flow_run.parameters['file']).stem} {time.strftime('%Y-%m-%d %H:%M')}"
+    due = flow_run.scheduled_start_time.astimezone()
+    return f"{Path(flow_run.parameters['file']).stem} {due:%Y-%m-%d %H:%M}"
 
 
 @flow(name=ENSEMBLE_FLOW_NAME, flow_run_name=_pass_name, persist_result=False)
@@ -134,6 +141,7 @@ def ensemble_flow(
 
     The file is read anew in each pass. The run fails while any configuration stands as failed.
     """
+    hide_expected_tracebacks()
     try:
         return _final_state(_pass_in_flow(Pass(load_ensemble(file), backend, grid, retry_failed)))
     except InputError as error:

@@ -1,27 +1,40 @@
-"""Marks as crashed the flow runs whose process was killed, which Prefect leaves Running.
+"""Marks as crashed the flow runs that Prefect would leave Running: those whose process was killed,
+or ended while the server was away.
 
-Each live flow run holds the lock of a file in Prefect's home. The kernel frees it when the process
-dies, so a file with a free lock is proof, and needs no time-out.
+Each process lists its flow runs in a file in Prefect's home, and holds that file's lock. The kernel
+frees the lock when the process ends, so a free lock is proof, and needs no time-out.
 """
 
+import fcntl
 import socket
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
+from typing import TextIO
 from uuid import UUID
 
 import httpx
-from filelock import FileLock, Timeout
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
-from prefect.exceptions import ObjectNotFound
+from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 from prefect.states import Crashed
 
+from mgsetup.storage.documents import new_token
+
 FORGET_SECONDS = 30 * 86400
-"""How long to remember a run that the present server does not know; another one may."""
+"""How long to remember runs that the present server does not know; another one may."""
+PAGE = 200
+"""The most records that Prefect returns at once."""
+
+_UNFINISHED = {StateType.RUNNING, StateType.CANCELLING}
+_CUT_SHORT = _UNFINISHED | {StateType.CRASHED, StateType.CANCELLED}
+_MESSAGE = "Its process ended without a word. The next run continues from the checkpoints."
+_writing = threading.Lock()
 
 
 def _folder() -> Path:
@@ -29,50 +42,63 @@ def _folder() -> Path:
     return get_current_settings().home / "mgsetup-runs" / socket.gethostname()
 
 
-@contextmanager
-def vouched_for() -> Iterator[None]:
-    """Wraps the body of a flow. Also recovers earlier runs, unless this is a subflow."""
+@cache
+def _own_list(folder: Path) -> TextIO:
+    """Stays open, and so locked, for as long as this process lives."""
+    folder.mkdir(parents=True, exist_ok=True)
+    file = (folder / f"{new_token()}.v1").open("a", encoding="ascii", buffering=1)
+    fcntl.flock(file, fcntl.LOCK_EX)
+    return file
+
+
+def vouch() -> None:
+    """Lists the running flow. Also recovers earlier runs, unless this is a subflow."""
+    with _writing, suppress(OSError):
+        _own_list(_folder()).write(f"{flow_run.id} {flow_run.run_count}\n")
     if not flow_run.parent_flow_run_id:
         recover_dead_runs()
-    _folder().mkdir(parents=True, exist_ok=True)
-    path = _folder() / f"{flow_run.id}.run"
-    with FileLock(path.with_suffix(".lock")):
-        path.touch()
-        try:
-            yield
-        finally:
-            _forget(path)
 
 
-def _forget(path: Path) -> None:
-    path.unlink(missing_ok=True)
-    path.with_suffix(".lock").unlink(missing_ok=True)
+@contextmanager
+def vouched_for() -> Iterator[None]:
+    """`vouch`, around the body of a flow."""
+    vouch()
+    yield
 
 
-def _crash(client: SyncPrefectClient, run: UUID) -> None:
-    state = client.read_flow_run(run).state
-    message = "Its process was killed. The next run continues from the checkpoints."
-    for task in client.read_task_runs(
-        flow_run_filter=FlowRunFilter(id=FlowRunFilterId(any_=[run]))
-    ):
+def _among(runs: list[UUID]) -> FlowRunFilter:
+    return FlowRunFilter(id=FlowRunFilterId(any_=runs))
+
+
+def _crash(client: SyncPrefectClient, run: FlowRun) -> None:
+    for task in client.read_task_runs(flow_run_filter=_among([run.id])):
         if not (task.state and task.state.is_final()):
-            client.set_task_run_state(task.id, Crashed(message=message), force=True)
-    if not (state and state.is_final()):
-        client.set_flow_run_state(run, Crashed(message=message), force=True)
+            client.set_task_run_state(task.id, Crashed(message=_MESSAGE), force=True)
+    if run.state_type in _UNFINISHED:
+        client.set_flow_run_state(run.id, Crashed(message=_MESSAGE), force=True)
+
+
+def _recover(lines: list[str]) -> bool:
+    """Returns whether this is the server that knows the runs."""
+    counts = {UUID(run): int(count) for run, count in map(str.split, lines)}
+    with get_client(sync_client=True) as client:
+        pages = (list(counts)[first : first + PAGE] for first in range(0, len(counts), PAGE))
+        runs = [
+            run for page in pages for run in client.read_flow_runs(flow_run_filter=_among(page))
+        ]
+        for run in runs:
+            # A run that has been retried since belongs to another process.
+            if run.state_type in _CUT_SHORT and run.run_count == counts[run.id]:
+                _crash(client, run)
+    return bool(runs)
 
 
 def recover_dead_runs() -> None:
     """Never fails for want of a server: the next call finds the same runs."""
-    for path in list(_folder().glob("*.run")):
-        with (
-            suppress(Timeout, httpx.HTTPError, OSError, ValueError),
-            FileLock(path.with_suffix(".lock"), timeout=0),
-            get_client(sync_client=True) as client,
-        ):
-            age = time.time() - path.stat().st_mtime
-            try:
-                _crash(client, UUID(path.stem))
-            except ObjectNotFound:
-                if age < FORGET_SECONDS:
-                    continue
-            _forget(path)
+    for path in list(_folder().glob("*.v1")):
+        with suppress(httpx.HTTPError, OSError, ValueError), path.open("r+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # An empty list may be so new that its process has yet to lock it.
+            lines, age = file.read().splitlines(), time.time() - path.stat().st_mtime
+            if (lines and _recover(lines)) or age > FORGET_SECONDS:
+                path.unlink()

@@ -17,7 +17,6 @@ from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
 from prefect.settings import (
     PREFECT_API_URL,
-    PREFECT_UI_API_URL,
     PREFECT_UI_URL,
     get_current_settings,
     temporary_settings,
@@ -89,12 +88,8 @@ def _server(port: int) -> Iterator[None]:
     with ExitStack() as leaving:
         if not get_current_settings().api.url:
             ui = f"http://127.0.0.1:{port}"
-            # A relative address for the UI's API also works at the far end of an SSH tunnel.
-            leaving.enter_context(
-                temporary_settings(
-                    {PREFECT_API_URL: f"{ui}/api", PREFECT_UI_URL: ui, PREFECT_UI_API_URL: "/api"}
-                )
-            )
+            addresses = {PREFECT_API_URL: f"{ui}/api", PREFECT_UI_URL: ui}
+            leaving.enter_context(temporary_settings(addresses))
             try:
                 leaving.enter_context(embedded_server(port))
             except OSError as error:

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "folder",
         type=arguments.path,
         metavar="DIR",
-        help="a set-up's or an ensemble's folder, or an ensemble file, whose drop setting applies",
+        help="a set-up's or an ensemble's folder or file; an ensemble file's drop setting applies",
     )
     parser.add_argument(
         "--drop",

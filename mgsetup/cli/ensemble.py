@@ -65,6 +65,7 @@ def run(args: argparse.Namespace) -> int:
     if outcome.failed:
         rows = [[m.name, m.attempts, m.message.partition("\n")[0]] for m in outcome.failed]
         output.table(["failed", "attempts", "why"], rows)
+        output.line("once a cause is mended, --retry-failed tries them again")
     output.line(outcome.summary)
     output.result(
         {

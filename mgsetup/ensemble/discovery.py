@@ -27,6 +27,10 @@ def signature_of(path: Path) -> Signature | None:
     return (found.st_size, found.st_mtime_ns) if stat.S_ISREG(found.st_mode) else None
 
 
+def is_wild(text: str) -> bool:
+    return bool(_WILD.search(_RANGE.sub("*", text)))
+
+
 @dataclass(frozen=True)
 class Configuration:
     name: str
@@ -52,7 +56,7 @@ class Pattern:
                 raise InputError(f"gauge {text}: a range must count upwards")
             numbers = range(int(first), int(last) + 1, int(step or 1))
         parts = Path(text).parts or (".",)
-        wild = (n for n, part in enumerate(parts) if _WILD.search(_RANGE.sub("*", part)))
+        wild = (n for n, part in enumerate(parts) if is_wild(part))
         fixed = next(wild, len(parts) - 1)
         return cls(base / Path(*parts[:fixed]).expanduser(), "/".join(parts[fixed:]), numbers)
 

@@ -97,7 +97,7 @@ def read_ensemble(folder: Path) -> list[Member]:
     """Every configuration that a pass has seen. Raises `InputError` or `DamageError`."""
     ledger = read_document(folder / LEDGER_NAME, Ledger)
     if ledger is None:
-        raise InputError(f"{folder} is not an ensemble's folder: it has no {LEDGER_NAME}")
+        raise InputError(f"no pass has run in {folder}: it has no {LEDGER_NAME}")
     in_pass = Folder(folder).is_busy()
     return [
         as_member(name, _up_to_date(entry, ledger.shared, Folder(folder / name), in_pass), folder)

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from mgsetup.config_file import load_setup
 from mgsetup.ensemble.ledger import is_ensemble, read_ensemble
-from mgsetup.ensemble.settings import check_droppable, load_ensemble
+from mgsetup.ensemble.settings import check_droppable, is_ensemble_file, load_ensemble
 from mgsetup.errors import InputError
 from mgsetup.stages.cleaning import Freed, clean_folder
 from mgsetup.stages.record import StageState, read_record
@@ -42,9 +43,11 @@ def clean_path(
     path: Path, drop: Collection[str], dry_run: bool, warn: Callable[[str], None]
 ) -> list[Freed]:
     """`clean_folder` on a set-up, or on those configurations of an ensemble that are at rest."""
-    if path.is_file():
+    if path.is_file() and is_ensemble_file(path):
         ensemble = load_ensemble(path)
-        path, drop = ensemble.output, drop or ensemble.policy.drop
+        return _clean_ensemble(ensemble.output, drop or ensemble.policy.drop, dry_run, warn)
+    if path.is_file():
+        path = load_setup(path).output or path
     if is_ensemble(path):
         return _clean_ensemble(path, drop, dry_run, warn)
     return clean_folder(Folder(path), drop, dry_run)

@@ -1,5 +1,6 @@
 """The ensemble file: a set-up file whose `gauge` is a pattern, with an `[ensemble]` table."""
 
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from pydantic import Field, model_validator
 
 from mgsetup.config import MOST_LEVELS, Positive, Setup, Table
 from mgsetup.config_file import read_toml, validated
-from mgsetup.ensemble.discovery import Pattern
+from mgsetup.ensemble.discovery import Pattern, is_wild
 from mgsetup.errors import InputError
 
 _DROPPABLE = re.compile(r"gauge|smear|ghost|verify|(null|transfer|coarse)(-(?P<level>\d))?")
@@ -59,6 +60,13 @@ class Ensemble:
 
     def setup(self, name: str, gauge: Path) -> Setup:
         return self.shared.model_copy(update={"gauge": gauge, "output": self.output / name})
+
+
+def is_ensemble_file(file: Path) -> bool:
+    """Rather than the file of one set-up. Raises `InputError` if it is not TOML."""
+    data = read_toml(file)
+    gauge = str(data.get("gauge"))
+    return "ensemble" in data or (is_wild(gauge) and not os.path.lexists(file.parent / gauge))
 
 
 def load_ensemble(path: str | Path) -> Ensemble:

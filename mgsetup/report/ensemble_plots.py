@@ -52,7 +52,7 @@ def _trend(view: EnsembleView, trend: Trend, unit: str, axes: Axes) -> None:
             failed, foot, "x", color=ALARM, ms=7, label="failed", transform=along, clip_on=False
         )
     axes.set(xlabel=label, ylabel=unit)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     if not trend.quantity.two_sided:
         axes.set_ylim(0, 1.15 * max(values))
         whole = trend.quantity.attribute == "iterations"

@@ -1,7 +1,6 @@
 """Finds what a user's path names: an ensemble, a set-up or one stage."""
 
 import threading
-from contextlib import suppress
 from pathlib import Path
 
 from mgsetup.ensemble.ledger import is_ensemble
@@ -37,16 +36,9 @@ def ensemble_at(path: Path) -> Path | None:
     """The folder, if `path` is an ensemble's folder or file."""
     if not is_settings_file(path):
         return path if is_ensemble(path) else None
-    from mgsetup.config_file import read_toml
-    from mgsetup.ensemble.settings import load_ensemble
+    from mgsetup.ensemble.settings import is_ensemble_file, load_ensemble
 
-    if "ensemble" in read_toml(path):
-        return load_ensemble(path).output
-    with suppress(InputError):
-        ensemble = load_ensemble(path)
-        if is_ensemble(ensemble.output) and not Path(str(ensemble.pattern)).is_file():
-            return ensemble.output
-    return None
+    return load_ensemble(path).output if is_ensemble_file(path) else None
 
 
 def is_settings_file(path: Path) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -75,12 +76,22 @@ def _time(view: SetupView, axes: Axes) -> None:
     axes.set(xlabel="seconds", xlim=(0, 1.04 * start.max(initial=1e-3)))
 
 
+def _rounds(residuals: list[float]) -> list[range]:
+    """The steps of each round of a bootstrap, whose residual starts again from exactly 1."""
+    starts = [n for n in range(1, len(residuals)) if residuals[n] == 1 != residuals[n - 1]]
+    return [range(*ends) for ends in pairwise([0, *starts, len(residuals)])]
+
+
 def _convergence(view: SetupView, axes: Axes) -> None:
     for each, histories in _measured(view, "null", "histories"):
-        for history in histories:
-            axes.semilogy([1.0, *history], **_of_level(each))
-        tolerance, shade = each.stage.settings["tolerance"], colour(each.stage.level)
-        axes.axhline(tolerance, color=shade, linewidth=0.8, linestyle=":")
+        curves, shade = [[1.0, *history] for history in histories], colour(each.stage.level)
+        for curve in curves:
+            first, *later = _rounds(curve)
+            axes.semilogy(first, curve[: first.stop], **_of_level(each))
+            for steps in later:
+                axes.semilogy(steps, curve[steps.start : steps.stop], "--", color=shade)
+        if len(_rounds(curves[0])) == 1:
+            axes.axhline(each.stage.settings["tolerance"], color=shade, lw=0.8, linestyle=":")
     _counting(axes, "step", "|r| / |r₀|")
 
 
@@ -148,8 +159,8 @@ def setup_charts(view: SetupView) -> list[Chart]:
         ),
         (
             "Convergence of the null vectors",
-            "One curve for each batch; the filter's residual is an estimate. A curve that ends "
-            "above its dotted tolerance ran out of steps.",
+            "One curve for each batch. The filter's residual is an estimate, and starts anew, "
+            "dashed, after each coarse correction. Without those, the tolerance is dotted.",
             _convergence,
         ),
         (

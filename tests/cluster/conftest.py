@@ -2,17 +2,10 @@ import os
 
 import pytest
 
-from tests.cluster.server import served
 from tests.cluster.slurm_cluster import one_node_cluster, why_not
 from tests.ensemble.campaign import PYTHON_PATH, Campaign
 
 AWKWARD = 'it\'s a "b" $(touch c) `d` %j\\;é [1]'
-
-
-@pytest.fixture(scope="package")
-def server(tmp_path_factory):
-    with served(tmp_path_factory.mktemp("served")) as server:
-        yield server
 
 
 @pytest.fixture(scope="package")

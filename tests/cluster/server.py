@@ -39,7 +39,8 @@ class Server:
             response = self.client.request(method, f"/api/{path}", json=body)
             return response.status_code != 503 and response
 
-        return eventually(answer, 90).raise_for_status().json()
+        response = eventually(answer, 90).raise_for_status()
+        return response.json() if response.content else None
 
     def get(self, path):
         return self.ask("GET", path)
@@ -73,13 +74,17 @@ class Server:
     def artifacts(self, run):
         return {each["type"]: each["data"] for each in self.of_run("artifacts", run)}
 
+    def logged(self, run):
+        logs = self.post("logs/filter", logs={"flow_run_id": {"any_": [run["id"]]}})
+        return "\n".join(log["message"] for log in logs)
+
     def set_state(self, run, kind):
         self.post(f"flow_runs/{run['id']}/set_state", state={"type": kind})
 
 
 @contextmanager
 def served(folder):
-    """Serves an ensemble every minute. It gains cfg_2 once the first pass has looked."""
+    """Serves an ensemble every minute. It gains cfg_2 once the pass of --now has ended."""
     server = Server(folder)
     command = [sys.executable, "-m", "mgsetup", "serve", server.campaign.file, "--now"]
     command += ["--cron", "* * * * *", "--port", str(server.port), "--backend", BACKEND]
@@ -88,6 +93,12 @@ def served(folder):
     with daemon(command, server.log, env=environment, cwd=folder) as process, server.client:
         eventually(lambda: server.campaign.states() or process.poll() is not None)
         assert process.poll() is None, server.log.read_text()
+        eventually(
+            lambda: any(
+                run["end_time"] and not run["auto_scheduled"]
+                for run in server.passes(server.campaign)
+            )
+        )
         server.campaign.add(2)
         yield server
     assert process.returncode == 0, server.log.read_text()

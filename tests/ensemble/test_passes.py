@@ -11,7 +11,7 @@ import pytest
 from mgsetup.ensemble.ledger import LEDGER_NAME
 from mgsetup.storage.formats import write_gauge
 from tests.ensemble.campaign import running
-from tests.pipeline.case import BACKEND, call, finish, flip_bit, result_of, wait_for
+from tests.pipeline.case import ACTION, BACKEND, call, finish, flip_bit, result_of, toml, wait_for
 from tests.reference.gauge import plaquette, random_links
 
 
@@ -171,6 +171,11 @@ def test_retention_and_clean(campaign):
     campaign.set(seed=2).run()
     assert len(list(campaign.output.glob("*/null-0/*/*.h5"))) == 2
     result_of("clean", campaign.output, "--drop", "gauge")
+    # A set-up file stands for its own folder, though an ensemble's default folder holds that.
+    (other := campaign.file.with_name("other.toml")).write_text(
+        toml({"gauge": "cfgs/cfg_2.h5", "action": ACTION})
+    )
+    assert "cfg_2 is not a set-up folder" in call("clean", other, "--drop", "null")[2]
     assert len(list(campaign.output.glob("*/null-0/*/*.h5"))) == 1 and "gauge" not in kept()
     assert (campaign.states(), campaign.members()["cfg_1"].bytes) == ({"cfg_1": "done"}, size())
     assert call("clean", campaign.output, "--drop", "nul")[0] == 2

@@ -112,7 +112,12 @@ def test_plots_show_the_stored_figures(finished, monkeypatch):
         for name in ("null-1", "transfer-1", "coarse-1", "verify")
     )
     assert curves["The solve"][:2] == [[1, *verify["history"]], [1, *verify["bicgstab_history"]]]
-    assert [1, *null["histories"][0]] in curves["Convergence of the null vectors"]
+    pieces = curves["Convergence of the null vectors"]
+    stored = [finished.manifest("null-0")["diagnostics"], null]
+    assert [value for piece in pieces if piece[0] == 1 for value in piece] == [
+        value for each in stored for value in [1, *each["histories"][0]]
+    ]
+    assert all(1 not in piece[piece.count(1) :] for piece in pieces)
     assert curves["How near null the vectors are"][1] == null["residual_ratios"]
     assert curves["Localisation"][1] == transfer["participation"]
     assert curves["Conditioning of the blocks"][1] == transfer["conditioning"]
