@@ -157,9 +157,12 @@ class CudaProducts(CudaFields):
         numbers = (float(kappa), float(shift.real), float(shift.imag))
 
         def shapes() -> list[Shape]:
-            tiles = _even_split(-(-vectors // TILE), 4)
-            threads = count * 9 * 4 * (-(-vectors // (TILE * tiles))) ** 2 * WARP
-            return [cover(threads, TILES=tiles, THREADS=128, RESIDENT_BLOCKS=n) for n in (4, 3, 5)]
+            warps, most_tiles, residents = (2, 3, (6, 7)) if kind["WILSON"] else (4, 4, (8, 6))
+            tiles = _even_split(-(-vectors // TILE), most_tiles)
+            threads = count * 9 * warps * (-(-vectors // (TILE * tiles))) ** 2 * WARP
+            return [
+                cover(threads, 64, TILES=tiles, THREADS=64, RESIDENT_BLOCKS=n) for n in residents
+            ]
 
         # UV in eight directions, and VUV for X and for the two faces that a site has on average.
         link_entries = 36 if kind["WILSON"] else basis.components**2

@@ -2,7 +2,8 @@
 //
 // A warp owns TILES × TILES tiles of one pair of chiralities in one slot of one block, so no two
 // warps add to the same number. Slots 0..7 are Y, and sum over a face of the block. Slot 8 is X:
-// all of a site's inner hops are summed by UV first, so they need only one VUV.
+// all of a site's inner hops are summed by UV first, so they need only one VUV. A Wilson warp takes
+// both row chiralities, which share their links and their columns of V.
 //
 // Constants: WILSON (else a dense stencil), FINE_QUADS (per chirality), VECTORS, TILES, GHOSTS,
 // DIRECT (the fine diagonal is added to X; else X starts from 1, and a Wilson term multiplies UV),
@@ -27,91 +28,104 @@ struct Args {
 constexpr int STEPS = (FINE_QUADS + 3) / 4;
 constexpr int COARSE_QUADS = (VECTORS + 1) / 2;
 constexpr int GROUPS = (VECTORS + 8 * TILES - 1) / (8 * TILES);
+constexpr int SIDES = WILSON ? 2 : 1;
 constexpr int INSIDE = 8;
+
+using Columns = Operands<HalfQuad, TILES>;
 
 // Which part of a fine matrix a thread loads: row and quad within a pair of chiralities.
 struct Place {
   int row_chirality, column_chirality, row, quad;
   INLINE bool exists() const { return row < 2 * FINE_QUADS && quad < FINE_QUADS; }
+  INLINE Place on_side(int side) const {
+    return {row_chirality ^ side, column_chirality, row, quad};
+  }
 };
 
 INLINE Quad<float> dense_entries(const Quad<float>* matrices, Index matrix, Place at) {
+  if (!at.exists()) return {};
   const int row = at.row_chirality * 2 * FINE_QUADS + at.row;
   const int quad = at.column_chirality * FINE_QUADS + at.quad;
   return matrices[(matrix * 2 * FINE_QUADS + quad) * 4 * FINE_QUADS + row];
 }
 
-// Entries of (1 ∓ γμ) ⊗ U.
-INLINE Quad<float> wilson_entries(const Args& args, int site, int neighbour, int direction,
-                                  Place at) {
-  const int mu = direction % 4, spin = 2 * at.row_chirality + at.row / 3, a = at.row % 3;
-  const bool forward = direction < 4, mixes = at.row_chirality != at.column_chirality;
-  const int partner = (mixes ? gamma_column(mu, spin) : spin) % 2;
-  const int power = mixes ? projector_power(direction, spin, false) : 0;
-  const Quad<float>* link =
-      args.links + first_quad(forward ? site : neighbour, 20) + mu * 5 * GROUP;
-  Quad<float> out = {};
+// Number `index` among the quads of a site's links or site term.
+INLINE Complex<float> grouped_number(const Quad<float>* quads, int index) {
+  return reinterpret_cast<const Complex<float>*>(quads)[index / 2 * 2 * GROUP + index % 2];
+}
+
+// Adds (1 ∓ γμ) ⊗ U times the columns: 1 ⊗ U to side 0, and the rest to side 1. Each entry is one
+// of U, times 0, ±1 or ±i, so U is split only once. Branches here would serialise the loads.
+INLINE void add_wilson_hop(const Args& args, int site, int direction, Place at,
+                           const Columns& columns, Tile (&uv)[SIDES][TILES]) {
+  const int mu = direction % 4, spin = at.row / 3 % 2, a = at.row % 3;
+  const Quad<float>* link = args.links + first_quad(site, 20) + mu * 5 * GROUP;
+  Quad<float> entries;
   UNROLL for (int i = 0; i < 2; i++) {
-    const int column = 2 * at.quad + i, b = column % 3, entry = forward ? 3 * a + b : 3 * b + a;
-    if (column / 3 != partner) continue;
-    const Complex<float> value = link[entry / 2 * GROUP].z[entry % 2];
-    out.z[i] = times_i_power(power, forward ? value : conj(value));
+    const int b = (2 * at.quad + i) % 3;
+    entries.z[i] =
+        direction < 4 ? grouped_number(link, 3 * a + b) : conj(grouped_number(link, 3 * b + a));
   }
-  return out;
+  HalfQuad parts[2], same[2], mixed[2];
+  split(entries, parts[0], parts[1]);
+  const int power = projector_power(direction, 2 * (1 - at.column_chirality) + spin, false);
+  const unsigned sign = power & 2 ? 0x80008000 : 0;
+  const bool imaginary = gamma_power(mu, 0) & 1;
+  UNROLL for (int i = 0; i < 2; i++) {
+    const int column_spin = (2 * at.quad + i) / 3;
+    auto mask = [&](int partner) { return at.exists() && column_spin == partner ? ~0u : 0; };
+    UNROLL for (int p = 0; p < 2; p++) {
+      const Half2 entry = parts[p].z[i], turned = imaginary ? swap_halves(conj(entry)) : entry;
+      same[p].z[i] = {entry.bits & mask(spin)};
+      mixed[p].z[i] = {(turned.bits ^ sign) & mask(gamma_column(mu, spin) % 2)};
+    }
+  }
+  columns.add_parts(same[0], same[1], uv[0]);
+  columns.add_parts(mixed[0], mixed[1], uv[SIDES - 1]);
 }
 
 INLINE Quad<float> term_entries(const TermArgs<Quad<float>>& term, int site, Place at) {
-  auto pair = [&](int index) {
-    const int quad = at.row_chirality * block_quads(BLOCKS) + index / 2;
-    return term.blocks[first_quad(site, 2 * block_quads(BLOCKS)) + quad * GROUP].z[index % 2];
-  };
-  Quad<float> out = {};
+  const Quad<float>* block = term.blocks + first_quad(site, 2 * block_quads(BLOCKS)) +
+                             at.row_chirality * block_quads(BLOCKS) * GROUP;
+  Quad<float> out;
   UNROLL for (int i = 0; i < 2; i++) {
-    const int row = at.row, column = 2 * at.quad + i;
+    const int row = min(at.row, 5), column = min(2 * at.quad + i, 5);
     Complex<float> value = {};
     if constexpr (BLOCKS == GENERAL) {
-      value = pair(6 * row + column);
+      value = grouped_number(block, 6 * row + column);
     } else if constexpr (BLOCKS == HERMITIAN) {
-      value = pair(row == column ? row / 2 : below_diagonal(max(row, column), min(row, column)));
-      if (row < column) value = conj(value);
-      if (row == column) value = {row % 2 ? value.im : value.re, 0};
+      const int below = below_diagonal(max(row, column), min(row, column));
+      value = grouped_number(block, row == column ? row / 2 : below);
+      value = {row == column && row % 2 ? value.im : value.re,
+               float((row > column) - (row < column)) * value.im};
     }
     if (SHIFTED && row == column) {
       const float twist = at.row_chirality ? -term.shift_im : term.shift_im;
       value = value + Complex<float>{float(term.shift_re), twist};
     }
-    out.z[i] = value;
+    out.z[i] = float(at.exists()) * value;
   }
   return out;
 }
 
+// A quad past the last is the last again: it only ever meets zeros.
 INLINE void load_basis(const Args& args, int site, int chirality, int quad, int first_vector,
                        Quad<float> (&out)[TILES]) {
   constexpr int SITE_SIZE = 2 * FINE_QUADS * VECTORS;
+  const int vector = first_vector + fragment_column();
+  const int offset = (chirality * FINE_QUADS + min(quad, FINE_QUADS - 1)) * VECTORS + vector;
   const Quad<float>* quads = GHOSTS && site >= args.volume
-                                 ? args.ghost + (site - args.first_ghost) * SITE_SIZE
-                                 : args.basis + Index(site) * SITE_SIZE;
+                                 ? args.ghost + offset + (site - args.first_ghost) * SITE_SIZE
+                                 : args.basis + offset + Index(site) * SITE_SIZE;
   UNROLL for (int t = 0; t < TILES; t++) {
-    const int vector = first_vector + 8 * t + fragment_column();
-    out[t] = {};
-    if (quad < FINE_QUADS && vector < VECTORS)
-      out[t] = quads[(chirality * FINE_QUADS + quad) * VECTORS + vector];
-  }
-}
-
-INLINE void add_products(Quad<float> matrix, const Quad<float> (&columns)[TILES],
-                         Tile (&sums)[TILES]) {
-  const Operands<HalfQuad, TILES> operands(columns);
-  if constexpr (WILSON) {
-    operands.add_briefly(matrix, sums);
-  } else {
-    operands.add(matrix, sums);
+    const bool exists = VECTORS % (8 * TILES) == 0 || vector + 8 * t < VECTORS;
+    out[t] = exists ? quads[8 * t] : Quad<float>{};
   }
 }
 
 // Eight rows of the fine operator applied to V at one site, using only the hops in `directions`.
 INLINE void uv_step(const Args& args, int site, int neighbours, int directions, bool inside,
-                    Place at, int first_vector, Tile (&uv)[TILES]) {
+                    Place at, int first_vector, Tile (&uv)[SIDES][TILES]) {
   Quad<float> columns[TILES];
 #pragma unroll(WILSON ? 8 : 1)
   for (int direction = 0; direction < 8; direction++) {
@@ -121,31 +135,54 @@ INLINE void uv_step(const Args& args, int site, int neighbours, int directions, 
     for (int step = 0; step < STEPS; step++) {
       at.quad = 4 * step + fragment_quad();
       load_basis(args, neighbour, at.column_chirality, at.quad, first_vector, columns);
-      Quad<float> link = {};
-      if (at.exists())
-        link = WILSON ? wilson_entries(args, site, neighbour, direction, at)
-                      : dense_entries(args.links, Index(site) * 8 + direction, at);
-      add_products(link, columns, uv);
+      if constexpr (WILSON) {
+        add_wilson_hop(args, direction < 4 ? site : neighbour, direction, at, Columns(columns), uv);
+      } else {
+        Columns(columns).add(dense_entries(args.links, Index(site) * 8 + direction, at), uv[0]);
+      }
     }
   }
-  if constexpr (WILSON && !DIRECT) {
-    at.quad = fragment_quad();
-    UNROLL for (int t = 0; t < TILES; t++) columns[t] = uv[t].quad(), uv[t] = {};
-    add_products(at.exists() ? term_entries(args.diagonal, site, at) : Quad<float>{}, columns, uv);
+  at.quad = fragment_quad();
+  UNROLL for (int side = 0; side < SIDES; side++) {
+    Tile(&tiles)[TILES] = uv[side];
+    if constexpr (WILSON && !DIRECT) {
+      UNROLL for (int t = 0; t < TILES; t++) columns[t] = tiles[t].quad(), tiles[t] = {};
+      Columns(columns).add_briefly(term_entries(args.diagonal, site, at.on_side(side)), tiles);
+    }
+    UNROLL for (int t = 0; t < TILES; t++) {
+      UNROLL for (int i = 0; i < 4; i++) tiles[t].c[i] *= inside ? -float(args.kappa) : 1;
+    }
   }
-  if (!inside) return;
-  UNROLL for (int t = 0; t < TILES; t++) {
-    UNROLL for (int i = 0; i < 4; i++) uv[t].c[i] *= -float(args.kappa);
-  }
-  if (!DIRECT || (WILSON && at.row_chirality != at.column_chirality)) return;
+  if (!DIRECT || !inside) return;
   for (int step = 0; step < STEPS; step++) {
     at.quad = 4 * step + fragment_quad();
     load_basis(args, site, at.column_chirality, at.quad, first_vector, columns);
-    Quad<float> entries = {};
-    if (at.exists())
-      entries = WILSON ? term_entries(args.diagonal, site, at)
-                       : dense_entries(args.diagonal.blocks, site, at);
-    add_products(entries, columns, uv);
+    Columns(columns).add(WILSON ? term_entries(args.diagonal, site, at)
+                                : dense_entries(args.diagonal.blocks, site, at),
+                         uv[0]);
+  }
+}
+
+INLINE void store_tiles(const Args& args, Index block, int slot, Place at, int first_row,
+                        int first_column, const Tile (&sums)[TILES][TILES]) {
+  constexpr int LANES = 4 * COARSE_QUADS, MATRIX_SIZE = 2 * COARSE_QUADS * LANES;
+  Quad<float>* out = slot == INSIDE ? args.coarse_diagonal + block * MATRIX_SIZE
+                                    : args.coarse_links + (block * 8 + slot) * MATRIX_SIZE;
+  const Complex<float> shift = {float(args.shift_re + !DIRECT),
+                                float(at.row_chirality ? -args.shift_im : args.shift_im)};
+  const bool diagonal = slot == INSIDE && at.row_chirality == at.column_chirality;
+  UNROLL for (int c = 0; c < TILES; c++) {
+    UNROLL for (int r = 0; r < TILES; r++) {
+      const int row = first_row + 8 * r + fragment_column();
+      const int quad = first_column / 2 + 4 * c + fragment_quad();
+      if (row >= 2 * COARSE_QUADS || quad >= COARSE_QUADS) continue;
+      Quad<float> value = sums[c][r].quad();
+      UNROLL for (int i = 0; i < 2; i++) {
+        if (diagonal && row < VECTORS && row == 2 * quad + i) value.z[i] = value.z[i] + shift;
+      }
+      const int lane = at.row_chirality * 2 * COARSE_QUADS + row;
+      out[(at.column_chirality * COARSE_QUADS + quad) * LANES + lane] = value;
+    }
   }
 }
 
@@ -156,14 +193,15 @@ KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) galerkin(ARGS Args args) {
     job /= choices;
     return choice;
   };
-  const int row_chirality = take(2), column_chirality = take(2);
+  const int column_chirality = take(2), row_chirality = WILSON ? column_chirality : take(2);
   const int first_row = take(GROUPS) * 8 * TILES, first_column = take(GROUPS) * 8 * TILES;
   const int slot = INSIDE - take(9);
   const Index block = job;
   if (block >= args.blocks) return;
 
   // Matrices are stored with the row as the lane, so UV is VUV's left operand.
-  Tile sums[TILES][TILES] = {};
+  Tile sums[SIDES][TILES][TILES] = {};
+  Place at = {row_chirality, column_chirality};
   for (int member = 0; member < args.width; member++) {
     const int leaving = args.leaving[member];
     const int directions = slot == INSIDE ? ~leaving & 255 : leaving & 1 << slot;
@@ -171,34 +209,19 @@ KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) galerkin(ARGS Args args) {
     const int site = args.members[block * args.width + member];
     const int neighbours = args.neighbours[Index(site) * 8 + threadIdx.x % 8];
     for (int step = 0; step < STEPS; step++) {
-      Quad<float> rows[TILES];
-      load_basis(args, site, row_chirality, 4 * step + fragment_quad(), first_row, rows);
-      Tile uv[TILES] = {};
-      const Place at = {row_chirality, column_chirality, 8 * step + fragment_column(), 0};
+      Tile uv[SIDES][TILES] = {};
+      at.row = 8 * step + fragment_column();
       uv_step(args, site, neighbours, directions, slot == INSIDE, at, first_column, uv);
-      UNROLL for (int r = 0; r < TILES; r++) rows[r] = conj(rows[r]);
-      const Operands<HalfQuad, TILES> operands(rows);
-      UNROLL for (int c = 0; c < TILES; c++) operands.add(uv[c].quad(), sums[c]);
+      UNROLL for (int side = 0; side < SIDES; side++) {
+        Quad<float> rows[TILES];
+        load_basis(args, site, row_chirality ^ side, 4 * step + fragment_quad(), first_row, rows);
+        UNROLL for (int r = 0; r < TILES; r++) rows[r] = conj(rows[r]);
+        const Columns operands(rows);
+        UNROLL for (int c = 0; c < TILES; c++) operands.add(uv[side][c].quad(), sums[side][c]);
+      }
     }
   }
-
-  constexpr int LANES = 4 * COARSE_QUADS, MATRIX_SIZE = 2 * COARSE_QUADS * LANES;
-  Quad<float>* out = slot == INSIDE ? args.coarse_diagonal + block * MATRIX_SIZE
-                                    : args.coarse_links + (block * 8 + slot) * MATRIX_SIZE;
-  const Complex<float> shift = {float(args.shift_re + !DIRECT),
-                                float(row_chirality ? -args.shift_im : args.shift_im)};
-  UNROLL for (int c = 0; c < TILES; c++) {
-    UNROLL for (int r = 0; r < TILES; r++) {
-      const int row = first_row + 8 * r + fragment_column();
-      const int quad = first_column / 2 + 4 * c + fragment_quad();
-      if (row >= 2 * COARSE_QUADS || quad >= COARSE_QUADS) continue;
-      Quad<float> value = sums[c][r].quad();
-      const bool diagonal = slot == INSIDE && row_chirality == column_chirality && row < VECTORS;
-      UNROLL for (int i = 0; i < 2; i++) {
-        if (diagonal && row == 2 * quad + i) value.z[i] = value.z[i] + shift;
-      }
-      const int lane = row_chirality * 2 * COARSE_QUADS + row;
-      out[(column_chirality * COARSE_QUADS + quad) * LANES + lane] = value;
-    }
+  UNROLL for (int side = 0; side < SIDES; side++) {
+    store_tiles(args, block, slot, at.on_side(side), first_row, first_column, sums[side]);
   }
 }

@@ -72,18 +72,25 @@ struct Operands {
     UNROLL for (int n = 0; n < N; n++) split(values[n], heads[n], tails[n]);
   }
 
-  // tiles[n] += left · operand n, for a short sum. EXACT_LEFT says that `left` has no tail.
+  // tiles[n] += (head + tail) · operand n, for a short sum.
+  INLINE void add_parts(Part head, Part tail, Tile (&tiles)[N]) const {
+    multiply_add(tail, heads, tiles);
+    multiply_add(head, tails, tiles);
+    multiply_add(head, heads, tiles);
+  }
+
+  // The same for a `left` that is not split yet. EXACT_LEFT says that `left` has no tail.
   template <bool EXACT_LEFT = false>
   INLINE void add_briefly(Quad<float> left, Tile (&tiles)[N]) const {
     Part head, tail;
     if constexpr (EXACT_LEFT) {
       narrow(left, head);
+      multiply_add(head, tails, tiles);
+      multiply_add(head, heads, tiles);
     } else {
       split(left, head, tail);
-      multiply_add(tail, heads, tiles);
+      add_parts(head, tail, tiles);
     }
-    multiply_add(head, tails, tiles);
-    multiply_add(head, heads, tiles);
   }
 
   // The same for a sum of any length.
