@@ -192,14 +192,13 @@ class Pass:
             turns = {threads.submit(contextvars.copy_context().run, in_a_slot, c) for c in due}
             try:
                 while turns:
-                    self.progress(len(due) - len(turns), len(due))
                     ended, turns = wait(turns, timeout=0.1)
                     for turn in ended:
                         turn.result()
                     if turns and self.should_stop():
                         self._stop.set()
-                if due:
-                    self.progress(len(due), len(due))
+                    if not self._stop.is_set():
+                        self.progress(len(due) - len(turns), len(due))
             except BaseException:
                 self._stop.set()
                 raise

@@ -88,8 +88,9 @@ def _server(port: int) -> Iterator[None]:
     with ExitStack() as leaving:
         if not get_current_settings().api.url:
             ui = f"http://127.0.0.1:{port}"
-            addresses = {PREFECT_API_URL: f"{ui}/api", PREFECT_UI_URL: ui}
-            leaving.enter_context(temporary_settings(addresses))
+            leaving.enter_context(
+                temporary_settings({PREFECT_API_URL: f"{ui}/api", PREFECT_UI_URL: ui})
+            )
             try:
                 leaving.enter_context(embedded_server(port))
             except OSError as error:
