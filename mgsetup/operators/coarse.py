@@ -135,7 +135,8 @@ def coarse_operator(
     finer: Operator, lattice: Lattice, links: Matrices, site_matrix: Matrices, mu_factor: float = 1
 ) -> CoarseOperator:
     """From Y and X, fresh or stored. Collective."""
-    backend = lattice.backend
+    # The host builds its tables before it waits for the device, which may still be coarsening.
+    backend, halo = lattice.backend, Halo(lattice)
     inverse: Matrices | None
     try:
         inverse = backend.invert(site_matrix)
@@ -145,5 +146,5 @@ def coarse_operator(
         raise DivergenceError("a site matrix X of the coarse operator is singular")
     hat_links = backend.multiply(inverse, links)
     return CoarseOperator(
-        lattice, Halo(lattice), finer.kappa, finer.twist, mu_factor, site_matrix, inverse, hat_links
+        lattice, halo, finer.kappa, finer.twist, mu_factor, site_matrix, inverse, hat_links
     )
