@@ -49,6 +49,8 @@ def command_figures(
         command += ["--backend", gauge.lattice.backend.name]
 
         def run() -> tuple[float, list[dict[str, Any]]]:
+            # Whatever was written or deleted before must not take the disk's time.
+            os.sync()
             started = time.perf_counter()
             done = subprocess.run(command, env=environment, capture_output=True, check=False)
             seconds = time.perf_counter() - started
@@ -61,7 +63,9 @@ def command_figures(
 
         (first, _), (seconds, stages) = run(), run()
         stored = sum(stage["bytes"] for stage in stages)
-        yield Figure("mgsetup run", seconds, "s", f"{stored / 1e9:.2g} GB of checkpoints")
+        writing = sum(stage["write_seconds"] for stage in stages)
+        note = f"the disk takes {writing:.1f} s for {stored / 1e9:.2g} GB of checkpoints"
+        yield Figure("mgsetup run", seconds, "s", note)
         yield Figure("extra time of a first run", first - seconds, "s", "empty caches")
         largest = max(stages, key=lambda stage: int(stage["bytes"]))
         rate = largest["bytes"] / largest["write_seconds"]
