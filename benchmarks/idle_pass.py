@@ -21,9 +21,10 @@ from pathlib import Path
 
 ENSEMBLE = """\
 gauge = "cfg_*.h5"
+batch = {batch}
 action = {{mass = -0.3, csw = 1.0}}
 level = [{{block = [2, 2, 2, 2], vectors = 8}}, {{block = [2, 2, 2, 2], vectors = 8}}]
-ensemble = {{settle_seconds = 0, retries = {retries}}}
+ensemble = {{settle_seconds = 0}}
 """
 PASS = "ensemble", "ensemble.toml"
 
@@ -38,10 +39,10 @@ def mgsetup(folder: Path, *words: str) -> tuple[float, float]:
 
 
 def main(folder: Path, total: int) -> None:
-    retries = count()
+    batches = count(8)
 
     def edit_file() -> None:
-        (folder / "ensemble.toml").write_text(ENSEMBLE.format(retries=next(retries)))
+        (folder / "ensemble.toml").write_text(ENSEMBLE.format(batch=next(batches)))
 
     def report(label: str, *words: str, before: Callable[[], None] = lambda: None) -> None:
         times = []
@@ -59,7 +60,7 @@ def main(folder: Path, total: int) -> None:
         os.link(folder / "cfg_0.h5", folder / f"cfg_{number}.h5")
         copy = folder / f"setups/cfg_{number}"
         shutil.copytree(folder / "setups/cfg_0", copy, copy_function=os.link)
-    report(f"pass over {total}, after an edit of the ensemble file", *PASS, before=edit_file)
+    report(f"pass over {total}, checking every manifest", *PASS, before=edit_file)
     report(f"pass over {total}", *PASS)
     report(f"pass over {total}, without Prefect", *PASS, "--no-prefect")
     report(f"inspect on {total}", "inspect", "setups")

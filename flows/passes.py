@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from math import prod
+from pathlib import Path
 from typing import Any, Literal
 
 from mgsetup.config import Extents, Setup
@@ -126,14 +127,14 @@ class Pass:
                 return self._as_done(name, gauge)
         except (FolderBusyError, InputError, OSError) as error:
             self.say(f"{name}: no fields dropped: {error}")
-            done["inputs"] = ""  # So that the next pass looks again.
+            done["goal"] = ""  # So that the next pass looks again.
         return {**done, "stamp": stamp}
 
     def _judge(self, name: str, gauge: Signature | None, new: Entry, before: Entry) -> Entry:
         """What needs work comes back as waiting."""
         stamp, same = folder_stamp(Folder(self.ensemble.output / name)), before.inputs == new.inputs
-        if same and before.state == "done" and stamp and before.stamp == stamp:
-            return before.model_copy(update={"gauge": new.gauge})
+        if stamp and (before.state, before.goal, before.stamp) == ("done", new.goal, stamp):
+            return before.model_copy(update={"gauge": new.gauge, "inputs": new.inputs})
         if done := self._as_done(name, gauge):
             return new.model_copy(update={**done, "attempts": before.attempts})
         if same and before.final and not self.retry_failed:
@@ -148,19 +149,22 @@ class Pass:
         found = {c.name: c for c in discover(ensemble.pattern, ensemble.output, names, self.say)}
         if not (found or book.earlier):
             raise InputError(f"no file matches {ensemble.pattern}")
-        policy = ensemble.policy.retries, ensemble.policy.timeout_minutes, ensemble.policy.drop
-        shared = ensemble.shared.model_dump_json()
-        settings = fingerprint([version("mgsetup"), shared, self.backend, self.grid, policy])
+        policy, shared = ensemble.policy, ensemble.shared.model_dump(mode="json")
+        how = [shared.pop("slurm"), self.backend, self.grid, policy.retries, policy.timeout_minutes]
+        what = fingerprint([version("mgsetup"), shared, policy.drop])
+
+        def blank(gauge: Path, signature: Signature | None, **more: Any) -> Entry:
+            goal = fingerprint([what, signature])
+            return Entry(gauge=gauge, goal=goal, inputs=fingerprint([goal, how]), **more)
+
         entries = {}
         # Finished set-ups stay listed after their gauge files have gone to tape.
         for name, old in book.earlier.items():
             if name not in found and old.figures and (ensemble.output / name).is_dir():
-                new = Entry(
-                    gauge=old.gauge, inputs=settings, figures=old.figures, message=_OUTDATED
-                )
+                new = blank(old.gauge, None, figures=old.figures, message=_OUTDATED)
                 entries[name] = self._judge(name, None, new, old)
         for name, each in found.items():
-            new = Entry(gauge=each.path, inputs=fingerprint([settings, each.signature]))
+            new = blank(each.path, each.signature)
             entries[name] = self._judge(name, each.signature, new, book.earlier.get(name, new))
         book.begin({name: entries[name] for name in sorted(entries, key=numbers_in_order)})
         due = [each for name, each in found.items() if entries[name].state == "waiting"]

@@ -31,6 +31,8 @@ class Entry(Document):
     """Jobs started with the present `inputs`."""
     inputs: str = ""
     """A fingerprint of the settings, and of the gauge file's size and time."""
+    goal: str = ""
+    """Like `inputs`, without the settings that only say how and where jobs run."""
     final: bool = False
     """It failed, and trying again with the same `inputs` is of no use."""
     figures: Figures | None = None

@@ -22,13 +22,17 @@ def scramble(path):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-def test_only_what_is_new_or_changed_is_set_up(campaign):
+def test_only_what_is_new_or_changed_is_set_up(campaign, monkeypatch):
     campaign.add(1, 2)
     assert campaign.policy(at_once=2).run()["computed"] == ["cfg_1", "cfg_2"]
     first = campaign.members()["cfg_1"]
     assert first.plaquette == pytest.approx(plaquette(random_links((4, 4, 4, 8), 1, 0.3)))
     assert first.bytes == sum(path.stat().st_size for path in first.folder.rglob("*.h5"))
     assert (first.attempts, first.iterations > 0, first.seconds > 0) == (1, True, True)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("mgsetup.flows.passes.finished_states", lambda *_: pytest.fail("looked"))
+        assert campaign.policy(retries=1).run()["computed"] == []
 
     for path in [campaign.gauge(1), *campaign.folder(1).rglob("*.h5")]:
         scramble(path)
