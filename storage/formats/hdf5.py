@@ -10,7 +10,7 @@ import numpy as np
 
 from mgsetup.storage.errors import FormatError, TruncatedError
 from mgsetup.storage.formats.gauge_file import wrong_group
-from mgsetup.storage.formats.slab import Dims, checked_dims, first_bytes
+from mgsetup.storage.formats.slab import Dims, SiteArray, checked_dims, first_bytes
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
 
@@ -106,6 +106,19 @@ def _require_written(path: Path, dataset: Any) -> None:
             f"{path}: the file is truncated: {dataset.name!r} promises {dataset.nbytes} bytes, "
             "and not all have been written"
         )
+
+
+def plain_sites(dataset: Any, dims: Dims, site_bytes: int) -> SiteArray | None:
+    """Where a dataset lies in its file, if that is one run of this machine's complex128.
+
+    h5py reads in one thread at a time, which would hold up a large field's start.
+    """
+    import h5py
+
+    offset = dataset.id.get_offset()
+    if offset is None or dataset.id.get_type() != h5py.h5t.py_create(np.dtype(np.complex128)):
+        return None
+    return SiteArray(Path(dataset.file.filename), offset, dims, site_bytes)
 
 
 def one_lattice_shape(path: Path, datasets: list[Any]) -> Dims:

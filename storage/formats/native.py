@@ -13,8 +13,8 @@ from mgsetup.storage.formats import hdf5
 from mgsetup.storage.formats.checksums import Checksum
 from mgsetup.storage.formats.fields import parse_integer, parse_plaquette
 from mgsetup.storage.formats.gauge_file import GaugeFile, rounding_of
-from mgsetup.storage.formats.links import LINK_SHAPE, Links
-from mgsetup.storage.formats.slab import Box, Dims
+from mgsetup.storage.formats.links import LINK_SHAPE, SITE_BYTES, Links
+from mgsetup.storage.formats.slab import Box, Dims, SiteArray
 
 DATASET = "gauge"
 FORMAT_VERSION = 1
@@ -24,13 +24,14 @@ FORMAT_VERSION = 1
 class NativeFile(GaugeFile):
     format = "hdf5"
 
+    sites: SiteArray | None
+
     def _read_slab(self, box: Box, out: Links) -> Checksum:
-        with hdf5.opened(self.path) as file:
-            dataset = file[DATASET]
-            if dataset.dtype == out.dtype:
-                dataset.read_direct(out, box.slices)
-            else:
-                out[...] = dataset[box.slices]
+        if self.sites:
+            self.sites.read_into(box, out)
+        else:
+            with hdf5.opened(self.path) as file:
+                out[...] = file[DATASET][box.slices]
         return ()
 
 
@@ -48,9 +49,11 @@ def open_native(path: Path, file: Any) -> GaugeFile:
             f"{FORMAT_VERSION}; upgrade mgsetup"
         )
     plaquette = attribute("plaquette")
+    dims = hdf5.lattice_shape(path, dataset, LINK_SHAPE)[::-1]
     return NativeFile(
         path=path,
-        dims=hdf5.lattice_shape(path, dataset, LINK_SHAPE)[::-1],
+        dims=dims,
+        sites=hdf5.plain_sites(dataset, dims, SITE_BYTES),
         stated_plaquette=None if plaquette is None else parse_plaquette(path, plaquette),
         rounding=rounding_of(dataset.dtype.base.itemsize),
     )

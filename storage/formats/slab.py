@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -121,16 +122,20 @@ class SiteArray:
             raise FormatError(f"{self.path}: the file is too long: {sizes}")
 
     def read(self, box: Box) -> NDArray[np.uint8]:
-        """The stored bytes, (T, Z, Y, X, site_bytes), with one read for each unbroken run."""
+        """The stored bytes, (T, Z, Y, X, site_bytes)."""
+        stored = np.empty((*box.shape, self.site_bytes), np.uint8)
+        self.read_into(box, stored)
+        return stored
+
+    def read_into(self, box: Box, out: NDArray[Any]) -> None:
+        """Fills a contiguous array of the box's size, with one read for each unbroken run."""
         cut = next((mu for mu in range(4) if box.extent[mu] < self.dims[mu]), 3)
         run_starts = Box(box.origin, (1,) * (cut + 1) + box.extent[cut + 1 :])
         ranks = run_starts.site_ranks(self.dims).ravel().tolist()
-        stored = np.empty((*box.shape, self.site_bytes), np.uint8)
         with reading(self.path) as file:
-            for rank, run in zip(ranks, stored.reshape(len(ranks), -1), strict=True):
+            for rank, run in zip(ranks, out.reshape(len(ranks), -1).view(np.uint8), strict=True):
                 file.seek(self.offset + rank * self.site_bytes)
                 self._fill(file, run.data)
-        return stored
 
     def _fill(self, file: FileIO, buffer: memoryview) -> None:
         while len(buffer):  # One read gives at most 2 GB.

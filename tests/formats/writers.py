@@ -112,6 +112,15 @@ def native(path, links, dtype="c16", **options):
         dataset.attrs["plaquette"] = plaquette(links)
 
 
+def native_with_padded_numbers(path, links):
+    """h5py shows these as plain complex128."""
+    fields = {"names": ["r", "i"], "formats": ["f8", "f8"], "offsets": [0, 16], "itemsize": 24}
+    stored = np.zeros(links.shape, np.dtype(fields))
+    stored["r"], stored["i"] = links.real, links.imag
+    with h5py.File(path, "w") as file:
+        file["gauge"] = stored
+
+
 def pyquda(path, links, dtype="<c8"):
     with h5py.File(path, "w") as file:
         for mu, direction in enumerate("XYZT"):
@@ -159,6 +168,8 @@ VARIANTS = {
     "openqcd": (openqcd, DOUBLE),
     "hdf5": (native, DOUBLE),
     "hdf5-single": (partial(native, dtype=">c8"), SINGLE),
+    "hdf5-big-endian": (partial(native, dtype=">c16"), DOUBLE),
+    "hdf5-padded": (native_with_padded_numbers, DOUBLE),
     "hdf5-compressed": (partial(native, compression="gzip"), DOUBLE),
     "pyquda": (pyquda, SINGLE),
     "pyquda-double": (partial(pyquda, dtype="<c16"), DOUBLE),
