@@ -66,7 +66,11 @@ class Memory(Protocol):
         """
 
     def side_stream(self) -> AbstractContextManager[object]:
-        """Lets another thread call `unload` and `to_host` beside the main thread's kernels."""
+        """Lets another thread call `unload` and `to_host` beside the main thread's kernels.
+
+        Neither waits for the other's work, so they may share only arrays that were complete at a
+        `synchronize`.
+        """
 
     def free_bytes(self) -> int:
         """Memory that can still be allocated."""

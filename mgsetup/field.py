@@ -74,12 +74,15 @@ def to_array(lattice: Lattice, field: Field) -> Array:
 def _unload_slabs(
     lattice: Lattice, site_shape: tuple[int, ...], dtype: Any, unload: Callable[[Array], Array]
 ) -> Iterator[HostArray]:
-    slice_sites = lattice.volume // lattice.shape[0]
+    """Another thread may iterate, so the table that it shares with this one is made here."""
+    numbers, slice_sites = lattice.device_numbers, lattice.volume // lattice.shape[0]
     slice_bytes = slice_sites * int(np.prod(site_shape)) * np.dtype(dtype).itemsize
     step = slice_sites * max(1, SLAB_BYTES // slice_bytes)
-    for start in range(0, lattice.volume, step):
-        values = lattice.backend.to_host(unload(lattice.device_numbers[start : start + step]))
-        yield values.reshape(-1, *lattice.shape[1:], *site_shape)
+    shape, to_host = (-1, *lattice.shape[1:], *site_shape), lattice.backend.to_host
+    return (
+        to_host(unload(numbers[start : start + step])).reshape(shape)
+        for start in range(0, lattice.volume, step)
+    )
 
 
 def _load_slabs(

@@ -69,6 +69,8 @@ class MpiRanks:
             MPI.Request.Waitall(requests)
             if landing is not incoming:
                 incoming.set(landing)
+                # The copy is asynchronous, and the checkpoint writer may get this buffer next.
+                backend.synchronize()
 
         return finish
 

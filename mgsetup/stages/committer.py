@@ -39,7 +39,9 @@ class Committer:
         provenance: Provenance,
         committed: Callable[[Manifest], None] = lambda manifest: None,
     ) -> None:
-        """The device must be idle. A commit replaces the stage's part-way checkpoints."""
+        """A commit replaces the stage's part-way checkpoints."""
+        # The writer's stream does not wait for this thread's kernels and uploads.
+        self._backend.synchronize()
 
         def commit() -> None:
             with self._backend.side_stream():

@@ -6,11 +6,12 @@ import sys
 import numpy as np
 
 from mgsetup.actions.wilson import WilsonAction, wilson_operator
+from mgsetup.comm import Message
 from mgsetup.field import like
 from mgsetup.gauge import stout_smeared
 from mgsetup.ghost import extend
 from mgsetup.kernels import open_backend
-from mgsetup.mpi import MpiRanks
+from mgsetup.mpi import MpiRanks, takes_device_buffers
 from mgsetup.multigrid.galerkin import coarsen
 from mgsetup.multigrid.transfer import build_transfer
 from mgsetup.operators.even_odd import EvenOdd
@@ -52,9 +53,37 @@ def compare(backend, comm, dims, grid, blocks):
     np.testing.assert_array_equal(backend.to_host(extended), expected)
 
 
+class LazyDevice:
+    """A back end and its array in one. As with CuPy, `set` reads its argument only later."""
+
+    shape, dtype, staging = (1,), np.int32, staticmethod(np.empty)
+
+    def __init__(self, value):
+        self.value, self._source = value, [value]
+
+    def get(self, out):
+        out[0] = self.value
+        return out
+
+    def set(self, source):
+        self._source = source
+
+    def synchronize(self):
+        self.value = self._source[0]
+
+
+def check_that_a_staged_halo_has_left_its_buffer(comm):
+    device, after, before = LazyDevice(comm.rank), comm.rank + 1, comm.rank - 1
+    send, receive = (Message(slice(None), rank % comm.size, 0) for rank in (after, before))
+    comm.exchange(device, device, [send], device, [receive])()
+    assert device.value == receive.rank
+
+
 if __name__ == "__main__":
     ranks = MpiRanks()
     device = open_backend(sys.argv[1], ranks.local_rank)
+    if not takes_device_buffers():
+        check_that_a_staged_halo_has_left_its_buffer(ranks)
     cases = json.loads(sys.argv[2])
     for dims, grid, blocks in cases:
         compare(device, ranks, tuple(dims), tuple(grid), [tuple(block) for block in blocks])

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,8 +12,10 @@ from mgsetup.config_file import load_setup
 from mgsetup.errors import InputError
 from mgsetup.field import to_array
 from mgsetup.gauge import checked_gauge
+from mgsetup.kernels import open_backend
 from mgsetup.lattice import Lattice
 from mgsetup.stages import runner
+from mgsetup.stages.committer import Committer
 from mgsetup.stages.failure import StoppedError
 from mgsetup.stages.forecast import memory_plan
 from mgsetup.stages.runner import run_setup
@@ -172,6 +175,36 @@ def test_a_run_stopped_again_and_again_stores_the_same_bits(case, method):
             notes += reporter.status.notes
     assert len([note for note in notes if "continues after step" in note]) >= 6
     assert contents(case.folder) == straight
+
+
+def test_the_writer_reads_only_what_the_device_has_finished(case, monkeypatch):
+    """On a GPU an upload is complete only for its own thread, until that one synchronises."""
+    backend, in_flight, seen = open_backend(BACKEND), [], []
+    to_device, unload, synchronize = backend.to_device, backend.unload, backend.synchronize
+
+    def uploading(array):
+        in_flight.append(array.shape)
+        return to_device(array)
+
+    def unloading(*arguments):
+        if threading.current_thread() is not threading.main_thread():
+            seen.append(list(in_flight))
+        return unload(*arguments)
+
+    def submit_and_wait(committer, *arguments):
+        submit(committer, *arguments)
+        committer.wait()
+
+    submit = Committer.submit
+    monkeypatch.setattr(Committer, "submit", submit_and_wait)
+    monkeypatch.setattr(backend, "to_device", uploading)
+    monkeypatch.setattr(backend, "unload", unloading)
+    monkeypatch.setattr(backend, "synchronize", lambda: (synchronize(), in_flight.clear()))
+    for seconds, output in ((600, "whole"), (1e-9, "part-way")):
+        case.set(method="cg", max_iterations=2, checkpoint_seconds=seconds, output=output)
+        run_setup(load_setup(case.file), backend)
+    assert seen
+    assert not any(seen)
 
 
 @pytest.mark.parametrize("spoil", ["damage", "smaller batch"])
