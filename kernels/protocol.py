@@ -36,6 +36,10 @@ class Memory(Protocol):
         """The device, in words."""
 
     @property
+    def location(self) -> str:
+        """Tells this device from the others of its node."""
+
+    @property
     def lowest_precision(self) -> Precision:
         """`half` where 16-bit fields and matrices exist, else `single`."""
 

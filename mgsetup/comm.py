@@ -1,5 +1,6 @@
 """What the numerical code asks of the other ranks. Every method is collective."""
 
+import platform
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
@@ -75,3 +76,11 @@ class SingleRank:
         for message in receives:
             incoming[message.rows] = outgoing[rows_by_tag[message.tag]]
         return lambda: None
+
+
+def available_memory(backend: Backend, comm: Communicator) -> int:
+    """The least that any rank may take, when ranks on one device divide it."""
+    device = platform.node(), backend.location
+    # Containers on different nodes can have one host name.
+    sharing = min(comm.allgather(device).count(device), comm.local_size)
+    return min(comm.allgather(backend.free_bytes() // sharing))

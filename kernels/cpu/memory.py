@@ -27,6 +27,10 @@ class CpuMemory(Threaded):
         return f"CPU, {self.threads} thread{'s' if self.threads > 1 else ''}"
 
     @property
+    def location(self) -> str:
+        return "host"
+
+    @property
     def lowest_precision(self) -> Precision:
         return "single"
 

@@ -27,6 +27,7 @@ class Device:
         self._pool = cupy.get_default_memory_pool()
         self.peak_bytes = 0
         self.description: str = cupy.cuda.runtime.getDeviceProperties(number)["name"].decode()
+        self.location: str = cupy.cuda.runtime.deviceGetPCIBusId(number)
         self.architecture = int(self._device.compute_capability)
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:

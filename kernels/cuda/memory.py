@@ -26,6 +26,7 @@ class CudaMemory:
     def __init__(self, device: Device) -> None:
         self.device = device
         self.description = device.description
+        self.location = device.location
         self.launch = Launcher(device)
 
     @property

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mgsetup.comm import available_memory
 from mgsetup.errors import ComputationError
 from mgsetup.field import combine, copy_of, field_slabs, like, ratio, squared_norms
 from mgsetup.kernels.records import Field
@@ -42,10 +43,8 @@ class Solution:
 
 def _spinors_that_fit(operator: Operator) -> int:
     lattice = operator.lattice
-    free = lattice.backend.free_bytes() // lattice.comm.local_size
-    return min(
-        lattice.comm.allgather(int(0.9 * free) // (lattice.volume * operator.components * 8))
-    )
+    free = available_memory(lattice.backend, lattice.comm)
+    return int(0.9 * free) // (lattice.volume * operator.components * 8)
 
 
 def sources_that_fit(operator: Operator, restart: int = USUAL_RESTART) -> int:

@@ -5,9 +5,7 @@ from collections.abc import Collection
 from math import prod
 from pathlib import Path
 
-from mgsetup.comm import Communicator
 from mgsetup.grid import divide
-from mgsetup.kernels.protocol import Backend
 from mgsetup.kernels.records import DIRECTIONS, Dims
 from mgsetup.memory import LevelShape, MemoryPlan, plan_memory
 from mgsetup.stages.graph import Stage
@@ -19,12 +17,6 @@ FILE_BYTES = 8 << 10
 """The manifest and HDF5's own bytes."""
 PROCESS_BYTES = 205_000_000
 """Python, the libraries and the compiled kernels, which on the CPU share the fields' memory."""
-
-
-def available_memory(backend: Backend, comm: Communicator) -> int:
-    """The least that any rank may take of the device that it may share. Collective."""
-    sharing = comm.local_size
-    return min(comm.allgather(backend.free_bytes() // sharing))
 
 
 def memory_plan(record: SetupRecord, grid: Dims, has_half: bool, available: int) -> MemoryPlan:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import xxhash
 
-from mgsetup.comm import Communicator, SingleRank
+from mgsetup.comm import Communicator, SingleRank, available_memory
 from mgsetup.config import Setup
 from mgsetup.config_levels import fitting_grid
 from mgsetup.errors import ComputationError
@@ -24,7 +24,7 @@ from mgsetup.stages.coarse_stages import coarse_stage, transfer_stage
 from mgsetup.stages.committer import Committer
 from mgsetup.stages.context import Context, Product
 from mgsetup.stages.failure import StoppedError
-from mgsetup.stages.forecast import available_memory, memory_plan
+from mgsetup.stages.forecast import memory_plan
 from mgsetup.stages.gauge_stages import gauge_stage, ghost_stage, smear_stage
 from mgsetup.stages.graph import Stage
 from mgsetup.stages.null_stage import null_stage

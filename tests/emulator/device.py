@@ -48,6 +48,7 @@ def library(source, *flags):
 
 class EmulatedDevice:
     description = "CUDA emulated on the CPU"
+    location = "host"
     peak_bytes = 0
 
     def __init__(self):

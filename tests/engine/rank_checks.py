@@ -2,11 +2,12 @@
 
 import json
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 
 from mgsetup.actions.wilson import WilsonAction, wilson_operator
-from mgsetup.comm import Message
+from mgsetup.comm import Message, available_memory
 from mgsetup.field import like
 from mgsetup.gauge import stout_smeared
 from mgsetup.ghost import extend
@@ -79,11 +80,18 @@ def check_that_a_staged_halo_has_left_its_buffer(comm):
     assert device.value == receive.rank
 
 
+def check_that_only_ranks_on_one_device_divide_it(backend, comm):
+    for location, sharing in ((backend.location, comm.size), (f"GPU {comm.rank}", 1)):
+        device = SimpleNamespace(location=location, free_bytes=lambda: 1200)
+        assert available_memory(device, comm) == 1200 // sharing
+
+
 if __name__ == "__main__":
     ranks = MpiRanks()
     device = open_backend(sys.argv[1], ranks.local_rank)
     if not takes_device_buffers():
         check_that_a_staged_halo_has_left_its_buffer(ranks)
+    check_that_only_ranks_on_one_device_divide_it(device, ranks)
     cases = json.loads(sys.argv[2])
     for dims, grid, blocks in cases:
         compare(device, ranks, tuple(dims), tuple(grid), [tuple(block) for block in blocks])
