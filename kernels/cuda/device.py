@@ -23,12 +23,16 @@ class Device:
     def __init__(self, cupy: Any, number: int) -> None:
         self._cupy = cupy
         self._device = cupy.cuda.Device(number)
-        self._device.use()
+        self._use_in_this_thread()
         self._pool = cupy.get_default_memory_pool()
         self.peak_bytes = 0
         self.description: str = cupy.cuda.runtime.getDeviceProperties(number)["name"].decode()
         self.location: str = cupy.cuda.runtime.deviceGetPCIBusId(number)
         self.architecture = int(self._device.compute_capability)
+
+    def _use_in_this_thread(self) -> None:
+        """For good: switching a thread back to GPU 0 would open a context on another's card."""
+        self._device.use()
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         array = self._cupy.empty(shape, dtype)
@@ -65,7 +69,8 @@ class Device:
 
     @contextmanager
     def side_stream(self) -> Iterator[None]:
-        with self._device, self._cupy.cuda.Stream(non_blocking=True) as stream:
+        self._use_in_this_thread()
+        with self._cupy.cuda.Stream(non_blocking=True) as stream:
             try:
                 yield
             finally:
@@ -77,9 +82,9 @@ class Device:
 
     def compile(self, source: str, name: str) -> Function:
         """Safe in any thread. CuPy caches the binary on disk by its source."""
+        self._use_in_this_thread()
         kernel = self._cupy.RawKernel(source, name, COMPILE_OPTIONS)
-        with self._device:
-            kernel.compile()
+        kernel.compile()
 
         def launch(blocks: int, threads: int, arguments: bytes) -> None:
             kernel((blocks,), (threads,), (np.frombuffer(arguments, f"V{len(arguments)}"),))
