@@ -49,6 +49,12 @@ class Communicator(Protocol):
     ) -> Callable[[], None]:
         """Starts the messages. `incoming` is filled once the returned function has been called."""
 
+    def after_failure(self) -> "Communicator | None":
+        """For a rank that has failed: ranks to talk to if all fail within seconds, else None.
+
+        Not collective. Later calls give the same answer at once.
+        """
+
 
 class SingleRank:
     """A world of one rank, which needs no MPI."""
@@ -76,6 +82,9 @@ class SingleRank:
         for message in receives:
             incoming[message.rows] = outgoing[rows_by_tag[message.tag]]
         return lambda: None
+
+    def after_failure(self) -> "SingleRank":
+        return self
 
 
 def available_memory(backend: Backend, comm: Communicator) -> int:

@@ -1,8 +1,9 @@
 """The communicator of an MPI job. Importing this module starts MPI."""
 
 import ctypes
+import time
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import NoReturn, TypeVar
 
 import numpy as np
@@ -13,6 +14,8 @@ from mgsetup.kernels.protocol import Backend
 from mgsetup.kernels.records import Array, HostArray
 
 T = TypeVar("T")
+
+AGREEMENT_SECONDS = 3.0
 
 
 @cache
@@ -33,6 +36,8 @@ class MpiRanks:
         self.local_rank = node.Get_rank()
         self.local_size = node.Get_size()
         node.Free()
+        # Its collectives never meet those in which other ranks may be blocked.
+        self._spare = world.Dup()
 
     def allgather(self, value: T) -> list[T]:
         return self._world.allgather(value)
@@ -74,9 +79,19 @@ class MpiRanks:
 
         return finish
 
-    def duplicate(self) -> "MpiRanks":
-        """The same ranks, whose collectives never meet those of the original."""
-        return MpiRanks(self._world.Dup())
+    def after_failure(self) -> "MpiRanks | None":
+        return self._all_failed
+
+    @cached_property
+    def _all_failed(self) -> "MpiRanks | None":
+        # Of several ranks that fail alone, the lowest gives up first and so is the one to report.
+        deadline = time.monotonic() + AGREEMENT_SECONDS + min(0.1 * self.rank, 5)
+        meeting = self._spare.Ibarrier()
+        while not meeting.Test():
+            if time.monotonic() > deadline:
+                return None
+            time.sleep(0.002)
+        return MpiRanks(self._spare)
 
     def abort(self, status: int) -> NoReturn:
         """Ends every rank of the job. Not collective."""

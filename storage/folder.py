@@ -3,6 +3,7 @@
     mgsetup.json           the current settings and stage keys
     mgsetup.status.json    how the latest job stands; mgsetup.error.json if it failed
     mgsetup.stop           asks a job to save and stop
+    mgsetup.probe.*.part   shows for a moment that all ranks see this folder
     mgsetup.lock           held by the kernel for the one process that may write, so it dies with it
     <stage>/<key>/         checkpoints; those of earlier settings stay until they are cleaned
 
@@ -16,12 +17,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mgsetup.storage.checkpoint import PARTIAL, Checkpoint
-from mgsetup.storage.documents import TEMPORARY
+from mgsetup.storage.documents import TEMPORARY, temporary_path
 from mgsetup.storage.errors import FolderBusyError
 
 _STAGE = re.compile(r"gauge|smear|ghost|verify|(null|transfer|coarse)-\d+")
 _KEY = re.compile(rf"[0-9a-f]{{16}}({PARTIAL}\d+)?")
-_LEFTOVER = re.compile(rf"mgsetup\.(json|status\.json|error\.json|stop){TEMPORARY}")
+_LEFTOVER = re.compile(rf"mgsetup\.(json|status\.json|error\.json|stop|probe){TEMPORARY}")
 _LOCK_PATIENCE = 2.0
 """Seconds: outlasts a killed run's last moments, and anyone who only asks `is_busy`."""
 
@@ -49,6 +50,9 @@ class Folder:
     @property
     def lock_path(self) -> Path:
         return self.path / "mgsetup.lock"
+
+    def probe_path(self, token: str) -> Path:
+        return temporary_path(self.path / "mgsetup.probe", token)
 
     def checkpoint(self, stage: str, key: str) -> Checkpoint:
         return Checkpoint(self.path / stage / key, stage, key)

@@ -15,6 +15,10 @@ class BackgroundWriter:
         self.check()
         self._thread.submit(self._attempt, work)
 
+    @property
+    def has_failed(self) -> bool:
+        return self._failure is not None
+
     def check(self) -> None:
         """Raises the failure, if there has been one."""
         if self._failure:

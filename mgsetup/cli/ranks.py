@@ -28,3 +28,15 @@ def on_ranks(args: argparse.Namespace, body: Callable[["Communicator", Output], 
 
     failure = on_all_ranks(lambda comm: body(comm, Output(args.json, comm.rank > 0)), print_failure)
     return failure.exit_status if failure else 0
+
+
+def fail_on_ranks(error: Exception) -> int:
+    """For an error that precedes MPI, at whose start the other ranks would wait for this one."""
+    from mgsetup.stages.world import on_all_ranks
+
+    def fail(comm: "Communicator") -> None:
+        raise error
+
+    failure = on_all_ranks(fail, print_failure)
+    assert failure
+    return failure.exit_status

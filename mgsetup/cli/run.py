@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output, print_failure, size_text
+from mgsetup.cli.ranks import fail_on_ranks
 
 if TYPE_CHECKING:
     from mgsetup.config import Setup
@@ -117,5 +118,8 @@ def run_job(job: "Job", output: Output, with_prefect: bool) -> int:
 def run(args: argparse.Namespace) -> int:
     from mgsetup.stages.status import Job
 
-    job = Job(setup=setup_at(args.setup), backend=args.backend, grid=args.grid)
+    try:
+        job = Job(setup=setup_at(args.setup), backend=args.backend, grid=args.grid)
+    except Exception as error:
+        return fail_on_ranks(error)
     return run_job(job, Output(args.json), not args.no_prefect)

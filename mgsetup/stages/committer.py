@@ -1,12 +1,15 @@
 """Commits stages behind the computation, in order, straight from the device."""
 
 import threading
+import time
 from collections.abc import Callable, Mapping
 
+from mgsetup.comm import Communicator
 from mgsetup.kernels.protocol import Backend
 from mgsetup.stages.graph import Stage
 from mgsetup.stages.record import SetupRecord, checkpoint_of
-from mgsetup.storage.checkpoint import Checkpoint, Team
+from mgsetup.stages.status import POLL_SECONDS
+from mgsetup.storage.checkpoint import MANIFEST, Checkpoint, Team
 from mgsetup.storage.folder import Folder
 from mgsetup.storage.manifest import Manifest, Provenance
 from mgsetup.storage.shards import Slab
@@ -16,7 +19,7 @@ PATIENCE_WITH_LOST_RANKS = 20.0
 
 
 class Committer:
-    """Every rank makes the same calls, but none of them communicates."""
+    """Every rank makes the same calls, but only `drain` communicates."""
 
     def __init__(self, folder: Folder, record: SetupRecord, backend: Backend, team: Team) -> None:
         self.folder = folder
@@ -24,6 +27,7 @@ class Committer:
         self._backend = backend
         self._team = team
         self._writer = BackgroundWriter()
+        self._submitted: list[Checkpoint] = []
         self.wait = self._writer.wait
         self.check = self._writer.check
 
@@ -51,12 +55,32 @@ class Committer:
                 committed(manifest)
 
         self._writer.submit(commit)
+        self._submitted.append(checkpoint)
 
     def _remove_partials(self, stage: Stage, older_than: Checkpoint) -> None:
         for partial in self.folder.partials(stage.directory, stage.key).values():
             if partial == older_than:
                 break
             partial.remove()
+
+    def drain(self, comm: Communicator) -> None:
+        """After a failure of all ranks, finishes what all can deliver, however slow the disk."""
+        if comm.rank:
+            self._writer.close()
+        count = len(self._submitted)
+        if set(comm.allgather((count, self._writer.has_failed))) == {(count, False)}:
+            self._writer.close()
+
+    def linger(self) -> None:
+        """Before this rank aborts the job, gives rank 0 time to commit what it has delivered."""
+        if self._team.rank == 0 or not self._submitted:
+            return
+        self._writer.close()
+        last, deadline = self._submitted[-1], time.monotonic() + PATIENCE_WITH_LOST_RANKS
+        while not self._writer.has_failed and time.monotonic() < deadline:
+            if last.directory / MANIFEST in last.own_files():
+                return
+            time.sleep(POLL_SECONDS)
 
     def close(self) -> None:
         """Finishes what was submitted, unless another rank has failed to deliver its share."""

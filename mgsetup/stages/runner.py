@@ -125,14 +125,23 @@ def _committing(work: Workspace) -> Iterator[Committer | None]:
     team = Team(comm.rank, comm.size, comm.allgather(new_token())[0])
     committer = Committer(work.folder, work.record, work.lattice().backend, team)
     try:
-        yield committer
+        try:
+            yield committer
+        except StoppedError:
+            # A rank that left now would take the slower writers for lost, and abort them.
+            committer.wait()
+            comm.allgather(None)
+            raise
         committer.wait()
-    except StoppedError:
-        committer.wait()
+        comm.allgather(None)
+    except Exception:
+        if everyone := comm.after_failure():
+            committer.drain(everyone)
+        else:
+            committer.linger()
         raise
     finally:
         committer.close()
-    comm.allgather(None)
 
 
 def _first_status(stage: Stage, to_do: dict[str, str], stored: dict[str, Manifest]) -> StageStatus:

@@ -4,9 +4,11 @@ Every function is collective, and only rank 0 writes. Without a folder they do n
 """
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 
 from mgsetup.comm import Communicator
 from mgsetup.errors import InputError
@@ -15,10 +17,13 @@ from mgsetup.stages.record import SetupRecord, stage_states, work_to_do
 from mgsetup.stages.sources import Request
 from mgsetup.stages.status import POLL_SECONDS, Reporter
 from mgsetup.storage.checkpoint import Checkpoint
-from mgsetup.storage.documents import write_document
+from mgsetup.storage.documents import new_token, write_document
 from mgsetup.storage.errors import FolderBusyError, FormatError
 from mgsetup.storage.folder import Folder
 from mgsetup.storage.manifest import Manifest
+
+SHARING_SECONDS = 65.0
+"""Outlasts the minute for which NFS may keep what it knows of a folder."""
 
 
 @contextmanager
@@ -45,6 +50,34 @@ def _publishing(folder: Folder, reporter: Reporter) -> Iterator[None]:
         thread.join()
 
 
+def _appears(path: Path) -> bool:
+    """Making the folder and listing it get past the caches of NFS, as they do in a commit."""
+    deadline = time.monotonic() + SHARING_SECONDS
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        while time.monotonic() < deadline:
+            if path in path.parent.iterdir():
+                return True
+            time.sleep(POLL_SECONDS)
+    return False
+
+
+def _require_shared(folder: Folder, comm: Communicator) -> None:
+    """Rank 0 would otherwise wait for ever for shards that lie on another node's own disk."""
+    probe = folder.probe_path(comm.allgather(new_token())[0])
+    if comm.rank == 0:
+        probe.touch()
+    comm.allgather(None)
+    seen = comm.allgather(_appears(probe))
+    if comm.rank == 0:
+        probe.unlink()
+    if not all(seen):
+        raise InputError(
+            f"rank {seen.index(False)} does not see the files of rank 0 in {folder.path}; "
+            "the output must be on a file system that all ranks share"
+        )
+
+
 @contextmanager
 def occupied(folder: Folder | None, comm: Communicator, reporter: Reporter) -> Iterator[None]:
     """Holds the lock, sweeps, and publishes the reporter's status in the folder."""
@@ -62,6 +95,8 @@ def occupied(folder: Folder | None, comm: Communicator, reporter: Reporter) -> I
                 leaving.enter_context(_publishing(folder, reporter))
         if refusal := comm.allgather(refusal)[0]:
             raise refusal
+        if folder and comm.size > 1:
+            _require_shared(folder, comm)
         yield
 
 

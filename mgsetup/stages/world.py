@@ -1,7 +1,6 @@
 """Finds the ranks that a launcher started, and ends them together when one fails."""
 
 import os
-import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,7 +16,6 @@ _SIZE_AND_RANK = (
     ("PMI_SIZE", "PMI_RANK"),
     ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
 )
-_AGREEMENT_SECONDS = 3.0
 
 
 class Place(NamedTuple):
@@ -79,7 +77,6 @@ def on_all_ranks(
         if place.rank == 0:
             report(failure)
         return failure
-    spare = comm.duplicate()
     try:
         _share_cores(comm)
         body(comm)
@@ -88,17 +85,12 @@ def on_all_ranks(
         failure = describe(error)
     else:
         return None
-    everyone: list[Failure] = []
-    meeting = threading.Thread(
-        target=lambda: everyone.extend(spare.allgather(failure)), daemon=True
-    )
-    meeting.start()
-    meeting.join(_AGREEMENT_SECONDS + min(0.1 * comm.rank, 5))
-    if not everyone:
+    everyone = comm.after_failure()
+    if everyone is None:
         report(failure.model_copy(update={"message": f"rank {comm.rank}: {failure.message}"}))
         comm.abort(failure.exit_status)
-    first = min(everyone, key=lambda each: each.kind == "interrupted")
+    first = min(everyone.allgather(failure), key=lambda each: each.kind == "interrupted")
     if comm.rank == 0:
         report(first)
-    spare.allgather(None)
+    everyone.allgather(None)
     return first

@@ -45,6 +45,9 @@ class QueueRanks:
             incoming[message.rows] = posted[message.rank][self.rank, message.tag]
         return lambda: None
 
+    def after_failure(self):
+        return None
+
 
 def die():
     os.kill(os.getpid(), signal.SIGKILL)

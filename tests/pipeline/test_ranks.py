@@ -2,6 +2,8 @@
 
 import json
 import signal
+import sys
+from textwrap import dedent, indent
 
 import numpy as np
 import psutil
@@ -22,6 +24,7 @@ from tests.pipeline.case import (
     stages_from,
     start,
     wait_for,
+    with_backend,
 )
 
 
@@ -109,18 +112,80 @@ def test_bad_input_on_every_rank_is_one_message(case):
     assert "not finite" in message
 
 
-def test_an_error_on_one_rank_ends_the_job_with_its_message(case, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(
+def start_patched(case, code):
+    """Two ranks that first run `code`, which knows its `rank`."""
+    (case.file.parent / "sitecustomize.py").write_text(
         "import os\n"
-        "def full(*arguments):\n"
-        "    raise OSError(28, 'No space left on device')\n"
-        "if '1' in (os.environ.get('PMI_RANK'), os.environ.get('OMPI_COMM_WORLD_RANK')):\n"
-        "    os.pwrite = full\n"
+        "if rank := os.environ.get('PMI_RANK', os.environ.get('OMPI_COMM_WORLD_RANK')):\n"
+        "    rank = int(rank)\n" + indent(dedent(code), "    ")
     )
-    process = start(*case.command, "--grid", "1x1x1x2", python_path=tmp_path)
-    [message] = finish(process, 1)[1].splitlines()
+    return start(*case.command, "--grid", "1x1x1x2", python_path=case.file.parent)
+
+
+def test_an_error_on_one_rank_ends_the_job_with_its_message(case):
+    code = """
+        def full(*arguments):
+            raise OSError(28, "No space left on device")
+        if rank == 1:
+            os.pwrite = full
+    """
+    [message] = finish(start_patched(case, code), 1)[1].splitlines()
     assert "rank 1: " in message
     assert "No space left on device" in message
+
+
+@pytest.mark.parametrize(
+    ("ending", "patience", "status", "words"),
+    [
+        ("os.kill(os.getpid(), signal.SIGTERM)", 0, 75, "mgsetup: stopped"),
+        ("raise MemoryError", 0, 1, "error: out of memory"),
+        ("if rank: raise MemoryError", 100, 1, "error: rank 1: out of memory"),
+    ],
+    ids=["stop", "all fail", "one fails"],
+)
+def test_a_job_that_ends_early_waits_for_a_slow_disk(case, ending, patience, status, words):
+    code = f"""
+        import signal, time
+        from mgsetup.stages import committer, runner
+        from mgsetup.storage import shards
+
+        def slow(path, name, slabs, write=shards.write_shard):
+            time.sleep(5 * (rank == 0 and "vectors" in slabs))
+            return write(path, name, slabs)
+
+        def transfer(stage, context, compute=runner.STAGE_FUNCTIONS["transfer"]):
+            {ending}
+            return compute(stage, context)
+
+        shards.write_shard, runner.STAGE_FUNCTIONS["transfer"] = slow, transfer
+        committer.PATIENCE_WITH_LOST_RANKS = {patience}
+    """
+    [message] = finish(start_patched(case.set(max_iterations=4), code), status)[1].splitlines()
+    assert words in message
+    assert case.manifest("null-0")["grid"] == [1, 1, 1, 2]
+
+
+def start_apart(case, other_file, **options):
+    """Rank 1 reads another set-up file, as if its node had a disk of its own."""
+    first = [sys.executable, "-m", "mgsetup", *with_backend(case.command)]
+    prefix = [*find_mpiexec(), "-n", "1", *first, ":", "-n", "1"]
+    command = "run", other_file, "--no-prefect"
+    environment = {k: v for k, v in mpi_environment().items() if k != "PYTHONPATH"}
+    return start(*command, prefix=prefix, environment=environment, **options)
+
+
+def test_a_set_up_file_that_one_rank_cannot_read_ends_the_job(case):
+    err = finish(start_apart(case, case.file.with_name("elsewhere.toml")), 2)[1]
+    assert "rank 1: cannot read" in err
+
+
+def test_a_folder_that_the_ranks_do_not_share_is_refused(case, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "from mgsetup.stages import tenancy\ntenancy.SHARING_SECONDS = 0.5\n"
+    )
+    process = start_apart(case, Case(tmp_path / "node").file, python_path=tmp_path)
+    assert "rank 1 does not see the files of rank 0" in finish(process, 2)[1]
+    assert not (case.folder / "gauge").exists()
 
 
 def test_worlds_of_one_rank_are_caught(case):
