@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 
 from mgsetup.kernels.cpu import jit
+from mgsetup.kernels.cpu.allowance import allowances
 from mgsetup.kernels.cpu.threads import Threaded
 from mgsetup.kernels.records import Array, HostArray, Precision
 
@@ -67,7 +68,7 @@ class CpuMemory(Threaded):
         return nullcontext()
 
     def free_bytes(self) -> int:
-        return psutil.virtual_memory().available
+        return min([psutil.virtual_memory().available, *allowances()])
 
     def peak_bytes(self) -> int:
         unit = 1 if sys.platform == "darwin" else 1024

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from mgsetup.kernels.cpu import threads
+from mgsetup.kernels.cpu.allowance import allowances
 from mgsetup.kernels.cpu.backend import CpuBackend
 from tests.kernels.harness import Box, entries_of, table, values_of
 from tests.kernels.wilson_inputs import KAPPA, WilsonInputs
@@ -76,3 +77,26 @@ def test_arguments_that_would_run_out_of_bounds_are_refused():
         backend.wilson_hop(even, box.field(box.random(4, 12, 0), "double"), links, box.reach(), 1.0)
     with pytest.raises(ValueError, match="expected contiguous complex64"):
         backend.dots([even], [box.field(box.random(4, 12, 0))])
+
+
+@pytest.mark.parametrize(
+    ("controller", "limit", "used"),
+    [("", "memory.max", "anon"), ("memory", "memory.limit_in_bytes", "total_rss")],
+)
+def test_free_memory_is_what_a_jobs_control_group_allows(
+    tmp_path, monkeypatch, controller, limit, used
+):
+    assert list(allowances(tmp_path)) == []
+    job = Path("sys/fs/cgroup", controller, "job")
+    files = {
+        "proc/self/cgroup": f"3:cpu:/\n0:{controller}:/job/step/hidden\n",
+        job / limit: "1000\n",
+        job / "memory.stat": f"file 600\n{used} 300\n",
+        job / "step" / limit: "max\n",
+        job / "step/memory.stat": f"{used} 100\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr("mgsetup.kernels.cpu.memory.allowances", lambda: allowances(tmp_path))
+    assert CpuBackend().free_bytes() == 700
