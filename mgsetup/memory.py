@@ -8,6 +8,7 @@ from mgsetup.actions.wilson import WilsonOperator
 from mgsetup.errors import InputError
 from mgsetup.grid import divide
 from mgsetup.kernels.records import SPINOR, Dims
+from mgsetup.lattice import Flags
 from mgsetup.multigrid.bootstrap import bootstrap_block
 from mgsetup.multigrid.nullspace import Method
 from mgsetup.operators.coarse import stencil_products
@@ -46,15 +47,22 @@ def _matrix_bytes(local: Dims, block: Dims, vectors: int) -> int:
     return prod(local) // prod(block) * (2 * vectors) ** 2 * COMPLEX
 
 
+def _surface(local: Dims, cut: Flags) -> float:
+    """Ghost sites for each local site. An exchange holds them twice: to send and to receive."""
+    return sum(2 / extent for extent, is_cut in zip(local, cut, strict=True) if is_cut)
+
+
 def _relaxing(
-    local: Dims, components: int, level: LevelShape, narrow: bool, room: float
+    local: Dims, surface: float, components: int, level: LevelShape, narrow: bool, room: float
 ) -> tuple[int, int]:
     """The largest batch that fits in `room`, or 1, and the bytes that the null stage then needs."""
     spinor = prod(local) * components * COMPLEX
     vectors, field = level.vectors * spinor, spinor // (4 if narrow else 2)
+    # Fine spinors travel spin-projected, at half their size.
+    halos = surface * (1 if components == SPINOR else 2)
     fewest = min(level.batch or 1, level.vectors)
     for batch in range(fewest if level.batch else level.vectors, fewest - 1, -1):
-        work = batch * field * WORK_FIELDS[level.method]
+        work = round(batch * field * (WORK_FIELDS[level.method] + halos))
         needed = work + vectors if batch < level.vectors else max(work, batch * field + vectors)
         if needed <= room:
             break
@@ -63,12 +71,14 @@ def _relaxing(
     )
     block = bootstrap_block(local, local, components, products, level.vectors)
     if block and level.method == "filter":
-        needed = max(needed, vectors + 20 * _matrix_bytes(local, block, level.vectors))
+        matrices = 20 * _matrix_bytes(local, block, level.vectors)
+        needed = max(needed, vectors + max(matrices, round(2 * surface * vectors)))
     return batch, needed
 
 
 def _model(
     local: Dims,
+    cut: Flags,
     levels: Sequence[LevelShape],
     clover: bool,
     has_half: bool,
@@ -79,10 +89,16 @@ def _model(
     hop_links, double_links = (320 + 160 + 96, 384) if has_half else (288, GAUGE_SITE)
     held = sites * (GAUGE_SITE + TABLES_SITE + hop_links + clover * CLOVER_SITE)
     double_operator = sites * (double_links + clover * CLOVER_SITE)
+    if any(cut):
+        extended = prod(extent + 2 * is_cut for extent, is_cut in zip(local, cut, strict=True))
+        ghosts = round(sites * _surface(local, cut))
+        held += extended * GAUGE_SITE + ghosts * hop_links
+        double_operator += ghosts * double_links
     peak, unwritten, batches = held + double_operator, 0, list[int]()
     for level in levels:
         narrow = has_half and level.method == "filter" and not batches
-        batch, needed = _relaxing(local, components, level, narrow, available - held - unwritten)
+        surface, room = _surface(local, cut), available - held - unwritten
+        batch, needed = _relaxing(local, surface, components, level, narrow, room)
         batches.append(batch)
         peak = max(peak, held + unwritten + needed)
         matrix = _matrix_bytes(local, level.block, level.vectors)
@@ -90,7 +106,9 @@ def _model(
         # R, X, X⁻¹, Ŷ and its 16-bit copy stay. The vectors and Y only wait for the disk.
         held += basis + matrix // 2 + (10 + 4 * has_half) * matrix
         unwritten += 0 if in_place else basis + 8 * matrix
-        peak = max(peak, held + unwritten + 8 * matrix)
+        peak = max(
+            peak, held + unwritten + max(8 * matrix, round(2 * surface * basis) - 10 * matrix)
+        )
         local, components = divide(local, level.block, "block"), 2 * level.vectors
     solving = SOLVE_SPINORS * sites * SPINOR * COMPLEX + (0 if in_place else double_operator)
     released = sites * (160 + clover * CLOVER_SITE // 4) * has_half
@@ -98,11 +116,19 @@ def _model(
 
 
 def plan_memory(
-    local: Dims, levels: Sequence[LevelShape], clover: bool, has_half: bool, available: int
+    local: Dims,
+    cut: Flags,
+    levels: Sequence[LevelShape],
+    clover: bool,
+    has_half: bool,
+    available: int,
 ) -> MemoryPlan:
-    """The fastest plan that fits in `available` bytes. `has_half` says that 16 bits are in use."""
+    """The fastest plan that fits in `available` bytes.
+
+    `cut` marks the partitioned directions, and `has_half` says that 16 bits are in use.
+    """
     for in_place in (False, True):
-        plan = _model(local, levels, clover, has_half, in_place, USABLE * available)
+        plan = _model(local, cut, levels, clover, has_half, in_place, USABLE * available)
         if plan.peak_bytes <= USABLE * available:
             return plan
     raise InputError(

@@ -3,6 +3,7 @@
 import itertools
 import json
 import threading
+import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
@@ -159,6 +160,26 @@ def test_short_memory_shrinks_the_batch_and_works_in_place_to_the_same_bits(case
     result = case.run(batch=None, output="tight")
     assert "level 0: memory allows 2 of the 4 vectors at a time" in result["notes"]
     assert contents(case.folder) == roomy
+
+
+def test_the_memory_plan_counts_ghosts_and_halos(tmp_path):
+    levels = [{"block": [4, 4, 4, 4], "vectors": 16}]
+    case = Case(tmp_path, (8, 8, 8, 8), level=levels, method="cg", max_iterations=2)
+
+    def planned_and_used(directions):
+        setup = load_setup(case.set(force_partition=directions).file)
+        plan = memory_plan(check_setup(setup).unhashed_record(), (1, 1, 1, 1), False, 10**12)
+        unstored = setup.model_copy(update={"output": None})
+        run_setup(unstored, "cpu")  # Loading kernels allocates too.
+        tracemalloc.start()
+        try:
+            run_setup(unstored, "cpu")
+            return np.array([plan.peak_bytes, tracemalloc.get_traced_memory()[1]])
+        finally:
+            tracemalloc.stop()
+
+    planned, used = planned_and_used("xyzt") - planned_and_used("")
+    assert planned == pytest.approx(used, rel=0.25)
 
 
 @pytest.mark.parametrize("method", ["filter", "cg", "bicgstab"])
