@@ -97,11 +97,11 @@ class Pass:
 
     def run(self) -> Outcome:
         """Raises `InputError` only for what concerns the whole ensemble."""
-        self._stop, self._seen, output = threading.Event(), time.time(), self.ensemble.output
+        self._stop, self._seen = threading.Event(), time.time()
         self.check()
         with ExitStack() as leaving:
             try:
-                book = leaving.enter_context(open_book(output, self.ensemble.shared))
+                book = leaving.enter_context(open_book(self.ensemble))
             except FolderBusyError:
                 return Outcome(skipped=True)
             due = self._survey(book)

@@ -1,14 +1,14 @@
 """The ledger, in the hands of the one pass that may write it."""
 
+import os
 import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
-from mgsetup.config import Setup
 from mgsetup.ensemble.ledger import LEDGER_NAME, Entry, Ledger, Member, as_member
+from mgsetup.ensemble.settings import Ensemble
 from mgsetup.stages.status import read_quietly
 from mgsetup.storage.documents import TEMPORARY, write_document
 from mgsetup.storage.folder import Folder
@@ -17,15 +17,16 @@ from mgsetup.storage.folder import Folder
 class Book:
     """Any thread may update it."""
 
-    def __init__(self, output: Path, shared: Setup) -> None:
-        self._output, self._shared, self._lock = output, shared, threading.Lock()
+    def __init__(self, ensemble: Ensemble) -> None:
+        self._output, self._shared, self._lock = ensemble.output, ensemble.shared, threading.Lock()
+        self._owner = os.path.relpath(ensemble.owner, ensemble.output.resolve())
         # A damaged ledger costs only the memory of failures: the folders say what is done.
-        stored = read_quietly(output / LEDGER_NAME, Ledger)
+        stored = read_quietly(self._output / LEDGER_NAME, Ledger)
         self.earlier: Mapping[str, Entry] = stored.entries if stored else {}
         self.entries: dict[str, Entry] = {}
 
     def _write(self) -> None:
-        ledger = Ledger(shared=self._shared, entries=self.entries)
+        ledger = Ledger(shared=self._shared, entries=self.entries, owner=self._owner)
         write_document(self._output / LEDGER_NAME, ledger)
 
     def begin(self, entries: dict[str, Entry]) -> None:
@@ -43,10 +44,10 @@ class Book:
 
 
 @contextmanager
-def open_book(output: Path, shared: Setup) -> Iterator[Book]:
+def open_book(ensemble: Ensemble) -> Iterator[Book]:
     """Raises `FolderBusyError` while another pass is at work."""
-    with Folder(output).locked():
-        for path in output.glob(f"{LEDGER_NAME}.*"):
+    with Folder(ensemble.output).locked():
+        for path in ensemble.output.glob(f"{LEDGER_NAME}.*"):
             if re.fullmatch(re.escape(LEDGER_NAME) + TEMPORARY, path.name):
                 path.unlink()
-        yield Book(output, shared)
+        yield Book(ensemble)

@@ -45,6 +45,8 @@ class Ledger(Document):
     """The settings of the latest pass. Only a set-up of these counts as done."""
     entries: dict[str, Entry]
     """By name, in the order of the configurations' numbers."""
+    owner: str = ""
+    """The ensemble file whose folder this is. Relative to the folder, so both may move."""
 
 
 @dataclass(frozen=True)

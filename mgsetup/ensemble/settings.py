@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -12,7 +13,9 @@ from pydantic import Field, model_validator
 from mgsetup.config import MOST_LEVELS, Positive, Setup, Table
 from mgsetup.config_file import read_toml, validated
 from mgsetup.ensemble.discovery import Pattern, is_wild
+from mgsetup.ensemble.ledger import LEDGER_NAME, Ledger
 from mgsetup.errors import InputError
+from mgsetup.stages.status import read_quietly
 
 _DROPPABLE = re.compile(r"gauge|smear|ghost|verify|(null|transfer|coarse)(-(?P<level>\d))?")
 
@@ -57,6 +60,8 @@ class Ensemble:
     policy: Policy
     shared: Setup
     """Without `gauge` and `output`."""
+    owner: Path
+    """The ensemble file that `output` belongs to: this one, or an earlier one that agrees."""
 
     def setup(self, name: str, gauge: Path) -> Setup:
         return self.shared.model_copy(update={"gauge": gauge, "output": self.output / name})
@@ -69,9 +74,7 @@ def is_ensemble_file(file: Path) -> bool:
     return "ensemble" in data or (is_wild(gauge) and not os.path.lexists(file.parent / gauge))
 
 
-def load_ensemble(path: str | Path) -> Ensemble:
-    """Raises `InputError`."""
-    file = Path(path).expanduser().absolute()
+def _read(file: Path) -> Ensemble:
     data = {"output": "setups", **read_toml(file)}
     settings = validated(_EnsembleFile, data, file)
     if settings.gauge is None or settings.output is None:
@@ -82,4 +85,36 @@ def load_ensemble(path: str | Path) -> Ensemble:
         raise InputError(f"output {settings.output} holds one set-up; name another folder")
     shared = {key: data[key] for key in data.keys() - {"gauge", "output", "ensemble"}}
     pattern = Pattern.parse(data["gauge"], file.parent)
-    return Ensemble(pattern, settings.output, settings.ensemble, validated(Setup, shared, file))
+    setup = validated(Setup, shared, file)
+    return Ensemble(pattern, settings.output, settings.ensemble, setup, _place(file))
+
+
+def _place(file: Path) -> Path:
+    """A link is not followed, since a file's paths are relative to the link's folder."""
+    return file.parent.resolve() / file.name
+
+
+def _holder(output: Path) -> Ensemble | None:
+    """The ensemble of earlier passes, unless its file is gone or now names another folder."""
+    ledger, folder = read_quietly(output / LEDGER_NAME, Ledger), output.resolve()
+    with suppress(InputError):
+        if ledger and (holder := _read(_place(folder / ledger.owner))).output.resolve() == folder:
+            return holder
+    return None
+
+
+def _work(ensemble: Ensemble) -> tuple[Path, Setup]:
+    return ensemble.pattern.root.resolve(), ensemble.shared.model_copy(update={"slurm": None})
+
+
+def load_ensemble(path: str | Path) -> Ensemble:
+    """Raises `InputError`."""
+    ensemble = _read(Path(path).expanduser().absolute())
+    holder = _holder(ensemble.output) or ensemble
+    # Each would replace the other's set-ups, and `clean` would then delete those.
+    if _work(holder) != _work(ensemble):
+        raise InputError(
+            f"output {ensemble.output} belongs to {holder.owner}, which has other settings or "
+            f"gauge files; give {path} an output of its own, or remove that file"
+        )
+    return replace(ensemble, owner=holder.owner)

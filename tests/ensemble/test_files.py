@@ -6,6 +6,7 @@ import stat
 import pytest
 
 from mgsetup.config import Slurm
+from mgsetup.ensemble.book import open_book
 from mgsetup.ensemble.discovery import Pattern, discover
 from mgsetup.ensemble.settings import load_ensemble
 from mgsetup.ensemble.slots import local_slots, visible_gpus
@@ -106,6 +107,28 @@ def test_bad_ensemble_files_are_refused_before_any_work(campaign, settings, word
     assert (status, out, len(err.splitlines())) == (2, "", 1)
     assert words in err
     assert not campaign.output.exists()
+
+
+@pytest.mark.parametrize("edit", [("cfgs/", "others/"), ("gauge", "seed = 2\ngauge")])
+def test_an_output_folder_is_not_taken_from_another_ensemble_file(campaign, edit):
+    def write_ledger(file):
+        with open_book(load_ensemble(file)) as book:
+            book.begin({})
+
+    text, second = campaign.file.read_text(), campaign.file.with_name("second.toml")
+    write_ledger(campaign.file)
+    second.write_text(text.replace("cfg_*", "cfg_1*"))
+    write_ledger(second)
+    second.write_text(text.replace(*edit, 1))
+    for command in ("ensemble", "clean", "inspect", "report"):
+        status, _, err = call(command, second)
+        assert status == 2 and f"belongs to {campaign.file}" in err
+    campaign.set(seed=3)
+    assert load_ensemble(campaign.file).shared.seed == 3
+    campaign.set(output="elsewhere")
+    assert load_ensemble(second).owner == second
+    campaign.file.unlink()
+    assert load_ensemble(second).owner == second
 
 
 def test_the_example_loads_as_an_editor_may_save_it(tmp_path):
