@@ -49,7 +49,7 @@ class Attempts(Follower):
         self.blameless = False
         """It failed for want of Slurm, so a later try may do better."""
         slurm = job.setup.slurm
-        self._batch = slurm and SlurmLauncher(slurm, self._say)
+        self._batch = slurm and SlurmLauncher(slurm, self.say)
         self._launcher: Launcher = self._batch or launcher_for(job, environment)
         self._poll_seconds = min(slurm.poll_seconds, FOLDER_POLL_SECONDS) if slurm else POLL_SECONDS
         if retries is None:
@@ -59,7 +59,7 @@ class Attempts(Follower):
         self._timeout = timeout_seconds
         self._whole, self._current = ExitStack(), ExitStack()
 
-    def _say(self, text: str) -> None:
+    def say(self, text: str) -> None:
         for listener in self.listeners:
             listener(text)
 
@@ -114,7 +114,7 @@ class Attempts(Follower):
             self.failure = failure.model_copy(update={"message": message})
         else:
             self._spent[budget] += 1
-            self._say(f"{budget} {spent + 1} of {limit}: {message}")
+            self.say(f"{budget} {spent + 1} of {limit}: {message}")
             try:
                 self._start(self.job.model_copy(update={"id": new_token()}))
             except Exception as error:

@@ -16,6 +16,7 @@ from prefect.client.orchestration import get_client
 from prefect.client.schemas.objects import State
 from prefect.exceptions import Abort, ObjectNotFound
 from prefect.runtime import flow_run
+from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 from prefect.states import Cancelled, Completed, Failed
 
 from mgsetup.config import Extents, Setup
@@ -25,7 +26,7 @@ from mgsetup.flows.artifacts import Progress, publish_summary
 from mgsetup.flows.attempts import Attempts
 from mgsetup.flows.environment import await_task_records
 from mgsetup.flows.logs import hide_expected_tracebacks
-from mgsetup.flows.passes import Outcome, Pass
+from mgsetup.flows.passes import Outcome, Pass, follow_plainly
 from mgsetup.flows.recovery import vouch
 from mgsetup.flows.setup import FLOW_NAME, follow_stages, run_name
 from mgsetup.report.summary import ensemble_markdown, setup_markdown
@@ -53,7 +54,12 @@ def _cancellation() -> Callable[[], bool]:
     def is_cancelled() -> bool:
         nonlocal asked, cancelled
         if run and not cancelled and time.monotonic() - asked > CANCEL_POLL_SECONDS:
-            with suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
+            with (
+                suppress(httpx.HTTPError, ObjectNotFound),
+                # While the server is away, a minute of retries would keep us from our jobs.
+                temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}),
+                get_client(sync_client=True) as client,
+            ):
                 state = client.read_flow_run(run).state
                 cancelled = bool(state and (state.is_cancelling() or state.is_cancelled()))
             asked = time.monotonic()
@@ -63,7 +69,20 @@ def _cancellation() -> Callable[[], bool]:
 
 
 def follow_in_flow(attempts: Attempts) -> None:
-    """Runs the attempts as a set-up flow. `attempts` then says how they ended."""
+    """Runs the attempts as a set-up flow. `attempts` then says how they ended.
+
+    A server that has gone away costs the record, but not the set-up.
+    """
+    try:
+        _record_attempts(attempts)
+    except httpx.HTTPError as error:
+        cause = str(error).partition("\n")[0]
+        attempts.say(f"Prefect has no full record of this set-up: {cause}")
+        if not (attempts.status.done or attempts.failure):
+            follow_plainly(attempts)
+
+
+def _record_attempts(attempts: Attempts) -> None:
     job = attempts.job
 
     @flow(name=FLOW_NAME, flow_run_name=run_name(job.setup), persist_result=False)
@@ -157,10 +176,15 @@ def recorded_pass(file: Path, plain: Pass) -> Outcome:
         ends.append(_pass_in_flow(plain))
         return _final_state(ends[0])
 
-    with suppress(Abort):
-        state = attended(
-            str(file), plain.backend, plain.grid, plain.retry_failed, return_state=True
-        )
+    try:
+        with suppress(Abort):
+            state = attended(
+                str(file), plain.backend, plain.grid, plain.retry_failed, return_state=True
+            )
+            if not ends:
+                state.result()
+    except httpx.HTTPError:
         if not ends:
-            state.result()
+            raise
+        plain.say("Prefect has no full record of this pass: its server did not answer")
     return ends[0]
