@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import prod
+from math import log10, prod
 from typing import Any
 
-from mgsetup.config import Setup
+from mgsetup.config import STANDARD_TOLERANCE, Setup
+from mgsetup.config_levels import FullLevel
 from mgsetup.grid import spell
 from mgsetup.report.units import counted, rate_text, seconds_text, size_text
 from mgsetup.report.view import SetupView, StageView
@@ -71,13 +72,20 @@ def overview_table(view: SetupView) -> Table:
     )
 
 
+def _recipe_text(level: FullLevel) -> str:
+    """The filter stops short of its tolerance, which only says what quality it aims at."""
+    if level.method == "filter":
+        return f"filter, effort {round(1 + log10(STANDARD_TOLERANCE / level.tolerance), 2):g}"
+    return f"{level.method} to {level.tolerance:.3g}"
+
+
 def level_table(view: SetupView) -> Table:
     rows = []
     for number in range(len(view.record.levels) + 1):
         dims, components = view.record.field_shape(number)
         row = [str(number), spell(dims), str(components), f"{prod(dims) * components:,}"]
         for level in view.record.levels[number:][:1]:
-            made = "imported" if level.quda_file else f"{level.method} to {level.tolerance:.3g}"
+            made = "imported" if level.quda_file else _recipe_text(level)
             row += [spell(level.block), str(level.vectors), made]
         rows.append([*row, "", "", ""][:7])
     header = ["level", "lattice", "components", "unknowns", "block", "vectors", "made by"]

@@ -34,6 +34,7 @@ def test_set_up_shows_what_the_manifests_hold(finished):
         assert (stage["name"], stage["state"]) == (name, "done")
         assert stage["bytes"] == finished.data_file(name).stat().st_size
         assert finished.directory(name).name in text
+    assert "filter, effort " in text
     null = finished.manifest("null-0")
     passes = 4 * null["diagnostics"]["iterations"]
     assert found["stages"][2]["sites_per_second"] == pytest.approx(512 * passes / null["seconds"])
