@@ -1,5 +1,7 @@
 """Shows progress: bars on a terminal, plain lines in a log."""
 
+import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +18,8 @@ Bar = Callable[[str, float, str], None]
 @contextmanager
 def progress_bars(output: Output) -> Iterator[tuple[Bar, Callable[[str], None]]]:
     """Yields a function that sets a bar, and one that prints a lasting line."""
-    if output.silent or not output.stream.isatty():
+    # Open MPI gives its ranks a terminal even when their output goes to a log.
+    if output.silent or not output.stream.isatty() or "OMPI_COMM_WORLD_SIZE" in os.environ:
         logged = time.monotonic()
 
         def log(name: str, fraction: float, detail: str) -> None:
@@ -36,7 +39,14 @@ def progress_bars(output: Output) -> Iterator[tuple[Bar, Callable[[str], None]]]
     detail_column = TextColumn("{task.fields[detail]}", markup=False)
     columns = SpinnerColumn(), name_column, BarColumn(), detail_column
     tasks: dict[str, TaskID] = {}
-    with Progress(*columns, console=console, transient=True) as bars:
+    # Rich would pull JSON and errors out of their own pipes and onto the terminal.
+    with Progress(
+        *columns,
+        console=console,
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        redirect_stderr=sys.stderr.isatty(),
+    ) as bars:
 
         def draw(name: str, fraction: float, detail: str) -> None:
             if fraction < 1:

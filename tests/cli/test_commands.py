@@ -1,8 +1,10 @@
 import io
 import json
+import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from types import SimpleNamespace
 
 import h5py
@@ -121,17 +123,49 @@ def test_a_log_gets_plain_lines_and_odd_paths_stay_text(tmp_path):
     assert "\x1b" not in out
 
 
-def test_a_terminal_gets_bars(monkeypatch):
-    class Terminal(io.StringIO):
-        def isatty(self):
-            return True
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
 
+
+HALF_DONE = JobStatus(
+    stages=(StageStatus(name="null-0", status="running", fraction=0.5, detail="step 7"),),
+    notes=("[red]note",),
+)
+
+
+@pytest.mark.parametrize(("seen", "piped"), [("stdout", "stderr"), ("stderr", "stdout")])
+def test_a_terminal_gets_bars_and_a_pipe_keeps_its_text(monkeypatch, seen, piped):
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(sys, "stdout", terminal := Terminal())
-    stage = StageStatus(name="null-0", status="running", fraction=0.5, detail="step 7")
-    with job_display(Output()) as show:
-        show(JobStatus(stages=(stage,), notes=("[red]note",)))
+    monkeypatch.setattr(sys, seen, terminal := Terminal())
+    monkeypatch.setattr(sys, piped, pipe := io.StringIO())
+    with job_display(Output(as_json=piped == "stdout")) as show:
+        show(HALF_DONE)
+        print("JSON or an error", file=getattr(sys, piped))
     assert all(text in terminal.getvalue() for text in ("━", "step 7", "[red]note"))
+    assert pipe.getvalue() == "JSON or an error\n"
+
+
+def test_the_terminal_of_open_mpi_gets_plain_lines(monkeypatch):
+    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")
+    monkeypatch.setattr(sys, "stdout", terminal := Terminal())
+    with job_display(Output()) as show:
+        show(HALF_DONE)
+    assert "[red]note" in terminal.getvalue()
+    assert "\x1b" not in terminal.getvalue()
+
+
+def test_nothing_follows_the_json_on_a_terminal(case):
+    ours, theirs = os.openpty()
+    command = [sys.executable, "-m", "mgsetup", *map(str, case.command), "--json", "--backend=cpu"]
+    with subprocess.Popen(command, stdout=theirs, stderr=subprocess.DEVNULL, cwd=ROOT):
+        os.close(theirs)
+        text = b""
+        with suppress(OSError):  # How Linux ends a terminal.
+            while more := os.read(ours, 4096):
+                text += more
+    os.close(ours)
+    assert json.loads(text)["backend"] == "cpu"
 
 
 def test_sizes_and_json(capsys):

@@ -82,18 +82,27 @@ def test_two_ranks_stop_on_a_signal_die_with_their_parent_and_resume_to_the_same
     levels = [{**LEVELS[0], "tolerance": 1e-12, "max_iterations": 100}]
     case.set(level=levels, batch=1, output="straight")
     finish(start(*case.command, "--grid", "1x1x1x2"))
-    straight, command = (
-        contents(case.folder),
-        (*case.set(output="out").command, "--grid", "1x1x1x2"),
-    )
+    straight = contents(case.folder)
+    case.set(output="out")
 
-    process = start(*command)
+    # At full speed the stage could end before a signal arrives.
+    dawdling = """
+        import time
+        from mgsetup.stages.status import Reporter
+
+        def progress(*arguments, report=Reporter.progress):
+            time.sleep(0.05)
+            report(*arguments)
+
+        Reporter.progress = progress
+    """
+    process = start_patched(case, dawdling)
     wait_for(lambda: case.is_in("null-0"))
     process.send_signal(signal.SIGTERM)
     assert "stopped in null-0" in finish(process, 75)[1]
 
     (case.folder / "mgsetup.status.json").unlink()
-    process = start(*command)
+    process = start_patched(case, dawdling)
     wait_for(lambda: case.is_in("null-0"))
     family = psutil.Process(process.pid).children(recursive=True)
     process.kill()
@@ -101,7 +110,7 @@ def test_two_ranks_stop_on_a_signal_die_with_their_parent_and_resume_to_the_same
     wait_for(lambda: all(map(has_ended, family)), 20)
     assert not (case.folder / "verify").exists()
 
-    assert "null-0 continues after step" in finish(start(*command))[0]
+    assert "null-0 continues after step" in finish(start(*case.command, "--grid", "1x1x1x2"))[0]
     assert contents(case.folder) == straight
 
 
