@@ -133,5 +133,5 @@ def plan_memory(
             return plan
     raise InputError(
         f"this set-up needs {plan.peak_bytes / 1e9:.3g} GB of memory per rank and "
-        f"{available / 1e9:.3g} GB are free; use more GPUs or nodes, or fewer vectors"
+        f"{USABLE * available / 1e9:.3g} GB can be had; use more GPUs or nodes, or fewer vectors"
     )

@@ -180,6 +180,7 @@ def run_setup(
         shares = beside.submit(hash_shares, request, comm.rank, comm.size, cancelled)
         device = open_backend(backend, comm.local_rank) if isinstance(backend, str) else backend
         has_half, available = device.lowest_precision == "half", available_memory(device, comm)
+        available += gauge.links.nbytes if gauge else 0  # The plan counts them, too.
         memory = memory_plan(request.unhashed_record(), grid, has_half, available)
         record = hashed_record(request, shares.result(), comm)
     notes = backend_notes(backend, device.name) + request.notes

@@ -24,6 +24,7 @@ from mgsetup.stages.sources import check_setup
 from mgsetup.stages.status import Reporter
 from mgsetup.stages.workspace import fine_lattice
 from tests.conftest import backend_named
+from tests.engine.helpers import gauge_on
 from tests.formats.fields import real_file
 from tests.pipeline.case import ACTION, BACKEND, LEVELS, STAGES, Case, computed, contents, result_of
 from tests.reference import gauge, wilson
@@ -141,6 +142,19 @@ def test_the_runner_needs_neither_a_folder_nor_a_file(case):
     np.testing.assert_array_equal(factors, case.array("transfer-1", "factors"))
     stored = case.manifest("verify")["diagnostics"]["iterations"]
     assert outcome.provenance["verify"].diagnostics["iterations"] == stored
+
+
+def test_links_that_are_already_on_the_device_count_once(case, monkeypatch):
+    offered = []
+
+    def planning(*arguments):
+        offered.append(arguments[-1])
+        return memory_plan(*arguments)
+
+    monkeypatch.setattr(runner, "available_memory", lambda *arguments: 10**9)
+    monkeypatch.setattr(runner, "memory_plan", planning)
+    run_setup(load_setup(case.file), gauge=gauge_on(open_backend(BACKEND), case.links))
+    assert offered == [10**9 + case.links.nbytes]
 
 
 def test_ranks_on_different_back_ends_are_refused(case):
