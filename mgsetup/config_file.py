@@ -1,6 +1,7 @@
 """Reads settings files, and turns every mistake in one into a sentence that names its key."""
 
 import difflib
+import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -12,6 +13,7 @@ from pydantic_core import ErrorDetails
 
 from mgsetup.config import Setup, Table
 from mgsetup.errors import InputError
+from mgsetup.wildcards import is_wild
 
 MOST_CHARACTERS = 1 << 20
 
@@ -112,10 +114,24 @@ def default_output(gauge: Path) -> str:
     return f"setups/{gauge.stem if is_extension else gauge.name}"
 
 
+def _describes_ensemble(data: Mapping[str, Any], file: Path) -> bool:
+    gauge = os.path.expanduser(str(data.get("gauge")))  # noqa: PTH111 (Path's can raise)
+    return "ensemble" in data or (is_wild(gauge) and not os.path.lexists(file.parent / gauge))
+
+
+def is_ensemble_file(file: Path) -> bool:
+    """Rather than the file of one set-up. Raises `InputError` if it is not TOML."""
+    return _describes_ensemble(read_toml(file), file)
+
+
 def load_setup(path: str | Path) -> Setup:
     """A set-up file, with `gauge` and `output` both set and every path absolute."""
     file = Path(path).expanduser()
     data = read_toml(file)
+    if _describes_ensemble(data, file):
+        raise InputError(
+            f"{file} has an ensemble table or a pattern for gauge; use `mgsetup ensemble`"
+        )
     setup = validated(Setup, data, file)
     if setup.gauge is None:
         raise InputError(f"{file}: gauge is missing; it names the gauge file")

@@ -10,9 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from mgsetup.errors import InputError
-
-_RANGE = re.compile(r"\{(\d{1,18})\.\.(\d{1,18})(?:\.\.(\d{1,18}))?\}")
-_WILD = re.compile(r"[*?[]")
+from mgsetup.wildcards import RANGE, is_wild
 
 Signature = tuple[int, int]
 """A file's size, and its time in nanoseconds."""
@@ -25,10 +23,6 @@ def signature_of(path: Path) -> Signature | None:
     except OSError:
         return None
     return (found.st_size, found.st_mtime_ns) if stat.S_ISREG(found.st_mode) else None
-
-
-def is_wild(text: str) -> bool:
-    return bool(_WILD.search(_RANGE.sub("*", text)))
 
 
 @dataclass(frozen=True)
@@ -48,8 +42,8 @@ class Pattern:
 
     @classmethod
     def parse(cls, text: str, base: Path) -> "Pattern":
-        ranges, numbers = _RANGE.findall(text), None
-        if len(ranges) > 1 or re.search(r"\{[^/]*(\.\.|,)[^/]*\}", _RANGE.sub("", text)):
+        ranges, numbers = RANGE.findall(text), None
+        if len(ranges) > 1 or re.search(r"\{[^/]*(\.\.|,)[^/]*\}", RANGE.sub("", text)):
             raise InputError(f"gauge {text}: give at most one range, such as {{1000..2000..10}}")
         for first, last, step in ranges:
             if int(first) > int(last) or not int(step or 1):
@@ -67,7 +61,7 @@ class Pattern:
         """The range stands for one whole number, with or without leading zeros."""
         if self.numbers is None:
             return True
-        before, *_, after = _RANGE.split(self.text.replace("**/", "*"))
+        before, *_, after = RANGE.split(self.text.replace("**/", "*"))
         return any(
             int(number[0]) in self.numbers
             and fnmatchcase(match[: number.start()], before)
@@ -80,7 +74,7 @@ class Pattern:
         if not os.access(self.root, os.R_OK) or not self.root.is_dir():
             raise InputError(f"gauge: {self.root} is not a folder that can be read")
         # Path.glob would also match hidden files, which is where rsync writes.
-        found = glob.glob(_RANGE.sub("[0-9]*", self.text), root_dir=self.root, recursive=True)  # noqa: PTH207
+        found = glob.glob(RANGE.sub("[0-9]*", self.text), root_dir=self.root, recursive=True)  # noqa: PTH207
         return sorted(filter(self._in_range, found), key=numbers_in_order)
 
     def name(self, match: str) -> str:

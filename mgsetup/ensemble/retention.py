@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from mgsetup.config_file import load_setup
+from mgsetup.config_file import is_ensemble_file, load_setup
 from mgsetup.ensemble.ledger import is_ensemble, read_ensemble
-from mgsetup.ensemble.settings import check_droppable, is_ensemble_file, load_ensemble
+from mgsetup.ensemble.settings import check_droppable, load_ensemble
 from mgsetup.errors import InputError
 from mgsetup.stages.cleaning import Freed, clean_folder
 from mgsetup.stages.record import StageState, read_record

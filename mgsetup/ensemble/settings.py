@@ -1,6 +1,5 @@
 """The ensemble file: a set-up file whose `gauge` is a pattern, with an `[ensemble]` table."""
 
-import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,7 +11,7 @@ from pydantic import Field, model_validator
 
 from mgsetup.config import MOST_LEVELS, Positive, Setup, Table
 from mgsetup.config_file import read_toml, validated
-from mgsetup.ensemble.discovery import Pattern, is_wild
+from mgsetup.ensemble.discovery import Pattern
 from mgsetup.ensemble.ledger import LEDGER_NAME, Ledger
 from mgsetup.errors import InputError
 from mgsetup.stages.status import read_quietly
@@ -65,13 +64,6 @@ class Ensemble:
 
     def setup(self, name: str, gauge: Path) -> Setup:
         return self.shared.model_copy(update={"gauge": gauge, "output": self.output / name})
-
-
-def is_ensemble_file(file: Path) -> bool:
-    """Rather than the file of one set-up. Raises `InputError` if it is not TOML."""
-    data = read_toml(file)
-    gauge = str(data.get("gauge"))
-    return "ensemble" in data or (is_wild(gauge) and not os.path.lexists(file.parent / gauge))
 
 
 def _read(file: Path) -> Ensemble:

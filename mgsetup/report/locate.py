@@ -36,7 +36,8 @@ def ensemble_at(path: Path) -> Path | None:
     """The folder, if `path` is an ensemble's folder or file."""
     if not is_settings_file(path):
         return path if is_ensemble(path) else None
-    from mgsetup.ensemble.settings import is_ensemble_file, load_ensemble
+    from mgsetup.config_file import is_ensemble_file
+    from mgsetup.ensemble.settings import load_ensemble
 
     return load_ensemble(path).output if is_ensemble_file(path) else None
 

@@ -69,6 +69,8 @@ def checkpoint_of(folder: Folder, stage: Stage) -> Checkpoint:
 
 
 def read_record(folder: Folder) -> SetupRecord:
+    if folder.path.is_file():
+        raise InputError(f"{folder.path} is a file; name the set-up's output folder")
     record = read_document(folder.record_path, SetupRecord)
     if record is None:
         problem = (

@@ -132,6 +132,9 @@ def _add_starting_vectors(request: Request, record: SetupRecord, start: Path) ->
         if manifest is None:
             raise InputError(f"start_from: {start} has not finished {name}")
         if number in made:
+            taken = request.earlier.sources.get(name) if request.earlier else None
+            if manifest.dropped and not (taken and taken.digest == manifest.content):
+                raise InputError(f"start_from: the vectors of {name} in {start} were dropped")
             request.known[name] = Source(path=start, digest=manifest.content)
 
 

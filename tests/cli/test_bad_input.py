@@ -77,6 +77,7 @@ def test_plan_tells_what_a_run_too_large_would_need(case):
         (["run", "{gauge}"], "expected a TOML settings file"),
         (["verify", "{here}"], "not a set-up folder"),
         (["solve", "{here}/nowhere"], "no such folder"),
+        (["solve", "{here}/setup.toml"], "name the set-up's output folder"),
         (["solve", "{here}", "--tol", "nan"], "not between"),
         (["clean", "{here}"], "not a set-up folder"),
         (["generate", "{gauge}"], "exists"),

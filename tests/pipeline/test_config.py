@@ -67,6 +67,8 @@ def test_examples_load_and_survive_json(path):
         (MINIMAL.replace("kappa = 0.13", ""), "needs kappa or mass"),
         (MINIMAL.replace('gauge = "cfg.h5"', ""), "gauge is missing"),
         (MINIMAL.replace('"cfg.h5"', "3"), "gauge: must be a path"),
+        (MINIMAL + "[ensemble]", "use `mgsetup ensemble`"),
+        (MINIMAL.replace("cfg.h5", "cfg_{1..9}.h5"), "use `mgsetup ensemble`"),
         (MINIMAL + "csw_time = 1.0", "go together"),
         (MINIMAL + 'rho = 0.1\neven_odd = "symmetric"', "rho needs"),
         (MINIMAL + "stout_steps = 2", "needs a stout_weight"),

@@ -166,8 +166,11 @@ def test_refreshing_another_set_ups_vectors_beats_as_many_steps_from_noise(tmp_p
     refreshed.run(vectors={**start, "refresh_steps": 0})
     assert refreshed.data_file("null-1").read_bytes() == first.data_file("null-1").read_bytes()
     assert "has 4 vectors" in refreshed.set(level=levels(0, vectors=5)).fails()
-    shutil.rmtree(first.folder)
+    result_of("clean", first.folder, "--drop", "null")
     assert computed(refreshed.run(level=LEVELS)) == []
+    assert "were dropped" in Case(tmp_path / "late", vectors=start).fails()
+    shutil.rmtree(first.folder)
+    assert computed(refreshed.run()) == []
 
 
 def test_exported_vectors_import_as_the_same_hierarchy(case, tmp_path):
