@@ -19,11 +19,11 @@ from pydantic import (
     model_validator,
 )
 
+from mgsetup.effort import tolerance_of
+
 MOST_VECTORS = 128
 MOST_LEVELS = 8
 MOST_TARGETS = 64
-STANDARD_TOLERANCE = 5e-6
-"""What effort 1 stands for."""
 
 
 def _as_list(value: Any) -> Any:
@@ -167,7 +167,7 @@ class Relaxation(Table):
         """The tolerance, however it was given."""
         if self.effort is None:
             return self.tolerance
-        return float(f"{STANDARD_TOLERANCE * 10 ** (1 - self.effort):.6g}")
+        return tolerance_of(self.effort)
 
 
 class Level(Relaxation):

@@ -115,8 +115,11 @@ def default_output(gauge: Path) -> str:
 
 
 def _describes_ensemble(data: Mapping[str, Any], file: Path) -> bool:
-    gauge = os.path.expanduser(str(data.get("gauge")))  # noqa: PTH111 (Path's can raise)
-    return "ensemble" in data or (is_wild(gauge) and not os.path.lexists(file.parent / gauge))
+    gauge = str(data.get("gauge"))
+    # Unlike Path's, this expanduser leaves an unknown user for the settings to name.
+    return "ensemble" in data or (
+        is_wild(gauge) and not os.path.lexists(file.parent / os.path.expanduser(gauge))  # noqa: PTH111
+    )
 
 
 def is_ensemble_file(file: Path) -> bool:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from math import prod
 
-from mgsetup.config import STANDARD_TOLERANCE, Extents, Level, Method, Setup
+from mgsetup.config import Extents, Level, Method, Setup
+from mgsetup.effort import STANDARD_TOLERANCE
 from mgsetup.errors import InputError
 from mgsetup.grid import as_dims, choose_grid, divide, spell
 from mgsetup.kernels.records import SPINOR, Dims

@@ -21,6 +21,8 @@ SOLVE_SPINORS = 24
 """Full-lattice vectors that the verifying solve holds when its GCR cycles take some ten steps."""
 WORK_FIELDS = {"filter": 4, "cg": 6, "bicgstab": 7}
 """Half-lattice batches that each method holds."""
+WRITER_BYTES = 128 << 20
+"""The most that a checkpoint's slabs and bursts take on the host, which on a CPU is the device."""
 USABLE = 0.97
 
 
@@ -40,6 +42,8 @@ class MemoryPlan:
     """How many vectors each level relaxes at once."""
     in_place: bool
     """V must replace the vectors, and each checkpoint be written before the next stage starts."""
+    waits_to_solve: bool = False
+    """The verifying solve waits for the disk, which a CPU leaves little to do by then."""
 
 
 def _matrix_bytes(local: Dims, block: Dims, vectors: int) -> int:
@@ -94,6 +98,8 @@ def _model(
         ghosts = round(sites * _surface(local, cut))
         held += extended * GAUGE_SITE + ghosts * hop_links
         double_operator += ghosts * double_links
+    if not has_half:
+        held += min(WRITER_BYTES, 4 * sites * SPINOR * COMPLEX * levels[0].vectors)
     peak, unwritten, batches = held + double_operator, 0, list[int]()
     for level in levels:
         narrow = has_half and level.method == "filter" and not batches
@@ -112,7 +118,8 @@ def _model(
         local, components = divide(local, level.block, "block"), 2 * level.vectors
     solving = SOLVE_SPINORS * sites * SPINOR * COMPLEX + (0 if in_place else double_operator)
     released = sites * (160 + clover * CLOVER_SITE // 4) * has_half
-    return MemoryPlan(max(peak, held - released + unwritten + solving), batches, in_place)
+    peak = max(peak, held - released + unwritten * has_half + solving)
+    return MemoryPlan(peak, batches, in_place, waits_to_solve=not has_half)
 
 
 def plan_memory(

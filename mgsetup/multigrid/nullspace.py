@@ -8,9 +8,10 @@ well short of it, and goes on in rounds of a coarse correction (bootstrap.py) an
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from math import log, log10
+from math import log
 from typing import Literal, TypeAlias
 
+from mgsetup.effort import STANDARD_TOLERANCE, effort_of
 from mgsetup.errors import DivergenceError
 from mgsetup.field import combine, like
 from mgsetup.kernels.records import Field
@@ -26,7 +27,6 @@ from mgsetup.solvers.state import Map, State
 
 Method: TypeAlias = Literal["filter", "cg", "bicgstab"]
 
-STANDARD_TOLERANCE = 5e-6
 ROUGH_TOLERANCE = 100
 """Times the recipe's, for the filter that comes before a bootstrap."""
 COARSE_DEGREE = 3.0
@@ -49,7 +49,7 @@ class Recipe:
     @property
     def rounds(self) -> int:
         """Of the bootstrap: one for each unit of effort."""
-        return max(0, round(1 + log10(STANDARD_TOLERANCE / self.tolerance)))
+        return max(0, round(effort_of(self.tolerance)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import log10, prod
+from math import prod
 from typing import Any
 
-from mgsetup.config import STANDARD_TOLERANCE, Setup
+from mgsetup.config import Setup
 from mgsetup.config_levels import FullLevel
+from mgsetup.effort import effort_of
 from mgsetup.grid import spell
 from mgsetup.report.units import counted, rate_text, seconds_text, size_text
 from mgsetup.report.view import SetupView, StageView
@@ -75,7 +76,7 @@ def overview_table(view: SetupView) -> Table:
 def _recipe_text(level: FullLevel) -> str:
     """The filter stops short of its tolerance, which only says what quality it aims at."""
     if level.method == "filter":
-        return f"filter, effort {round(1 + log10(STANDARD_TOLERANCE / level.tolerance), 2):g}"
+        return f"filter, effort {round(effort_of(level.tolerance), 2):g}"
     return f"{level.method} to {level.tolerance:.3g}"
 
 

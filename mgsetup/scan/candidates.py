@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from math import log, log10, prod
+from math import log, prod
 
-from mgsetup.config import MOST_VECTORS, STANDARD_TOLERANCE, Level, Setup
+from mgsetup.config import MOST_VECTORS, Level, Setup
 from mgsetup.config_levels import FullLevel, full_levels, level_dims
+from mgsetup.effort import effort_of
 from mgsetup.errors import InputError
 from mgsetup.grid import as_dims, divisors, spell
 from mgsetup.kernels.records import Dims
@@ -70,7 +71,7 @@ def _neighbouring_counts(level: FullLevel) -> list[int]:
 
 
 def _neighbouring_efforts(level: FullLevel) -> list[float]:
-    own = round(1 - log10(level.tolerance / STANDARD_TOLERANCE), 3)
+    own = round(effort_of(level.tolerance), 3)
     steps = (0,) if level.quda_file else (-1, 0, 1)
     return [min(max(round(own + step, 3), LEAST_EFFORT), MOST_EFFORT) for step in steps]
 

@@ -73,7 +73,8 @@ def _compute(stage: Stage, context: Context) -> Provenance:
         raise StoppedError(f"stopped before {stage.name}; run again to continue")
     reporter.stage(stage.name, status="running", detail="")
     work.stopwatch.lap()
-    if committer and context.memory.in_place:
+    memory = context.memory
+    if committer and (memory.in_place or (memory.waits_to_solve and stage.kind == "verify")):
         with work.stopwatch.counting("load_seconds"):
             committer.wait()
     product = STAGE_FUNCTIONS[stage.kind](stage, context)

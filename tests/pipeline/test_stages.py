@@ -3,6 +3,7 @@
 import itertools
 import json
 import threading
+import time
 import tracemalloc
 from types import SimpleNamespace
 
@@ -23,6 +24,7 @@ from mgsetup.stages.runner import run_setup
 from mgsetup.stages.sources import check_setup
 from mgsetup.stages.status import Reporter
 from mgsetup.stages.workspace import fine_lattice
+from mgsetup.storage import shards
 from tests.conftest import backend_named
 from tests.engine.helpers import gauge_on
 from tests.formats.fields import real_file
@@ -174,6 +176,20 @@ def test_short_memory_shrinks_the_batch_and_works_in_place_to_the_same_bits(case
     result = case.run(batch=None, output="tight")
     assert "level 0: memory allows 2 of the 4 vectors at a time" in result["notes"]
     assert contents(case.folder) == roomy
+
+
+def test_a_cpu_solves_only_once_the_disk_has_freed_the_vectors(case, monkeypatch):
+    def slow(*arguments, write=shards.write_shard):
+        time.sleep(0.1)
+        return write(*arguments)
+
+    def verify(stage, context, compute=runner.STAGE_FUNCTIONS["verify"]):
+        assert case.manifest("coarse-1")
+        return compute(stage, context)
+
+    monkeypatch.setattr(shards, "write_shard", slow)
+    monkeypatch.setitem(runner.STAGE_FUNCTIONS, "verify", verify)
+    assert run_setup(load_setup(case.set(max_iterations=2).file), "cpu").status.done
 
 
 def test_the_memory_plan_counts_ghosts_and_halos(tmp_path):
