@@ -9,8 +9,7 @@ import fcntl
 import socket
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TextIO
@@ -57,13 +56,6 @@ def vouch() -> None:
         _own_list(_folder()).write(f"{flow_run.id} {flow_run.run_count}\n")
     if not flow_run.parent_flow_run_id:
         recover_dead_runs()
-
-
-@contextmanager
-def vouched_for() -> Iterator[None]:
-    """`vouch`, around the body of a flow."""
-    vouch()
-    yield
 
 
 def _among(runs: list[UUID]) -> FlowRunFilter:

@@ -13,7 +13,7 @@ from mgsetup.config import Extents, Setup
 from mgsetup.flows.artifacts import Progress, publish_summary
 from mgsetup.flows.attempts import Attempts
 from mgsetup.flows.follower import Follower
-from mgsetup.flows.recovery import vouched_for
+from mgsetup.flows.recovery import vouch
 from mgsetup.report.summary import setup_markdown
 from mgsetup.stages.status import Job, JobStatus, StageStatus
 
@@ -34,9 +34,9 @@ def follow_stage(follower: Follower, index: int) -> StageStatus:
     return stage
 
 
-@vouched_for()
 def follow_stages(follower: Follower) -> JobStatus:
     """The body of any flow that has started a job. Raises `JobFailedError`."""
+    vouch()
     status = follower.wait(lambda status: bool(status.stages))
     for note in (f"running on {status.device}", *status.notes):
         get_run_logger().info("%s", note)

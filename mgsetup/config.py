@@ -280,3 +280,8 @@ class Setup(Relaxation):
         kappa = pinned.kappa if pinned.mass is None else self.action.kappa_of(pinned.mass)
         mu = abs(self.action.mu) if pinned.mu is None else pinned.mu
         return Point(kappa or max(self.action.kappas), mu)
+
+    @property
+    def forced_partition(self) -> tuple[bool, bool, bool, bool]:
+        x, y, z, t = (axis in self.force_partition for axis in "xyzt")
+        return x, y, z, t

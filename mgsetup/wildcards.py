@@ -3,8 +3,8 @@
 import re
 
 RANGE = re.compile(r"\{(\d{1,18})\.\.(\d{1,18})(?:\.\.(\d{1,18}))?\}")
-WILD = re.compile(r"[*?[]")
+_WILD = re.compile(r"[*?[]")
 
 
 def is_wild(text: str) -> bool:
-    return bool(WILD.search(RANGE.sub("*", text)))
+    return bool(_WILD.search(RANGE.sub("*", text)))

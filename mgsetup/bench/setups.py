@@ -60,8 +60,9 @@ def run_once(
     """On a lattice of its own, so that no table is left over from an earlier run."""
     gc.collect()
     setup = validated(Setup, settings)
-    x, y, z, t = (axis in setup.force_partition for axis in "xyzt")
-    lattice = Lattice(gauge.lattice.dims, gauge.lattice.backend, forced_partition=(x, y, z, t))
+    lattice = Lattice(
+        gauge.lattice.dims, gauge.lattice.backend, forced_partition=setup.forced_partition
+    )
     return run_setup(setup, gauge=replace(gauge, lattice=lattice), reporter=reporter)
 
 

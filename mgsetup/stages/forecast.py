@@ -5,7 +5,7 @@ from collections.abc import Collection
 from math import prod
 from pathlib import Path
 
-from mgsetup.grid import AXES, divide
+from mgsetup.grid import divide
 from mgsetup.kernels.records import DIRECTIONS, Dims
 from mgsetup.memory import LevelShape, MemoryPlan, plan_memory
 from mgsetup.stages.graph import Stage
@@ -25,8 +25,8 @@ def memory_plan(record: SetupRecord, grid: Dims, has_half: bool, available: int)
     clover = any([action.csw, action.csw_space, action.csw_time, action.rho])
     batch = record.setup.batch
     shapes = [LevelShape(each.block, each.vectors, each.method, batch) for each in record.levels]
-    forced = record.setup.force_partition
-    x, y, z, t = (ranks > 1 or axis in forced for ranks, axis in zip(grid, AXES, strict=True))
+    forced = record.setup.forced_partition
+    x, y, z, t = (ranks > 1 or cut for ranks, cut in zip(grid, forced, strict=True))
     local = divide(record.dims, grid, "grid")
     return plan_memory(local, (x, y, z, t), shapes, clover, has_half, available)
 

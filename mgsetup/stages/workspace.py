@@ -37,8 +37,7 @@ def fine_lattice(record: SetupRecord, backend: Backend, comm: Communicator, grid
             f"rank {names.index('cuda')} has a GPU and rank {names.index('cpu')} has none; "
             "give every rank a GPU, or use --backend cpu"
         )
-    x, y, z, t = (axis in record.setup.force_partition for axis in "xyzt")
-    return Lattice(record.dims, backend, comm, grid, (x, y, z, t))
+    return Lattice(record.dims, backend, comm, grid, record.setup.forced_partition)
 
 
 class Workspace:
