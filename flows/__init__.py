@@ -1,9 +1,7 @@
-"""Prefect flows, schedules and launchers.
+"""Prefect's part: `setup` is the pipeline, made of the `tasks`, and `ensemble` runs it for many."""
 
-`launchers` and `follower` start a job and watch it without Prefect. `setup` is the flow of one
-set-up, `environment` finds or embeds a server, and `observer` records a job of `mgsetup run`.
-"""
-
+import gc
+import logging
 import os
 
 # Prefect reads these as it is imported. The user's own environment wins.
@@ -18,3 +16,11 @@ for _name, _value in {
     "PREFECT_UI_API_URL": "/api",
 }.items():
     os.environ.setdefault(_name, _value)
+
+
+def quieten_prefect() -> None:
+    """For a command, before Prefect is imported. Its logs go to the server, not among our lines."""
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")
+    logging.raiseExceptions = False  # Or each log that a dead server misses prints a traceback.
+    gc.set_threshold(200_000)  # Collecting garbage while Prefect loads costs a second.

@@ -1,147 +1,69 @@
 """The flow of a pass over an ensemble, with a subflow for each configuration that needs work."""
 
 import threading
-import time
-from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import nullcontext, suppress
+from contextvars import ContextVar
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any, Literal
-from uuid import UUID
+from typing import Any
 
-import httpx
 from prefect import flow, get_run_logger
-from prefect.client.orchestration import get_client
 from prefect.client.schemas.objects import State
-from prefect.exceptions import Abort, ObjectNotFound
+from prefect.exceptions import Abort
 from prefect.runtime import flow_run
-from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 from prefect.states import Cancelled, Completed, Failed
 
-from mgsetup.config import Extents, Setup
+from mgsetup.ensemble.passes import Outcome, Pass
 from mgsetup.ensemble.settings import load_ensemble
-from mgsetup.errors import ComputationError, InputError
-from mgsetup.flows.artifacts import Progress, publish_summary
-from mgsetup.flows.attempts import Attempts
-from mgsetup.flows.environment import await_task_records
-from mgsetup.flows.logs import hide_expected_tracebacks
-from mgsetup.flows.passes import Outcome, Pass, follow_plainly
-from mgsetup.flows.recovery import vouch
-from mgsetup.flows.setup import FLOW_NAME, follow_stages, run_name
-from mgsetup.report.summary import ensemble_markdown, setup_markdown
-from mgsetup.stages.failure import JobFailedError
-from mgsetup.stages.worker import stop_signals
+from mgsetup.errors import InputError
+from mgsetup.flows.outage import in_background, wait_for
+from mgsetup.flows.recording import record_flow
+from mgsetup.flows.reporting import attended, publish_summary
+from mgsetup.jobs.attempts import Attempts
+from mgsetup.jobs.signals import stop_signals
+from mgsetup.kernels import BackendName
+from mgsetup.report.summary import ensemble_markdown
+from mgsetup.storage.tables import Extents
 
 ENSEMBLE_FLOW_NAME = "mgsetup-ensemble"
-CANCEL_POLL_SECONDS = 3.0
+
+_offered: ContextVar[tuple[Pass, Future[Outcome]] | None] = ContextVar("offered", default=None)
+"""The pass of a caller who listens to it and wants its outcome."""
 
 
-_latest: list[tuple[UUID, int]] = []
-"""The set-up flow that ended last, and how many tasks it had."""
-
-
-def await_last_records() -> None:
-    """An embedded server records tasks in order, and must not stop before the last."""
-    for run, tasks in _latest:
-        await_task_records(run, tasks)
-
-
-def _cancellation() -> Callable[[], bool]:
-    """Whether the running flow has been cancelled. Prefect itself stops only deployed ones."""
-    run, asked, cancelled = flow_run.id, time.monotonic(), False
-
-    def is_cancelled() -> bool:
-        nonlocal asked, cancelled
-        if run and not cancelled and time.monotonic() - asked > CANCEL_POLL_SECONDS:
-            with (
-                suppress(httpx.HTTPError, ObjectNotFound),
-                # While the server is away, a minute of retries would keep us from our jobs.
-                temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}),
-                get_client(sync_client=True) as client,
-            ):
-                state = client.read_flow_run(run).state
-                cancelled = bool(state and (state.is_cancelling() or state.is_cancelled()))
-            asked = time.monotonic()
-        return cancelled
-
-    return is_cancelled
-
-
-def follow_in_flow(attempts: Attempts) -> None:
-    """Runs the attempts as a set-up flow. `attempts` then says how they ended.
-
-    A server that has gone away costs the record, but not the set-up.
-    """
-    try:
-        _record_attempts(attempts)
-    except httpx.HTTPError as error:
-        cause = str(error).partition("\n")[0]
-        attempts.say(f"Prefect has no full record of this set-up: {cause}")
-        if not (attempts.status.done or attempts.failure):
-            follow_plainly(attempts)
-
-
-def _record_attempts(attempts: Attempts) -> None:
-    job = attempts.job
-
-    @flow(name=FLOW_NAME, flow_run_name=run_name(job.setup), persist_result=False)
-    def attempted(setup: Setup, backend: str, grid: tuple[int, ...] | None) -> State[Any]:
-        vouch()
-        hide_expected_tracebacks()
-        attempts.listeners.append(partial(get_run_logger().info, "%s"))
-        attempts.stoppers.append(_cancellation())
-        try:
-            with attempts:
-                status = follow_stages(attempts)
-        except JobFailedError as error:
-            if attempts.status.stages:
-                publish_summary(job.folder.path, setup_markdown)
-            return (Cancelled if attempts.stopped else Failed)(message=str(error))
-        return Completed(message=status.stages[-1].detail)
-
-    # Prefect aborts a run that ends after the user has marked it as cancelled.
-    with suppress(Abort):
-        state = attempted(job.setup, job.backend, job.grid, return_state=True)
-        if run := state.state_details.flow_run_id:
-            stages = attempts.status.stages
-            _latest[:] = [(run, min(len(stages), 1 + sum(each.finished for each in stages)))]
-        if not (attempts.status.done or attempts.failure):
-            raise ComputationError(state.message)
-
-
-def _pass_in_flow(plain: Pass) -> Outcome:
-    vouch()
-    logger, bar, cancelled = get_run_logger(), Progress("configurations"), _cancellation()
+def _recorded(plain: Pass) -> Outcome:
+    logger, counts, subflows = get_run_logger(), [(0, 0)], list[threading.Thread]()
 
     def say(text: str) -> None:
         logger.info("%s", text)
         plain.say(text)
 
     def progress(ended: int, total: int) -> None:
-        bar.set(ended, total)
+        counts[0] = ended, total
         plain.progress(ended, total)
+
+    def record(attempts: Attempts) -> None:
+        subflows.append(record_flow(attempts))
 
     # Prefect's own handler would not leave the jobs time to save their work.
     in_main = threading.current_thread() is threading.main_thread()
-    with stop_signals() if in_main else nullcontext(threading.Event()) as signalled:
+    with (
+        stop_signals() if in_main else nullcontext(threading.Event()) as signalled,
+        attended("configurations", lambda: counts[0]) as cancelled,
+    ):
         outcome = replace(
             plain,
             say=say,
             progress=progress,
-            follow=follow_in_flow,
-            should_stop=lambda: signalled.is_set() or plain.should_stop() or cancelled(),
+            on_begun=record,
+            should_stop=lambda: signalled.is_set() or plain.should_stop() or cancelled.is_set(),
         ).run()
+        for subflow in subflows:
+            wait_for(subflow)
         if not outcome.skipped:
             publish_summary(plain.ensemble.output, ensemble_markdown)
     return outcome
-
-
-def _final_state(outcome: Outcome) -> State[Any]:
-    if outcome.skipped:
-        return Completed(name="Skipped", message=outcome.summary)
-    kind = Cancelled if outcome.stopped else Failed if outcome.failed else Completed
-    return kind(message=outcome.summary)
 
 
 def _pass_name() -> str:
@@ -152,7 +74,7 @@ def _pass_name() -> str:
 @flow(name=ENSEMBLE_FLOW_NAME, flow_run_name=_pass_name, persist_result=False)
 def ensemble_flow(
     file: str,
-    backend: Literal["auto", "cpu", "cuda"] = "auto",
+    backend: BackendName = "auto",
     grid: Extents | None = None,
     retry_failed: bool = False,
 ) -> State[Any]:
@@ -160,31 +82,35 @@ def ensemble_flow(
 
     The file is read anew in each pass. The run fails while any configuration stands as failed.
     """
-    hide_expected_tracebacks()
+    plain, result = _offered.get() or (None, Future[Outcome]())
+    if not result.set_running_or_notify_cancel():
+        return Cancelled(message="the pass went ahead while the server did not answer")
     try:
-        return _final_state(_pass_in_flow(Pass(load_ensemble(file), backend, grid, retry_failed)))
-    except InputError as error:
-        return Failed(message=str(error))
+        outcome = _recorded(plain or Pass(load_ensemble(file), backend, grid, retry_failed))
+    except BaseException as error:
+        result.set_exception(error)
+        if isinstance(error, InputError):
+            return Failed(message=str(error))
+        raise
+    result.set_result(outcome)
+    if outcome.skipped:
+        return Completed(name="Skipped", message=outcome.summary)
+    ending = Cancelled if outcome.stopped else Failed if outcome.failed else Completed
+    return ending(message=outcome.summary)
 
 
 def recorded_pass(file: Path, plain: Pass) -> Outcome:
-    """`ensemble_flow` for a caller that listens to the pass and wants its outcome."""
-    ends: list[Outcome] = []
+    """Runs the pass as `ensemble_flow`, or plainly if the server dies before that has begun."""
+    result = Future[Outcome]()
 
-    @flow(name=ENSEMBLE_FLOW_NAME, flow_run_name=_pass_name, persist_result=False)
-    def attended(file: str, backend: str, grid: Extents | None, retry_failed: bool) -> State[Any]:
-        ends.append(_pass_in_flow(plain))
-        return _final_state(ends[0])
-
-    try:
+    def run() -> None:
+        _offered.set((plain, result))
         with suppress(Abort):
-            state = attended(
+            ensemble_flow(
                 str(file), plain.backend, plain.grid, plain.retry_failed, return_state=True
             )
-            if not ends:
-                state.result()
-    except httpx.HTTPError:
-        if not ends:
-            raise
-        plain.say("Prefect has no full record of this pass: its server did not answer")
-    return ends[0]
+
+    wait_for(thread := in_background(run))
+    outcome = plain.run() if result.cancel() else result.result()
+    wait_for(thread)
+    return outcome

@@ -50,7 +50,7 @@ def _own_list(folder: Path) -> TextIO:
     return file
 
 
-def vouch() -> None:
+def register_run() -> None:
     """Lists the running flow. Also recovers earlier runs, unless this is a subflow."""
     with _writing, suppress(OSError):
         _own_list(_folder()).write(f"{flow_run.id} {flow_run.run_count}\n")

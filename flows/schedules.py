@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, cast
 from uuid import UUID
 
-import httpx
 from prefect import serve
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.schedules import CronSchedule
@@ -25,10 +24,10 @@ from prefect.types.entrypoint import EntrypointType
 from pydantic import ValidationError
 
 from mgsetup.errors import InputError
-from mgsetup.flows.artifacts import folder_key
 from mgsetup.flows.ensemble import ENSEMBLE_FLOW_NAME, ensemble_flow
-from mgsetup.flows.environment import embedded_server
 from mgsetup.flows.recovery import recover_dead_runs
+from mgsetup.flows.reporting import folder_key
+from mgsetup.flows.server import check_server, embedded_server
 
 RECOVERY_SECONDS = 10.0
 PASSES_AT_ONCE = 2
@@ -69,17 +68,6 @@ class Timetable:
             work_pool_name=pool,
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
-
-
-def check_server() -> None:
-    """For a server that the user has configured."""
-    if url := get_current_settings().api.url:
-        with get_client(sync_client=True) as client:
-            try:
-                client.read_flows(limit=1)
-            except httpx.HTTPError as error:
-                cause = str(error).partition("\n")[0]
-                raise InputError(f"cannot use the Prefect server at {url}: {cause}") from None
 
 
 @contextmanager

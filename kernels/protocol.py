@@ -14,14 +14,13 @@ from mgsetup.kernels.records import (
     Factors,
     Field,
     GaugeLinks,
-    HopLinks,
     HostArray,
     Matrices,
+    Neighbours,
     Precision,
-    Reach,
-    SiteTerm,
     Terms,
 )
+from mgsetup.kernels.wilson import WilsonKernels
 
 
 class Memory(Protocol):
@@ -124,15 +123,17 @@ class FieldKernels(Protocol):
 
 
 class TransferKernels(Protocol):
-    """Block algebra, in single precision. A `basis` of N vectors gives 2N coarse components."""
+    """Block algebra, in single precision.
 
-    def restrict(self, out: Field, basis: Field, source: Field, blocks: Blocks) -> None:
-        """out[b, (c, i), v] = Σ conj(basis[x, k, i]) source[x, k, v].
+    `aggregates` is int32 (blocks × chiralities, width). Row (b, c) lists the halves of sites, as
+    2 · site + half, that have chirality c in block b, and is padded with negative numbers. With
+    one chirality, the vectors of the `basis` number a multiple of 4.
+    """
 
-        The sum is over the members x of block b and the components k of chirality c.
-        """
+    def restrict(self, out: Field, basis: Field, source: Field, aggregates: Array) -> None:
+        """out[b, (c, i), v] = Σ conj(basis[x, k, i]) source[x, k, v], over aggregate (b, c)."""
 
-    def prolong(self, out: Field, basis: Field, source: Field, blocks: Blocks) -> None:
+    def prolong(self, out: Field, basis: Field, source: Field, aggregates: Array) -> None:
         """out[x, k, v] = Σ_i basis[x, k, i] source[b, (c, i), v], for the same x and k.
 
         `out` may be `basis`.
@@ -171,93 +172,10 @@ class GaugeKernels(Protocol):
         """
 
 
-class WilsonKernels(Protocol):
-    """The Wilson hop H and its site term, with DeGrand-Rossi gamma matrices.
-
-    Links and site terms have the precision of the fields, or `half` with `single` fields.
-    `positions` is int32 and gives each site's flat index into `GaugeLinks.data`'s lattice axes.
-    """
-
-    def hop_links(
-        self,
-        links: GaugeLinks,
-        positions: Array,
-        last_slice: Array,
-        factors: HostArray,
-        precision: Precision,
-        compress: bool,
-    ) -> HopLinks:
-        """Uμ(x) times factors[μ, bit μ of last_slice[x]], for the sites and then the ghost sites.
-
-        `factors` is complex (4, 2), `last_slice` int32. `compress` allows storing two rows.
-        """
-
-    def clover(
-        self,
-        links: GaugeLinks,
-        positions: Array,
-        coefficients: Sequence[float],
-        rho: float,
-        rho_sites: range,
-    ) -> SiteTerm:
-        """1 − Σ coefficients[plane] γμ γν Fμν over `PLANES`, plus `rho` on `rho_sites`. Double."""
-
-    def convert_term(self, term: SiteTerm, precision: Precision, inverse: bool) -> SiteTerm:
-        """A double-precision Hermitian term with blocks, or its inverse, in this precision.
-
-        The inverse takes in the shift. Raises `ZeroDivisionError` if it is not finite.
-        """
-
-    def apply_term(self, out: Field, source: Field, term: SiteTerm, dagger: bool) -> None:
-        """out = term · source, or its adjoint. `out` may be `source`."""
-
-    def pack_spinors(self, source: Field, sites: Array, directions: Array, dagger: bool) -> Array:
-        """Row i is the half spinor that a hop in directions[i] needs from sites[i]."""
-
-    def wilson_hop(
-        self,
-        out: Field,
-        source: Field,
-        links: HopLinks,
-        reach: Reach,
-        scale: float,
-        *,
-        dagger: bool = False,
-        after: SiteTerm | None = None,
-        diagonal: tuple[float, SiteTerm, Field] | None = None,
-        plus: Terms = (),
-        adjoint_last: bool = False,
-    ) -> None:
-        """out = scale · after · H source + weight · term · field + Σ plus.
-
-        `diagonal` is (weight, term, field). `dagger` takes the adjoint of H, `after` and the term,
-        each in its place. `adjoint_last` multiplies the whole sum by `after`†. Ghosts come from
-        `pack_spinors`. The added fields cover the same sites as `out`.
-        """
-
-    def wilson_galerkin(
-        self,
-        basis: Field,
-        links: HopLinks,
-        term: SiteTerm,
-        preconditioned: bool,
-        kappa: float,
-        shift: complex,
-        reach: Reach,
-        blocks: Blocks,
-    ) -> tuple[Matrices, Matrices]:
-        """(Y, X) such that X − κ Σ_d Y_d T_d = P†(term − κH)P + Re(shift) + i Im(shift) γ5.
-
-        If `preconditioned`, `term` is A⁻¹ and the operator coarsened is 1 − κ A⁻¹H. T_d fetches
-        from the next block in direction d. Single precision; links are not compressed; ghosts are
-        rows of `basis.data`.
-        """
-
-
 class StencilKernels(Protocol):
-    """Dense nearest-neighbour stencils on single-precision fields.
+    """Dense stencils of any number of directions, on single-precision fields.
 
-    Links have 8 slots, and slot d multiplies the neighbour in direction d. A diagonal has 1 slot.
+    Slot d of the links multiplies the neighbour in direction d. A diagonal has 1 slot.
     """
 
     def matrices(self, volume: int, slots: int, size: int) -> Matrices:
@@ -278,7 +196,7 @@ class StencilKernels(Protocol):
     def multiply(self, diagonal: Matrices, links: Matrices) -> Matrices:
         """diagonal[x] · links[x, d] for every slot."""
 
-    def adjoint_links(self, links: Matrices, reach: Reach) -> Matrices:
+    def adjoint_links(self, links: Matrices, neighbours: Neighbours) -> Matrices:
         """The links of the adjoint stencil, in their precision. Ghosts are rows of `links.data`."""
 
     def apply_diagonal(self, out: Field, source: Field, diagonal: Matrices, dagger: bool) -> None:
@@ -289,7 +207,7 @@ class StencilKernels(Protocol):
         out: Field,
         source: Field,
         links: Matrices,
-        reach: Reach,
+        neighbours: Neighbours,
         scale: float,
         plus: Terms,
         rough: bool = False,
@@ -304,12 +222,16 @@ class StencilKernels(Protocol):
         basis: Field,
         links: Matrices,
         diagonal: Matrices | None,
-        kappa: float,
+        weight: float,
         shift: complex,
-        reach: Reach,
+        neighbours: Neighbours,
         blocks: Blocks,
     ) -> tuple[Matrices, Matrices]:
-        """As `wilson_galerkin`, for diagonal − κ · links. No diagonal stands for 1."""
+        """(Y, X) such that X − weight Σ_d Y_d T_d = P†(diagonal − weight · links)P + shift.
+
+        No diagonal stands for 1. The shift is conjugated on the second chirality. T_d fetches from
+        the block in direction d. Ghosts are rows of `basis.data`.
+        """
 
 
 class Backend(

@@ -1,8 +1,8 @@
 """The plain records that cross the back-end boundary.
 
-Sites are numbered as the caller's tables number them. Directions 0..3 step forward in x, y, z, t
-and 4..7 step backward. A site's components are split in two chiral halves: spin × colour on the
-fine lattice, chirality × vectors below it.
+Sites are numbered as the caller's tables number them. The second half of a stencil's directions
+are the opposites of the first: for nearest neighbours, 0..3 step forward in x, y, z, t and 4..7
+backward. A site's components lie in two halves, of which the first takes an odd one.
 """
 
 from collections.abc import Sequence
@@ -19,11 +19,6 @@ HostArray: TypeAlias = NDArray[Any]
 Precision: TypeAlias = Literal["double", "single", "half"]
 Dims: TypeAlias = tuple[int, int, int, int]
 """Extents or coordinates in the order x, y, z, t."""
-
-DIRECTIONS = 8
-SPINOR = 12
-PLANES = ((1, 0), (2, 0), (2, 1), (3, 0), (3, 1), (3, 2))
-"""The (μ, ν) of each clover coefficient."""
 
 
 def complex_type(precision: Precision) -> type[np.complexfloating[Any, Any]]:
@@ -77,32 +72,11 @@ class GaugeLinks:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class HopLinks:
-    """The four forward links of every site and ghost site, in a private layout."""
-
-    data: Array
-    precision: Precision
-    third_row: Array | None = None
-    """Set when two rows are stored: what the back end needs to rebuild the third."""
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class SiteTerm:
-    """The site-local operator B + Re(shift) + i Im(shift) γ5, with B two chiral 6×6 blocks."""
-
-    blocks: Array | None
-    """B for every site, in a private layout. None stands for zero."""
-    hermitian: bool
-    precision: Precision
-    shift: complex = 0j
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Reach:
+class Neighbours:
     """Which sites a stencil kernel writes, and where it finds their neighbours."""
 
-    neighbours: Array
-    """int32 (volume, 8). An entry of `volume` or more is a ghost site."""
+    table: Array
+    """int32 (volume, directions). An entry of `volume` or more is a ghost site."""
     sites: Array | None = None
     """int32 list of the sites to write. None is every site of the output."""
     ghost: Array | None = None
@@ -115,12 +89,12 @@ class Blocks:
     """An aggregation of sites. Block b is site b of the coarse lattice."""
 
     members: Array
-    """int32 (blocks, width): the sites of each block, padded with −1."""
-    leaving: Array | None = None
-    """int32 (width,): bit d is set where a step in direction d leaves the block.
-
-    Given only with whole blocks, whose members all follow one order.
-    """
+    """int32 (blocks, width): the sites of each block, all in one order."""
+    hops: Array
+    """uint32 (coarse directions + 1, width, words). Bit d of [slot, member] is set where the hop
+    in direction d leads to the block in that coarse direction; in the last slot, to its own."""
+    chiralities: int = 2
+    """Two, one for each half of a site, or one for both."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

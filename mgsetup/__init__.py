@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 from mgsetup.errors import ComputationError, InputError
 
 if TYPE_CHECKING:
-    from mgsetup.api import Multigrid, build, load
+    from mgsetup.api import Multigrid, build, load, open_session
 
-__all__ = ["ComputationError", "InputError", "Multigrid", "build", "load"]
+__all__ = ["ComputationError", "InputError", "Multigrid", "build", "load", "open_session"]
 
 
 def __getattr__(name: str) -> object:

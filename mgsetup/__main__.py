@@ -1,5 +1,3 @@
-import sys
+from mgsetup.cli import console
 
-from mgsetup.cli import main
-
-sys.exit(main())
+console()

@@ -9,24 +9,24 @@ from typing import Any, get_args
 
 import numpy as np
 
-from mgsetup.config import Setup
-from mgsetup.config_file import load_setup, validated
+from mgsetup.config.file import load_setup, validated
+from mgsetup.config.setup import Setup
 from mgsetup.errors import ComputationError, InputError
-from mgsetup.field import combine, from_array, like, to_array
-from mgsetup.gauge import GaugeField, checked_gauge
-from mgsetup.grid import as_dims
+from mgsetup.jobs.session import open_session as open_session
 from mgsetup.kernels import BackendName, BackendUnavailableError, open_backend
 from mgsetup.kernels.protocol import Backend
 from mgsetup.kernels.records import Array, Field, Precision, complex_type
-from mgsetup.lattice import Lattice
-from mgsetup.multigrid.hierarchy import Hierarchy
+from mgsetup.lattice.field import from_array, like, to_array
+from mgsetup.lattice.gauge import GaugeField, checked_gauge
+from mgsetup.lattice.geometry import Lattice
 from mgsetup.multigrid.solve import solve, sources_that_fit
 from mgsetup.operators.even_odd import EvenOdd
-from mgsetup.stages.record import read_record
-from mgsetup.stages.runner import run_setup
-from mgsetup.stages.workspace import open_workspace
+from mgsetup.parallel.grid import as_dims
+from mgsetup.pipeline.opening import open_workspace, run_setup
 from mgsetup.storage.errors import DamageError, FolderBusyError, FormatError
 from mgsetup.storage.folder import Folder
+from mgsetup.workspace.fields import Workspace
+from mgsetup.workspace.record import read_record
 
 MOST_AT_ONCE = 24
 
@@ -61,9 +61,9 @@ class Multigrid:
     A result is a new NumPy or CuPy array, as its argument was.
     """
 
-    def __init__(self, hierarchy: Hierarchy) -> None:
-        self._hierarchy = hierarchy
-        self._backend = hierarchy.operators[0].lattice.backend
+    def __init__(self, work: Workspace, target: int = 0) -> None:
+        self._cycle, self._point = work.cycle(target), work.action.targets[target]
+        self._hierarchy, self._backend = self._cycle.hierarchy, work.lattice().backend
 
     def __str__(self) -> str:
         return str(self._hierarchy)
@@ -74,15 +74,14 @@ class Multigrid:
         return len(self._hierarchy.operators)
 
     @property
-    def kappa(self) -> float:
-        return self._hierarchy.operators[0].kappa
+    def kappa(self) -> float | None:
+        return self._point.get("kappa")
 
     def shape(self, level: int = 0) -> tuple[int, ...]:
         """(T, Z, Y, X, spin, colour) on level 0, and (T, Z, Y, X, chirality, vector) below."""
         self._check_level(level, self.levels)
         operator = self._hierarchy.operators[level]
-        spins = 4 if level == 0 else 2
-        return (*operator.lattice.shape, spins, operator.components // spins)
+        return (*operator.lattice.shape, *operator.shape.axes)
 
     def apply(self, field: Array, level: int = 0, *, dagger: bool = False) -> Array:
         """M or M† of a level. Level 0 computes in double precision."""
@@ -112,7 +111,7 @@ class Multigrid:
 
         def cycled(source: Field) -> Field:
             reduced = system.reduce(source)
-            return system.reconstruct(reduced, self._hierarchy.cycle(reduced.part(system.kept)))
+            return system.reconstruct(reduced, self._cycle(reduced.part(system.kept)))
 
         return self._map(cycled, field, 0, 0)
 
@@ -120,12 +119,9 @@ class Multigrid:
         """M⁻¹ field, to this true relative residual. The `solve` command's D is M / 2κ."""
         if not 1e-15 <= tolerance < 1:
             raise InputError(f"tolerance must be between 1e-15 and 1, not {tolerance}")
-
-        def solved(source: Field) -> Field:
-            x = solve(self._hierarchy, source, tolerance).x
-            return combine(self._hierarchy.operators[0].lattice, x, (0.5 / self.kappa, x))
-
-        return self._map(solved, field, 0, 0, "double")
+        return self._map(
+            lambda source: solve(self._cycle, source, tolerance).x, field, 0, 0, "double"
+        )
 
     @staticmethod
     def _check_level(level: int, count: int) -> None:
@@ -141,11 +137,8 @@ class Multigrid:
         precision: Precision = "single",
     ) -> Array:
         backend, operators = self._backend, self._hierarchy.operators
-        on_gpu, shape, out_shape = (
-            _is_on_gpu(array, backend),
-            self.shape(level),
-            self.shape(out_level),
-        )
+        on_gpu = _is_on_gpu(array, backend)
+        shape, out_shape = self.shape(level), self.shape(out_level)
         array = array if on_gpu else np.asarray(array)
         if array.shape not in (shape, (*array.shape[:1], *shape)):
             raise InputError(f"a field on level {level} has the shape {shape}, not {array.shape}")
@@ -154,7 +147,7 @@ class Multigrid:
         batch = array.reshape(-1, *shape[:4], prod(shape[4:]))
         empty = backend.empty if on_gpu else np.empty
         result = empty((len(batch), *out_shape[:4], prod(out_shape[4:])), complex_type(precision))
-        step = max(1, min(MOST_AT_ONCE, sources_that_fit(operators[0])))
+        step = max(1, min(MOST_AT_ONCE, sources_that_fit(self._cycle)))
         for first in range(0, len(batch), step):
             values = np.moveaxis(batch[first : first + step], 0, 4).astype(result.dtype, order="C")
             image = work(from_array(operators[level].lattice, values, precision))
@@ -190,7 +183,7 @@ def build(
         )
         device = _opened(backend)
         field = None if gauge is None else _gauge_field(gauge, device)
-        return Multigrid(run_setup(settings, device, gauge=field).work.hierarchy())
+        return Multigrid(run_setup(settings, device, gauge=field).work)
 
 
 def load(
@@ -200,4 +193,4 @@ def load(
     with _public_errors():
         path = Path(folder).expanduser()
         index = read_record(Folder(path)).target_index(target)
-        return Multigrid(open_workspace(path, _opened(backend), target=index).hierarchy(index))
+        return Multigrid(open_workspace(path, _opened(backend), target=index), index)

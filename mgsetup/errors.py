@@ -11,3 +11,7 @@ class ComputationError(RuntimeError):
 
 class DivergenceError(ComputationError):
     """An iteration grew or produced NaN. Another seed may succeed."""
+
+
+class StoppedError(Exception):
+    """The run was asked to stop, and all that it had computed is saved."""

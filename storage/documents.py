@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -84,3 +85,10 @@ def read_document(path: Path, kind: type[D]) -> D | None:
         return kind.model_validate(body)
     except ValidationError as error:
         raise DamageError(f"{path} is not a valid {kind.__name__}") from error
+
+
+def read_quietly(path: Path, kind: type[D]) -> D | None:
+    """For files that are not synced, which a power cut may leave empty."""
+    with suppress(DamageError):
+        return read_document(path, kind)
+    return None

@@ -20,7 +20,6 @@ from mgsetup.storage.checkpoint import PARTIAL, Checkpoint
 from mgsetup.storage.documents import TEMPORARY, temporary_path
 from mgsetup.storage.errors import FolderBusyError
 
-_STAGE = re.compile(r"gauge|smear|ghost|verify|(null|transfer|coarse)-\d+")
 _KEY = re.compile(rf"[0-9a-f]{{16}}({PARTIAL}\d+)?")
 _LEFTOVER = re.compile(rf"mgsetup\.(json|status\.json|error\.json|stop|probe){TEMPORARY}")
 _LOCK_PATIENCE = 2.0
@@ -65,17 +64,17 @@ class Folder:
         """A stage's part-way checkpoints by serial, oldest first."""
         found = {
             int(each.key.rpartition("-")[2]): each
-            for each in self.checkpoints()
-            if each.stage == stage and each.key.startswith(key + PARTIAL)
+            for each in self.checkpoints(stage)
+            if each.key.startswith(key + PARTIAL)
         }
         return dict(sorted(found.items()))
 
-    def checkpoints(self) -> list[Checkpoint]:
-        """All checkpoint directories: current or old, committed or not."""
+    def checkpoints(self, stages: str) -> list[Checkpoint]:
+        """Those of the stages whose names match this pattern: current or old, committed or not."""
         return [
             self.checkpoint(path.parent.name, path.name)
             for path in sorted(self.path.glob("*/*/"))
-            if _STAGE.fullmatch(path.parent.name) and _KEY.fullmatch(path.name)
+            if re.fullmatch(stages, path.parent.name) and _KEY.fullmatch(path.name)
         ]
 
     @contextmanager
@@ -104,10 +103,10 @@ class Folder:
             pass
         return False
 
-    def sweep(self) -> None:
+    def sweep(self, stages: str) -> None:
         """Deletes what killed runs left. The caller holds the lock."""
         for path in self.path.iterdir():
             if _LEFTOVER.fullmatch(path.name):
                 path.unlink(missing_ok=True)
-        for checkpoint in self.checkpoints():
+        for checkpoint in self.checkpoints(stages):
             checkpoint.sweep()

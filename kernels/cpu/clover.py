@@ -9,7 +9,8 @@ from mgsetup.kernels.cpu.pointers import at
 from mgsetup.kernels.cpu.products import clear
 from mgsetup.kernels.cpu.spin import GAMMA
 from mgsetup.kernels.cpu.su3 import backward, entry, sum_paths
-from mgsetup.kernels.records import PLANES, Array
+from mgsetup.kernels.records import Array
+from mgsetup.kernels.wilson import PLANES
 
 LEAVES = np.array(
     [[np.roll((mu, nu, backward(mu), backward(nu)), k) for k in range(4)] for mu, nu in PLANES]

@@ -7,38 +7,38 @@ import numpy as np
 
 from mgsetup.kernels.cpu.hop import Term
 from mgsetup.kernels.cpu.jit import allocating_kernel, helper
+from mgsetup.kernels.cpu.neighbours import Source, locate
 from mgsetup.kernels.cpu.pointers import Pointer, at
 from mgsetup.kernels.cpu.products import accumulate, clear
-from mgsetup.kernels.cpu.reach import Source, locate
 from mgsetup.kernels.cpu.spin import GAMMA
 from mgsetup.kernels.cpu.su3 import entry
 from mgsetup.kernels.records import Array
 
 PROJECTORS = np.concatenate([np.eye(4) - GAMMA, np.eye(4) + GAMMA]).astype(np.complex64)
 
-
-@helper
-def _add_uv(
-    uv: Pointer, link: Pointer, basis: Pointer, components: int, size: int, scale: float
-) -> None:
-    """uv (components, 2 size) += scale · link · the basis split by chirality."""
-    half = components // 2
-    for c in range(2):
-        columns, rows, shape = (
-            at(link, c * half),
-            at(basis, c * half * size),
-            (components, half, size),
-        )
-        accumulate(at(uv, c * size), 2 * size, columns, components, False, rows, shape, scale)
+Sizes = tuple[int, int, int]
+"""Fine components, vectors and coarse components."""
 
 
 @helper
-def _add_vuv(out: Pointer, left: Pointer, uv: Pointer, components: int, size: int) -> None:
-    """out (2 size, 2 size) += (the left basis split by chirality)† · uv."""
-    half, coarse = components // 2, 2 * size
-    for c in range(2):
-        basis, rows = at(left, c * half * size), at(uv, c * half * coarse)
-        target, shape = at(out, c * size * coarse), (size, half, coarse)
+def _add_uv(uv: Pointer, link: Pointer, basis: Pointer, sizes: Sizes, scale: float) -> None:
+    """uv (components, coarse) += scale · link · the basis split by chirality."""
+    components, size, coarse = sizes
+    part = components * size // coarse
+    for c in range(coarse // size):
+        columns, rows = at(link, c * part), at(basis, c * part * size)
+        shape = (components, part, size)
+        accumulate(at(uv, c * size), coarse, columns, components, False, rows, shape, scale)
+
+
+@helper
+def _add_vuv(out: Pointer, left: Pointer, uv: Pointer, sizes: Sizes) -> None:
+    """out (coarse, coarse) += (the left basis split by chirality)† · uv."""
+    components, size, coarse = sizes
+    part = components * size // coarse
+    for c in range(coarse // size):
+        basis, rows = at(left, c * part * size), at(uv, c * part * coarse)
+        target, shape = at(out, c * size * coarse), (size, part, coarse)
         accumulate(target, coarse, basis, size, True, rows, shape, 1.0)
 
 
@@ -72,29 +72,29 @@ def coarsen_blocks(
     x: Array,
     source: Source,
     members: Array,
-    leaving: Array,
-    kappa: float,
+    hops: Array,
+    weight: float,
     links: Array,
     term: Term,
     preconditioned: bool,
 ) -> None:
     """Fills Y, and X less its shift and any identity.
 
-    Wilson `links` have 4 slots. A stencil's have 8, and its `term` is its diagonal, if it has one.
+    Wilson `links` are 3×3. A stencil's `term` is its diagonal, if it has one.
     """
     components, size = source[0].shape[1:]
-    neighbours, square, wilson = source[4], 4 * size * size, links.shape[1] == 4
-    uv_size = 2 * components * size
-    work = np.empty(3 * uv_size + 144, np.complex64)
-    inside, outside = at(work, 0), at(work, uv_size)
-    weighted, dense = at(work, 2 * uv_size), at(work, 3 * uv_size)
+    slots, coarse = y.shape[1:3]
+    table, square, wilson = source[4], coarse * coarse, links.shape[2] != components
+    sizes, uv_size = (components, size, coarse), components * coarse
+    work = np.empty(2 * uv_size + 144, np.complex64)
+    uv, weighted, dense = at(work, 0), at(work, uv_size), at(work, 2 * uv_size)
     for block in range(start, stop):
-        clear(at(y, 8 * block * square), 8 * square)
+        clear(at(y, slots * block * square), slots * square)
         clear(at(x, block * square), square)
         for member in range(members.shape[1]):
             site = members[block, member]
             left = own = locate(source, site)
-            clear(inside, uv_size)
+            clear(uv, uv_size)
             if wilson:
                 _expand_term(dense, term, site)
             diagonal = dense if wilson else at(term[0], site * components**2)
@@ -104,19 +104,21 @@ def coarsen_blocks(
                 shape = (components, components, size)
                 accumulate(left, size, diagonal, components, True, own, shape, 1.0)
             elif wilson or len(term[0]):
-                _add_uv(inside, diagonal, own, components, size, 1.0)
-            for direction in range(8):
-                neighbour = neighbours[site, direction]
-                if wilson:
-                    owner = neighbour if direction >= 4 else site
-                    _expand_link(dense, at(links, 36 * owner + 9 * (direction & 3)), direction)
-                link = dense if wilson else at(links, (8 * site + direction) * components**2)
-                if leaving[member] >> direction & 1:
-                    clear(outside, uv_size)
-                    _add_uv(outside, link, locate(source, neighbour), components, size, 1.0)
-                    _add_vuv(
-                        at(y, (8 * block + direction) * square), left, outside, components, size
+                _add_uv(uv, diagonal, own, sizes, 1.0)
+            for slot in range(slots, -1, -1):
+                inside = used = slot == slots
+                for direction in range(table.shape[1]):
+                    if not hops[slot, member, direction // 32] >> direction % 32 & 1:
+                        continue
+                    neighbour, used = table[site, direction], True
+                    link = at(links, (table.shape[1] * site + direction) * components**2)
+                    if wilson:
+                        owner, link = neighbour if direction >= 4 else site, dense
+                        _expand_link(link, at(links, 36 * owner + 9 * (direction & 3)), direction)
+                    _add_uv(uv, link, locate(source, neighbour), sizes, -weight if inside else 1.0)
+                if used:
+                    out = (
+                        at(x, block * square) if inside else at(y, (slots * block + slot) * square)
                     )
-                else:
-                    _add_uv(inside, link, locate(source, neighbour), components, size, -kappa)
-            _add_vuv(at(x, block * square), left, inside, components, size)
+                    _add_vuv(out, left, uv, sizes)
+                    clear(uv, uv_size)

@@ -13,7 +13,8 @@ from mgsetup.kernels.cpu.pointers import at
 from mgsetup.kernels.cpu.products import assign
 from mgsetup.kernels.cpu.randomness import as_key
 from mgsetup.kernels.cpu.su3 import cross, entry, exponentiate, multiply_by, sum_paths, trace
-from mgsetup.kernels.records import PLANES, Array, GaugeLinks
+from mgsetup.kernels.records import Array, GaugeLinks
+from mgsetup.kernels.wilson import PLANES
 
 PLAQUETTES = np.array([(mu, nu, su3.backward(mu), su3.backward(nu)) for mu, nu in PLANES])
 

@@ -7,8 +7,8 @@ whose lanes are vectors. A chunk is (vectors in the batch, lanes in use).
 from typing import TypeAlias
 
 from mgsetup.kernels.cpu.jit import inlined, kernel
+from mgsetup.kernels.cpu.neighbours import Source, locate
 from mgsetup.kernels.cpu.pointers import Pointer, at, prefetch
-from mgsetup.kernels.cpu.reach import Source, locate
 from mgsetup.kernels.cpu.spin import add_sigma
 from mgsetup.kernels.cpu.tiles import Tile, add_product, load, store, times_i, width, zeros
 from mgsetup.kernels.records import Array

@@ -7,10 +7,10 @@ from mgsetup.kernels.cpu.galerkin import coarsen_blocks
 from mgsetup.kernels.cpu.hop import Term
 from mgsetup.kernels.cpu.jit import allocating_kernel
 from mgsetup.kernels.cpu.memory import CpuMemory
+from mgsetup.kernels.cpu.neighbours import Source, locate, source_of, written_sites
 from mgsetup.kernels.cpu.pointers import at
 from mgsetup.kernels.cpu.products import accumulate, assign, clear
-from mgsetup.kernels.cpu.reach import Source, locate, source_of, written_sites
-from mgsetup.kernels.records import DIRECTIONS, Array, Blocks, Field, Matrices, Reach, Terms
+from mgsetup.kernels.records import Array, Blocks, Field, Matrices, Neighbours, Terms
 
 
 @allocating_kernel
@@ -37,8 +37,8 @@ def _hop(
             weight, values = np.float32(weights[added]), at(fields[added], offset)
             for k in range(len(work)):
                 total[k] += complex(weight * values[k].real, weight * values[k].imag)
-        for direction in range(DIRECTIONS):
-            link = at(links, (DIRECTIONS * site + direction) * size * size)
+        for direction in range(links.shape[1]):
+            link = at(links, (links.shape[1] * site + direction) * size * size)
             values = locate(source, source[4][site, direction])
             accumulate(total, vectors, link, size, False, values, (size, size, vectors), scale)
         assign(at(out, offset), total, len(work))
@@ -105,23 +105,24 @@ class CpuStencil(CpuMemory):
         self._spread_rows(multiply, len(out.data), out.slots * out.size**3 // 2)
         return out
 
-    def adjoint_links(self, links: Matrices, reach: Reach) -> Matrices:
-        volume = len(reach.neighbours)
-        out = self.matrices(volume, DIRECTIONS, links.size)
-        sites = written_sites(range(volume), reach)
+    def adjoint_links(self, links: Matrices, neighbours: Neighbours) -> Matrices:
+        volume = len(neighbours.table)
+        out = self.matrices(volume, links.slots, links.size)
+        sites = written_sites(range(volume), neighbours)
 
         def transpose(rows: slice) -> None:
-            neighbours = reach.neighbours[sites[rows]]
+            found = neighbours.table[sites[rows]]
             for table, first, chosen in (
-                (links.data, 0, neighbours < volume),
-                (reach.ghost, reach.first_ghost, neighbours >= volume),
+                (links.data, 0, found < volume),
+                (neighbours.ghost, neighbours.first_ghost, found >= volume),
             ):
                 row, direction = np.nonzero(chosen)
                 if len(row):
-                    opposite = np.asarray(table)[neighbours[chosen] - first, direction ^ 4]
+                    back = (direction + links.slots // 2) % links.slots
+                    opposite = np.asarray(table)[found[chosen] - first, back]
                     out.data[sites[rows][row], direction] = opposite.conj().swapaxes(1, 2)
 
-        self._spread_rows(transpose, len(sites), 10 * DIRECTIONS * links.size**2)
+        self._spread_rows(transpose, len(sites), 10 * links.slots * links.size**2)
         return out
 
     def apply_diagonal(self, out: Field, source: Field, diagonal: Matrices, dagger: bool) -> None:
@@ -135,35 +136,40 @@ class CpuStencil(CpuMemory):
         out: Field,
         source: Field,
         links: Matrices,
-        reach: Reach,
+        neighbours: Neighbours,
         scale: float,
         plus: Terms,
         rough: bool = False,
     ) -> None:
-        size, sites = out.components, written_sites(out.sites, reach)
+        size, sites = out.components, written_sites(out.sites, neighbours)
         require_alike((len(source.sites), size, out.vectors), np.complex64, source.data)
-        require_alike((len(reach.neighbours), DIRECTIONS, size, size), out.data.dtype, links.data)
+        require_alike((*neighbours.table.shape, size, size), out.data.dtype, links.data)
         target = (sites, out.data, out.sites.start)
-        terms = (source_of(source, reach, size), links.data, float(scale), added_terms(out, plus))
-        self._spread(_hop, len(sites), DIRECTIONS * _product_cost(out), *target, *terms)
+        terms = (
+            source_of(source, neighbours, size),
+            links.data,
+            float(scale),
+            added_terms(out, plus),
+        )
+        self._spread(_hop, len(sites), links.slots * _product_cost(out), *target, *terms)
 
     def stencil_galerkin(
         self,
         basis: Field,
         links: Matrices,
         diagonal: Matrices | None,
-        kappa: float,
+        weight: float,
         shift: complex,
-        reach: Reach,
+        neighbours: Neighbours,
         blocks: Blocks,
     ) -> tuple[Matrices, Matrices]:
-        shape = (len(reach.neighbours), DIRECTIONS, basis.components, basis.components)
+        shape = (*neighbours.table.shape, basis.components, basis.components)
         require_alike(shape, np.complex64, links.data)
         if diagonal is None:
             term, shift = (links.data[:0], 0j), shift + 1
         else:
             term = (diagonal.data, 0j)
-        return self._coarsen(basis, links.data, term, False, kappa, shift, reach, blocks)
+        return self._coarsen(basis, links.data, term, False, weight, shift, neighbours, blocks)
 
     def _coarsen(
         self,
@@ -171,18 +177,18 @@ class CpuStencil(CpuMemory):
         links: Array,
         term: Term,
         preconditioned: bool,
-        kappa: float,
+        weight: float,
         shift: complex,
-        reach: Reach,
+        neighbours: Neighbours,
         blocks: Blocks,
     ) -> tuple[Matrices, Matrices]:
         count, width = blocks.members.shape
-        size = 2 * basis.vectors
-        y, x = self.matrices(count, DIRECTIONS, size), self.matrices(count, 1, size)
-        geometry = (source_of(basis, reach, basis.components), blocks.members, blocks.leaving)
-        operator = (float(kappa), links, term, preconditioned)
+        size = blocks.chiralities * basis.vectors
+        y, x = self.matrices(count, len(blocks.hops) - 1, size), self.matrices(count, 1, size)
+        geometry = (source_of(basis, neighbours, basis.components), blocks.members, blocks.hops)
+        operator = (float(weight), links, term, preconditioned)
         cost = 2 * width * basis.components * size * (basis.components + size)
         self._spread(coarsen_blocks, count, cost, y.data, x.data, *geometry, *operator)
         index = np.arange(size)
-        x.data[:, 0, index, index] += np.repeat([shift, shift.conjugate()], basis.vectors)
+        x.data[:, 0, index, index] += np.repeat([shift, shift.conjugate()], basis.vectors)[index]
         return y, x

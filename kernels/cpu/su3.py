@@ -70,9 +70,9 @@ def sum_paths(total: Pointer, links: Array, origin: int, paths: Array, scratch: 
             displaced ^= 1 << mu
             outward = displaced >> mu & 1 == 1
             edge = 0 if back == outward else extents[mu] - 1
-            jump = strides[mu] * (1 - extents[mu] if start[mu] == edge else 1)
-            link = at(links, 36 * (position - jump if back else position) + 9 * mu)
-            position += -jump if back else jump
+            hop = strides[mu] * (1 - extents[mu] if start[mu] == edge else 1)
+            link = at(links, 36 * (position - hop if back else position) + 9 * mu)
+            position += -hop if back else hop
             if step > 0:
                 multiply_by(scratch, link, back)
             else:

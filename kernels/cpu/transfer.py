@@ -8,7 +8,7 @@ from mgsetup.kernels.cpu.fields import CpuFields, require_alike
 from mgsetup.kernels.cpu.jit import allocating_kernel, kernel
 from mgsetup.kernels.cpu.pointers import at
 from mgsetup.kernels.cpu.products import accumulate, assign, clear
-from mgsetup.kernels.records import Array, Blocks, Factors, Field, HostArray
+from mgsetup.kernels.records import Array, Factors, Field, HostArray
 
 # Rows whose inner products form one partial sum, whatever the number of threads.
 GRAM_ROWS = 1 << 16
@@ -22,32 +22,31 @@ def _transfer(
     basis: Array,
     fine: Array,
     first_site: int,
-    members: Array,
+    aggregates: Array,
     restrict: bool,
 ) -> None:
     """Restricts `fine` to `coarse`, or prolongs `coarse` to `fine`."""
-    half, size, vectors = basis.shape[1] // 2, basis.shape[2], fine.shape[2]
-    scratch = np.empty(half * vectors, fine.dtype)
-    for block in range(start, stop):
+    (components, size), vectors = basis.shape[1:], fine.shape[2]
+    scratch = np.empty(components * vectors, fine.dtype)
+    for aggregate in range(start, stop):
+        weights = at(coarse, aggregate * size * vectors)
         if restrict:
-            clear(at(coarse, block * 2 * size * vectors), 2 * size * vectors)
-        for member in range(members.shape[1]):
-            row = members[block, member] - first_site
-            if not 0 <= row < len(fine):
+            clear(weights, size * vectors)
+        for half in aggregates[aggregate]:
+            if not 0 <= half - 2 * first_site < 2 * len(fine):
                 continue
-            for chirality in range(2):
-                chiral_basis = at(basis, (2 * row + chirality) * half * size)
-                values = at(fine, (2 * row + chirality) * half * vectors)
-                weights = at(coarse, (2 * block + chirality) * size * vectors)
-                if restrict:
-                    shape = (size, half, vectors)
-                    accumulate(weights, vectors, chiral_basis, size, True, values, shape, 1.0)
-                else:
-                    # `fine` may be the basis, which must stay whole until the product is done.
-                    result, shape = at(scratch, 0), (half, size, vectors)
-                    clear(result, half * vectors)
-                    accumulate(result, vectors, chiral_basis, size, False, weights, shape, 1.0)
-                    assign(values, result, half * vectors)
+            first = ((half - 2 * first_site) * components + 1) // 2
+            count = (components + 1 - half % 2) // 2
+            own_basis, values = at(basis, first * size), at(fine, first * vectors)
+            if restrict:
+                shape = (size, count, vectors)
+                accumulate(weights, vectors, own_basis, size, True, values, shape, 1.0)
+            else:
+                # `fine` may be the basis, which must stay whole until the product is done.
+                result, shape = at(scratch, 0), (count, size, vectors)
+                clear(result, count * vectors)
+                accumulate(result, vectors, own_basis, size, False, weights, shape, 1.0)
+                assign(values, result, count * vectors)
 
 
 @kernel
@@ -83,26 +82,29 @@ def _factor(
 
 
 class CpuTransfer(CpuFields):
-    def restrict(self, out: Field, basis: Field, source: Field, blocks: Blocks) -> None:
-        self._transfer(out, basis, source, blocks, restrict=True)
+    def restrict(self, out: Field, basis: Field, source: Field, aggregates: Array) -> None:
+        self._transfer(out, basis, source, aggregates, restrict=True)
 
-    def prolong(self, out: Field, basis: Field, source: Field, blocks: Blocks) -> None:
-        self._transfer(source, basis, out, blocks, restrict=False)
+    def prolong(self, out: Field, basis: Field, source: Field, aggregates: Array) -> None:
+        self._transfer(source, basis, out, aggregates, restrict=False)
 
     def _transfer(
-        self, coarse: Field, basis: Field, fine: Field, blocks: Blocks, *, restrict: bool
+        self, coarse: Field, basis: Field, fine: Field, aggregates: Array, *, restrict: bool
     ) -> None:
-        count, width = blocks.members.shape
-        require_alike((count, 2 * basis.vectors, fine.vectors), np.complex64, coarse.data)
+        count, width = aggregates.shape
+        rows = coarse.data.reshape(-1, basis.vectors, coarse.vectors)
+        require_alike((count, basis.vectors, fine.vectors), np.complex64, rows)
         require_alike((len(fine.sites), basis.components, fine.vectors), np.complex64, fine.data)
         fields = (coarse.data, basis.part(fine.sites).data, fine.data, fine.sites.start)
-        cost = width * basis.components * basis.vectors * max(4, fine.vectors) // 2
-        self._spread(_transfer, count, cost, *fields, blocks.members, restrict)
+        cost = width * basis.components * basis.vectors * max(4, fine.vectors) // 4
+        self._spread(_transfer, count, cost, *fields, aggregates, restrict)
 
     def cholesky(self, gram: Field, earlier: Field | None, shift: float) -> Factors:
         size = gram.vectors
-        inverse, product = (self.field(gram.sites, 2 * size, size, "single") for _ in range(2))
-        pivots = np.empty(2 * len(gram.sites))
+        inverse, product = (
+            self.field(gram.sites, gram.components, size, "single") for _ in range(2)
+        )
+        pivots = np.empty(len(gram.sites) * gram.components // size)
 
         def squares(field: Field) -> Array:
             return field.data.reshape(-1, size, size)

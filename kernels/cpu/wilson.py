@@ -8,24 +8,22 @@ from mgsetup.kernels.cpu.clover import LEAVES, clover_sites, spin_weights
 from mgsetup.kernels.cpu.fields import added_terms, require_alike
 from mgsetup.kernels.cpu.gauge import link_data
 from mgsetup.kernels.cpu.hop import Term, apply_sites, hop_sites, pack_sites
-from mgsetup.kernels.cpu.reach import source_of, written_sites
+from mgsetup.kernels.cpu.neighbours import source_of, written_sites
 from mgsetup.kernels.cpu.stencil import CpuStencil, invert_into
 from mgsetup.kernels.cpu.su3 import PRODUCT_COST
 from mgsetup.kernels.records import (
-    SPINOR,
     Array,
     Blocks,
     Field,
     GaugeLinks,
-    HopLinks,
     HostArray,
     Matrices,
+    Neighbours,
     Precision,
-    Reach,
-    SiteTerm,
     Terms,
     complex_type,
 )
+from mgsetup.kernels.wilson import SPINOR, HopLinks, SiteTerm
 
 IDENTITY = SiteTerm(None, True, "double", 1)
 # Operations on one vector of one site, as `_spread` counts them.
@@ -113,7 +111,7 @@ class CpuWilson(CpuStencil):
         out: Field,
         source: Field,
         links: HopLinks,
-        reach: Reach,
+        neighbours: Neighbours,
         scale: float,
         *,
         dagger: bool = False,
@@ -123,7 +121,7 @@ class CpuWilson(CpuStencil):
         adjoint_last: bool = False,
     ) -> None:
         weight, term, field = diagonal or (0.0, IDENTITY, out)
-        values, sites = field.part(out.sites).data, written_sites(out.sites, reach)
+        values, sites = field.part(out.sites).data, written_sites(out.sites, neighbours)
         dtype = links.data.dtype
         require_alike((len(values), SPINOR, out.vectors), dtype, out.data, values)
         require_alike((len(source.sites), SPINOR, out.vectors), dtype, source.data)
@@ -134,7 +132,7 @@ class CpuWilson(CpuStencil):
             sites,
             out.data,
             out.sites.start,
-            source_of(source, reach, SPINOR // 2),
+            source_of(source, neighbours, SPINOR // 2),
             links.data,
             float(scale),
             dagger,
@@ -152,10 +150,10 @@ class CpuWilson(CpuStencil):
         preconditioned: bool,
         kappa: float,
         shift: complex,
-        reach: Reach,
+        neighbours: Neighbours,
         blocks: Blocks,
     ) -> tuple[Matrices, Matrices]:
         require_alike((len(basis.sites), SPINOR, basis.vectors), links.data.dtype, basis.data)
         shift = shift + 1 if preconditioned else shift
         operator = (links.data, _plain(term, basis), preconditioned, kappa, shift)
-        return self._coarsen(basis, *operator, reach, blocks)
+        return self._coarsen(basis, *operator, neighbours, blocks)

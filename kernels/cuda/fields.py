@@ -17,8 +17,8 @@ MOST_CHUNKS = 1024
 """Of an inner product. Fixed, so that the order of the sum is the same on every device."""
 
 
-def chiral_quads(components: int) -> int:
-    return (components // 2 + 1) // 2
+def half_quads(components: int) -> int:
+    return (components + 3) // 4
 
 
 def _rows(field: Field) -> int:
@@ -45,7 +45,7 @@ class CudaFields(CudaMemory):
         if vectors > MOST_THREADS:
             raise ValueError(f"a field on the GPU holds at most {MOST_THREADS} vectors")
         lanes = ((vectors + 1) // 2, 8) if precision == "half" else (vectors, 4)
-        data = self.empty((len(sites), 2 * chiral_quads(components), *lanes), REAL_TYPES[precision])
+        data = self.empty((len(sites), 2 * half_quads(components), *lanes), REAL_TYPES[precision])
         if components % 4 or (precision == "half" and vectors % 2):
             self.device.zero(data)
         return Field(data, sites, components, vectors, precision)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mgsetup.kernels.cuda.fields import CudaFields, chiral_quads
+from mgsetup.kernels.cuda.fields import CudaFields, half_quads
 from mgsetup.kernels.cuda.launcher import PRECISION_CODES, Cost, Shape, cover
-from mgsetup.kernels.records import DIRECTIONS, Array, Blocks, Field, Matrices, Reach, Terms
+from mgsetup.kernels.records import Array, Blocks, Field, Matrices, Neighbours, Terms
 
 WARP = 32
 TILE = 8
@@ -57,7 +57,7 @@ def _product_shapes(jobs: int, rows: int, lanes: int, whole_rows: bool) -> list[
 
 class CudaProducts(CudaFields):
     def matrices(self, volume: int, slots: int, size: int) -> Matrices:
-        quads = 2 * chiral_quads(size)
+        quads = 2 * half_quads(size)
         data = self.empty((volume, slots, quads, 2 * quads, 4), np.float32)
         return Matrices(data, slots, size, "single")
 
@@ -77,7 +77,7 @@ class CudaProducts(CudaFields):
         conjugate: bool = False,
         rough: bool = False,
         table: Array | None = None,
-        reach: Reach | None = None,
+        neighbours: Neighbours | None = None,
         firsts: tuple[int, int, int] = (0, 0, 0),
         extent: int = 0,
         scale: float = 1,
@@ -85,7 +85,7 @@ class CudaProducts(CudaFields):
         overwritten: Array | None = None,
     ) -> None:
         """See product.cu. Arrays end in the axes (lane, 4); `firsts` is for out, left and right."""
-        ghost, sites = (reach.ghost, reach.sites) if reach else (None, None)
+        ghost, sites = (neighbours.ghost, neighbours.sites) if neighbours else (None, None)
         lanes, left_lanes = right.shape[-2], left.shape[-2]
         constants = {
             "MODE": mode,
@@ -103,7 +103,7 @@ class CudaProducts(CudaFields):
             "GHOSTS": ghost is not None,
             "PLUS": len(plus),
         }
-        places = (jobs, *firsts, reach.first_ghost if reach else 0, extent)
+        places = (jobs, *firsts, neighbours.first_ghost if neighbours else 0, extent)
         pointers = (out, left, right, ghost, table, sites)
         rows = 2 * out_items * out_quads
         entries = 2 * jobs * terms * k_quads * rows
@@ -130,36 +130,41 @@ class CudaProducts(CudaFields):
         links: Array,
         diagonal: Sequence[Any],
         kind: dict[str, int],
-        kappa: float,
+        weight: float,
         shift: complex,
-        reach: Reach,
+        neighbours: Neighbours,
         blocks: Blocks,
     ) -> tuple[Matrices, Matrices]:
         """See galerkin.cu. `kind` holds the constants that describe the fine operator."""
         (count, width), vectors = blocks.members.shape, basis.vectors
-        coarse = self.matrices(count, DIRECTIONS, 2 * vectors), self.matrices(count, 1, 2 * vectors)
+        slots, size = len(blocks.hops), blocks.chiralities * vectors
+        coarse = self.matrices(count, slots - 1, size), self.matrices(count, 1, size)
         constants = {
             **kind,
-            "FINE_QUADS": chiral_quads(basis.components),
+            "DIRECTIONS": neighbours.table.shape[1],
+            "INSIDE": slots - 1,
+            "CHIRALITIES": blocks.chiralities,
+            "FINE_QUADS": half_quads(basis.components),
             "VECTORS": vectors,
-            "GHOSTS": reach.ghost is not None,
+            "GHOSTS": neighbours.ghost is not None,
         }
         pointers = (
             basis.data,
-            reach.ghost,
+            neighbours.ghost,
             links,
-            reach.neighbours,
+            neighbours.table,
             blocks.members,
-            blocks.leaving,
+            blocks.hops,
         )
         volume = len(basis.sites)
-        sizes = (count, width, volume, reach.first_ghost)
-        numbers = (float(kappa), float(shift.real), float(shift.imag))
+        sizes = (count, width, volume, neighbours.first_ghost)
+        numbers = (float(weight), float(shift.real), float(shift.imag))
 
         def shapes() -> list[Shape]:
-            warps, most_tiles, residents = (2, 3, (6, 7)) if kind["WILSON"] else (4, 4, (8, 6))
+            dense = blocks.chiralities**2, 4, (8, 6)
+            warps, most_tiles, residents = (2, 3, (6, 7)) if kind["WILSON"] else dense
             tiles = _even_split(-(-vectors // TILE), most_tiles)
-            threads = count * 9 * warps * (-(-vectors // (TILE * tiles))) ** 2 * WARP
+            threads = count * slots * warps * (-(-vectors // (TILE * tiles))) ** 2 * WARP
             return [
                 cover(threads, 64, TILES=tiles, THREADS=64, RESIDENT_BLOCKS=n) for n in residents
             ]
@@ -173,9 +178,7 @@ class CudaProducts(CudaFields):
             constants,
             (coarse[0].data, coarse[1].data, *pointers, *sizes, *numbers, *diagonal),
             shapes,
-            Cost(
-                volume * site_flops, moved, f"{basis.components}→{2 * vectors}", tensor_cores=True
-            ),
+            Cost(volume * site_flops, moved, f"{basis.components}→{size}", tensor_cores=True),
             count,
         )
         return coarse

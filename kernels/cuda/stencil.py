@@ -7,7 +7,7 @@ import numpy as np
 from mgsetup.kernels.cuda.launcher import PRECISION_CODES, Cost, Shape, cover
 from mgsetup.kernels.cuda.products import NO_TERM, CudaProducts, Mode, also_read
 from mgsetup.kernels.cuda.transfer import SHARED_BYTES
-from mgsetup.kernels.records import DIRECTIONS, Array, Blocks, Field, Matrices, Reach, Terms
+from mgsetup.kernels.records import Array, Blocks, Field, Matrices, Neighbours, Terms
 
 SINGLE = {"MATRIX": PRECISION_CODES["single"]}
 
@@ -74,13 +74,13 @@ class CudaStencils(CudaProducts):
         )
         return out
 
-    def adjoint_links(self, links: Matrices, reach: Reach) -> Matrices:
+    def adjoint_links(self, links: Matrices, neighbours: Neighbours) -> Matrices:
         out = self.empty(links.data.shape, links.data.dtype)
-        sizes = (len(out), reach.first_ghost, _padded_size(links))
+        sizes = (len(out), links.slots, neighbours.first_ghost, _padded_size(links))
         self.launch(
             "matrix_moves.adjoint_links",
             {"MATRIX": PRECISION_CODES[links.precision]},
-            (out, links.data, reach.ghost, reach.neighbours, *sizes),
+            (out, links.data, neighbours.ghost, neighbours.table, *sizes),
             cover(out.size // 2, 256),
             Cost(0, 2 * out.nbytes),
         )
@@ -105,7 +105,7 @@ class CudaStencils(CudaProducts):
         out: Field,
         source: Field,
         links: Matrices,
-        reach: Reach,
+        neighbours: Neighbours,
         scale: float,
         plus: Terms,
         rough: bool = False,
@@ -115,15 +115,15 @@ class CudaStencils(CudaProducts):
             out.data,
             links.data,
             source.data,
-            jobs=len(out.sites if reach.sites is None else reach.sites),
+            jobs=len(out.sites if neighbours.sites is None else neighbours.sites),
             out_quads=out.data.shape[1],
             k_quads=out.data.shape[1],
-            terms=DIRECTIONS,
+            terms=links.slots,
             rough=rough and links.precision == "half",
-            table=reach.neighbours,
-            reach=reach,
+            table=neighbours.table,
+            neighbours=neighbours,
             firsts=(out.sites.start, 0, source.sites.start),
-            extent=len(reach.neighbours),
+            extent=len(neighbours.table),
             scale=scale,
             plus=plus,
             overwritten=also_read(out, plus),
@@ -134,11 +134,11 @@ class CudaStencils(CudaProducts):
         basis: Field,
         links: Matrices,
         diagonal: Matrices | None,
-        kappa: float,
+        weight: float,
         shift: complex,
-        reach: Reach,
+        neighbours: Neighbours,
         blocks: Blocks,
     ) -> tuple[Matrices, Matrices]:
         kind = {"WILSON": False, "DIRECT": diagonal is not None, "BLOCKS": 0, "SHIFTED": False}
         term = (diagonal and diagonal.data, *NO_TERM[1:])
-        return self._galerkin(basis, links.data, term, kind, kappa, shift, reach, blocks)
+        return self._galerkin(basis, links.data, term, kind, weight, shift, neighbours, blocks)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from mgsetup.kernels.cuda.fields import chiral_quads
+from mgsetup.kernels.cuda.fields import half_quads
 from mgsetup.kernels.cuda.launcher import Cost, Shape
 from mgsetup.kernels.cuda.products import CudaProducts, Mode
-from mgsetup.kernels.records import Blocks, Factors, Field, HostArray
+from mgsetup.kernels.records import Array, Factors, Field, HostArray
 
 SHARED_BYTES = 44 << 10
 """The static shared memory that a kernel's work matrix may take."""
@@ -16,41 +16,42 @@ ROTATED_SITES = 4
 
 
 class CudaTransfers(CudaProducts):
-    def restrict(self, out: Field, basis: Field, source: Field, blocks: Blocks) -> None:
-        count, width = blocks.members.shape
+    def restrict(self, out: Field, basis: Field, source: Field, aggregates: Array) -> None:
         self._product(
             Mode.RESTRICT,
             out.data,
             basis.data,
             source.data,
-            jobs=2 * count,
-            out_quads=chiral_quads(out.components),
-            k_quads=chiral_quads(basis.components),
-            terms=width,
+            jobs=len(aggregates),
+            out_quads=(basis.vectors + 1) // 2,
+            k_quads=half_quads(basis.components),
+            terms=aggregates.shape[1],
             conjugate=True,
-            table=blocks.members,
+            table=aggregates,
             firsts=(0, basis.sites.start, source.sites.start),
         )
 
-    def prolong(self, out: Field, basis: Field, source: Field, blocks: Blocks) -> None:
+    def prolong(self, out: Field, basis: Field, source: Field, aggregates: Array) -> None:
         self._product(
             Mode.PROLONG,
             out.data,
             basis.data,
             source.data,
-            jobs=2 * len(blocks.members),
-            out_items=blocks.members.shape[1],
-            out_quads=chiral_quads(basis.components),
-            k_quads=chiral_quads(source.components),
+            jobs=len(aggregates),
+            out_items=aggregates.shape[1],
+            out_quads=half_quads(basis.components),
+            k_quads=(basis.vectors + 1) // 2,
             transposed=True,
-            table=blocks.members,
+            table=aggregates,
             firsts=(out.sites.start, basis.sites.start, 0),
             overwritten=out.data if out.data is basis.data else None,
         )
 
     def cholesky(self, gram: Field, earlier: Field | None, shift: float) -> Factors:
-        count, size = 2 * len(gram.sites), gram.vectors
-        inverse, product = (self.field(gram.sites, 2 * size, size, "single") for _ in range(2))
+        count, size = len(gram.sites) * gram.components // gram.vectors, gram.vectors
+        inverse, product = (
+            self.field(gram.sites, gram.components, size, "single") for _ in range(2)
+        )
         pivots = self.empty((count,), np.float32)
         in_shared = 16 * size * (size + 1) <= SHARED_BYTES
         scratch = None if in_shared else self.empty((count, size, size + 1), np.complex128)
@@ -66,7 +67,7 @@ class CudaTransfers(CudaProducts):
 
     def gram(self, source: Field) -> HostArray:
         items, size = 2 * len(source.sites), source.vectors
-        terms = -(-GRAM_QUADS // chiral_quads(source.components))
+        terms = -(-GRAM_QUADS // half_quads(source.components))
         jobs, quads = -(-items // terms), (size + 1) // 2
         partials = self.empty((jobs, quads, size, 4), np.float32)
         self._product(
@@ -76,7 +77,7 @@ class CudaTransfers(CudaProducts):
             source.data,
             jobs=jobs,
             out_quads=quads,
-            k_quads=chiral_quads(source.components),
+            k_quads=half_quads(source.components),
             terms=terms,
             conjugate=True,
             extent=items,

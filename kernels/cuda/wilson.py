@@ -14,15 +14,14 @@ from mgsetup.kernels.records import (
     Blocks,
     Field,
     GaugeLinks,
-    HopLinks,
     HostArray,
     Matrices,
+    Neighbours,
     Precision,
-    Reach,
-    SiteTerm,
     Terms,
     complex_type,
 )
+from mgsetup.kernels.wilson import HopLinks, SiteTerm
 
 NO_BLOCKS, HERMITIAN, GENERAL = range(3)
 GROUP = 16
@@ -153,7 +152,7 @@ class CudaWilson(CudaProducts):
         out: Field,
         source: Field,
         links: HopLinks,
-        reach: Reach,
+        neighbours: Neighbours,
         scale: float,
         *,
         dagger: bool = False,
@@ -162,7 +161,10 @@ class CudaWilson(CudaProducts):
         plus: Terms = (),
         adjoint_last: bool = False,
     ) -> None:
-        count, lanes = len(out.sites if reach.sites is None else reach.sites), out.data.shape[2]
+        count, lanes = (
+            len(out.sites if neighbours.sites is None else neighbours.sites),
+            out.data.shape[2],
+        )
         weight, term, local = diagonal or (0, None, None)
         (after_blocks, after_shifted), (blocks, shifted) = _term_kind(after), _term_kind(term)
         constants = {
@@ -171,8 +173,8 @@ class CudaWilson(CudaProducts):
             "LANES": lanes,
             "DAGGER": dagger,
             "COMPRESSED": links.third_row is not None,
-            "LISTED": reach.sites is not None,
-            "GHOSTS": reach.ghost is not None,
+            "LISTED": neighbours.sites is not None,
+            "GHOSTS": neighbours.ghost is not None,
             "PLUS": len(plus),
             "AFTER_BLOCKS": after_blocks,
             "AFTER_SHIFTED": after_shifted,
@@ -182,9 +184,9 @@ class CudaWilson(CudaProducts):
             "ADJOINT_LAST": adjoint_last,
         }
         arguments = (
-            *(out.data, source.data, reach.ghost, reach.neighbours, reach.sites),
+            *(out.data, source.data, neighbours.ghost, neighbours.table, neighbours.sites),
             *(links.data, links.third_row, count, out.sites.start, source.sites.start),
-            *(reach.first_ghost, len(reach.neighbours), float(scale)),
+            *(neighbours.first_ghost, len(neighbours.table), float(scale)),
             *_term_arguments(after),
             *_term_arguments(term),
             *(local and local.data, float(weight)),
@@ -219,7 +221,7 @@ class CudaWilson(CudaProducts):
         preconditioned: bool,
         kappa: float,
         shift: complex,
-        reach: Reach,
+        neighbours: Neighbours,
         blocks: Blocks,
     ) -> tuple[Matrices, Matrices]:
         kind = {
@@ -229,4 +231,4 @@ class CudaWilson(CudaProducts):
             "SHIFTED": term.shift != 0,
         }
         arguments = _term_arguments(term)
-        return self._galerkin(basis, links.data, arguments, kind, kappa, shift, reach, blocks)
+        return self._galerkin(basis, links.data, arguments, kind, kappa, shift, neighbours, blocks)

@@ -1,1 +1,1 @@
-"""Fermion actions, one file each."""
+"""Fermion actions: the `protocol`, the `registry`, and a folder for each family."""

@@ -16,7 +16,7 @@ import tomlkit
 
 from mgsetup.bench.timing import Figure
 from mgsetup.errors import ComputationError
-from mgsetup.gauge import GaugeField
+from mgsetup.lattice.gauge import GaugeField
 from mgsetup.storage.formats import write_gauge
 
 CACHE_VARIABLES = ("CUPY_CACHE_DIR", "CUDA_CACHE_PATH", "NUMBA_CACHE_DIR", "MGSETUP_CACHE")

@@ -8,22 +8,23 @@ from math import prod
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from mgsetup.actions.wilson import WilsonAction, wilson_operator
+from mgsetup.actions.wilson.operator import WilsonParameters, wilson_operator
 from mgsetup.bench.setups import run_once, timed, with_yardstick, yardstick
 from mgsetup.bench.timing import Figure, Limits, measure_limits, seconds_of
-from mgsetup.field import like
-from mgsetup.gauge import GaugeField, checked_gauge
-from mgsetup.generate import quenched_gauge
-from mgsetup.grid import as_dims, spell
 from mgsetup.kernels.protocol import Backend
-from mgsetup.kernels.records import SPINOR, Dims, KernelUse
-from mgsetup.lattice import Lattice
+from mgsetup.kernels.records import Dims, KernelUse
+from mgsetup.kernels.wilson import SPINOR
+from mgsetup.lattice.field import like
+from mgsetup.lattice.gauge import GaugeField, checked_gauge
+from mgsetup.lattice.geometry import Lattice
+from mgsetup.lattice.heatbath import quenched_gauge
+from mgsetup.lattice.noise import noise
 from mgsetup.multigrid.solve import random_source, solve, sources_that_fit
-from mgsetup.noise import noise
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.operators.protocol import Accuracy
-from mgsetup.stages.arrays import links_from_slabs
+from mgsetup.parallel.grid import as_dims, spell
 from mgsetup.storage.formats import open_gauge, time_slices
+from mgsetup.workspace.arrays import links_from_slabs
 
 BETA = 6.2
 CSW = 1.614
@@ -81,14 +82,14 @@ class Bench:
         has_half = self.backend.lowest_precision == "half"
         if has_half:
             yield Figure("matrix product, 16-bit", self.limits.tensor_flops / 1e12, "TFLOP/s")
-        fine = wilson_operator(self.gauge, WilsonAction(KAPPA, CSW, CSW))
+        fine = wilson_operator(self.gauge, WilsonParameters(KAPPA, CSW, CSW))
         lattice, system = fine.lattice, EvenOdd(fine)
         forms: list[tuple[Accuracy, str, int]] = [("half", "16-bit", 2), ("single", "fp32", 4)]
         for accuracy, name, real_bytes in forms[not has_half :]:
             operator = fine.at(accuracy)
             source = noise(lattice, system.kept, SPINOR, range(VECTORS), operator.precision, key=1)
             out = like(lattice, source, sites=system.eliminated or system.kept)
-            seconds = seconds_of(self.backend, partial(operator.jump, out, source), 10)
+            seconds = seconds_of(self.backend, partial(operator.hop, out, source), 10)
             sites = len(out.sites)
             moved = sites * real_bytes * (2 * 24 * VECTORS + 8 * 18 + 72)
             share = self.limits.share(
@@ -109,9 +110,9 @@ class Bench:
         if self.backend.name == "cpu":
             yield Figure("set-up, CPU time", timing.cpu_seconds, "s", "all threads")
         yield Figure("peak memory", self.backend.peak_bytes() / 1e9, "GB", "of this process so far")
-        hierarchy = work.hierarchy()
-        for count in sorted({1, max(1, min(SOURCES, sources_that_fit(hierarchy.operators[0])))}):
-            solving = partial(solve, hierarchy, random_source(hierarchy.operators[0], 0, count))
+        cycle = work.cycle()
+        for count in sorted({1, max(1, min(SOURCES, sources_that_fit(cycle)))}):
+            solving = partial(solve, cycle, random_source(cycle.hierarchy.operators[0], 0, count))
             seconds = seconds_of(self.backend, solving)
             yield Figure(f"solve to 1e-10, {count} at once", seconds / count, "s", "per source")
 

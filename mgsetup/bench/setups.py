@@ -7,16 +7,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mgsetup.bench.timing import Figure
-from mgsetup.config import Setup
-from mgsetup.config_file import validated
-from mgsetup.gauge import GaugeField
-from mgsetup.lattice import Lattice
-from mgsetup.stages.runner import Outcome, run_setup
-from mgsetup.stages.status import Reporter
-from mgsetup.stages.workspace import Workspace
+from mgsetup.config.file import validated
+from mgsetup.config.setup import Setup
+from mgsetup.lattice.gauge import GaugeField
+from mgsetup.lattice.geometry import Lattice
+from mgsetup.pipeline.opening import run_setup
+from mgsetup.pipeline.session import Session
+from mgsetup.stages.registry import KINDS
 from mgsetup.storage.manifest import Provenance
+from mgsetup.workspace.fields import Workspace
+from mgsetup.workspace.progress import Reporter
 
-LEVEL_STAGES = ("null", "transfer", "coarse")
+LEVEL_STAGES = tuple(kind.name for kind in KINDS.values() if kind.per_level)
 
 
 class _CpuClock(Reporter):
@@ -56,7 +58,7 @@ class Timing:
 
 def run_once(
     gauge: GaugeField, settings: Mapping[str, Any], reporter: Reporter | None = None
-) -> Outcome:
+) -> Session:
     """On a lattice of its own, so that no table is left over from an earlier run."""
     gc.collect()
     setup = validated(Setup, settings)
@@ -71,11 +73,11 @@ def timed(gauge: GaugeField, settings: Mapping[str, Any]) -> tuple[Timing, Works
     backend = gauge.lattice.backend
     while True:
         clock, compiled = _CpuClock(), backend.compile_seconds
-        outcome = run_once(gauge, settings, clock)
+        session = run_once(gauge, settings, clock)
         if backend.compile_seconds == compiled:
             verify = next(at for name, at in clock.started.items() if name.startswith("verify"))
-            return Timing(outcome.provenance, verify - clock.started["null-0"]), outcome.work
-        del outcome
+            return Timing(session.provenance, verify - clock.started["null-0"]), session.work
+        del session
 
 
 def with_yardstick(name: str, gauge: GaugeField, settings: Mapping[str, Any]) -> Iterator[Figure]:
@@ -86,5 +88,5 @@ def with_yardstick(name: str, gauge: GaugeField, settings: Mapping[str, Any]) ->
 
 def yardstick(name: str, gauge: GaugeField, settings: Mapping[str, Any]) -> Figure:
     levels = [{**level, "method": "cg"} for level in settings.get("level", [])]
-    outcome = run_once(gauge, {**settings, "method": "cg", "level": levels})
-    return Timing(outcome.provenance, 0).figure(f"{name}, CG recipe")
+    session = run_once(gauge, {**settings, "method": "cg", "level": levels})
+    return Timing(session.provenance, 0).figure(f"{name}, CG recipe")

@@ -2,7 +2,7 @@
 
 A command is a module listed in `COMMANDS`, with `add_arguments(parser)` and `run(args)`. `run`
 returns the exit status, or None for 0; what it raises becomes one line and a status, by
-`stages.failure.describe`. Heavy imports belong inside `run`, so that `--help` starts at once.
+`jobs.failure.describe`. Only the chosen command is imported, so that `--help` starts at once.
 `arguments` has the shared flags, and `output` prints.
 """
 
@@ -33,22 +33,25 @@ COMMANDS = {
 }
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(chosen: Sequence[str] = ()) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="mgsetup", description="A resumable set-up pipeline for lattice-QCD multigrid."
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
-        module = import_module(f"{__name__}.{name}")
-        command = commands.add_parser(name, help=summary, description=module.__doc__)
-        module.add_arguments(command)
-        command.set_defaults(command=module.run)
+        command = commands.add_parser(name, help=summary)
+        if name in chosen:
+            module = import_module(f"{__name__}.{name}")
+            command.description = module.__doc__
+            module.add_arguments(command)
+            command.set_defaults(command=module.run)
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(arguments)
+    words = sys.argv[1:] if arguments is None else arguments
     try:
+        args = build_parser(words[:1]).parse_args(words)
         status = int(args.command(args) or 0)
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -58,9 +61,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except Exception as error:
-        from mgsetup.cli.output import print_failure
-        from mgsetup.stages.failure import describe
+        from mgsetup.jobs.failure import describe
+        from mgsetup.jobs.messages import print_failure
 
         print_failure(failure := describe(error))
         return failure.exit_status
     return status
+
+
+def console() -> None:
+    """The program. Prefect's own exit takes a second, or minutes if its server is dead."""
+    status = main()
+    if "prefect" in sys.modules:
+        sys.stderr.flush()
+        os._exit(status)
+    sys.exit(status)

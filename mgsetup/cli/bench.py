@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from mgsetup.bench.command import command_figures
+from mgsetup.bench.parts import BETA, Bench, read_gauge_file, standard_settings
+from mgsetup.bench.timing import Figure
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
 from mgsetup.cli.ranks import announced_backend
-
-if TYPE_CHECKING:
-    from mgsetup.bench.parts import Bench
-    from mgsetup.bench.timing import Figure
-    from mgsetup.kernels.protocol import Backend
+from mgsetup.config.file import load_setup
+from mgsetup.kernels.protocol import Backend
+from mgsetup.lattice.heatbath import quenched_gauge
+from mgsetup.parallel.grid import spell
 
 USUAL_PARTS = ["hops", "standard", "kernels"]
 PARTS = [*USUAL_PARTS, "yardstick", "light", "actions", "sizes", "halos", "command"]
@@ -47,11 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_json(parser)
 
 
-def _bench(args: argparse.Namespace, backend: "Backend") -> "Bench":
-    from mgsetup.bench.parts import BETA, Bench, read_gauge_file, standard_settings
-    from mgsetup.config_file import load_setup
-    from mgsetup.generate import quenched_gauge
-
+def _bench(args: argparse.Namespace, backend: Backend) -> Bench:
     if args.setup:
         setup = load_setup(args.setup)
         assert setup.gauge
@@ -66,9 +63,8 @@ def _bench(args: argparse.Namespace, backend: "Backend") -> "Bench":
     return Bench(gauge, standard_settings(gauge.lattice.dims))
 
 
-def _command_figures(bench: "Bench") -> Iterator["Figure"]:
-    from mgsetup.bench.command import command_figures
-    from mgsetup.flows.environment import embedded_server
+def _command_figures(bench: Bench) -> Iterator[Figure]:
+    from mgsetup.flows.server import embedded_server
 
     configured = os.environ.get("PREFECT_API_URL")
     with nullcontext(configured) if configured else embedded_server() as server:
@@ -76,8 +72,6 @@ def _command_figures(bench: "Bench") -> Iterator["Figure"]:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mgsetup.grid import spell
-
     output = Output(args.json)
     bench = _bench(args, announced_backend(args.backend, output))
     dims, device = bench.gauge.lattice.dims, bench.backend.description

@@ -4,7 +4,9 @@ import argparse
 from dataclasses import asdict
 
 from mgsetup.cli import arguments
-from mgsetup.cli.output import Output, size_text
+from mgsetup.cli.output import Output
+from mgsetup.ensemble.retention import clean_path
+from mgsetup.report.units import size_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,8 +28,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mgsetup.ensemble.retention import clean_path
-
     output = Output(args.json)
     freed = clean_path(args.folder, args.drop, args.dry_run, output.line)
     total = sum(each.bytes for each in freed)

@@ -4,7 +4,9 @@ import argparse
 
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
-from mgsetup.cli.signals import unwinding_on_sigterm
+from mgsetup.exchange.convert import convert
+from mgsetup.jobs.signals import unwinding_on_sigterm
+from mgsetup.parallel.grid import spell
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,9 +29,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @unwinding_on_sigterm()
 def run(args: argparse.Namespace) -> None:
-    from mgsetup.convert import convert
-    from mgsetup.grid import spell
-
     done = convert(args.source, args.out, format=args.format, dims=args.dims, overwrite=args.force)
     output = Output(args.json)
     if done.time_sign_removed:

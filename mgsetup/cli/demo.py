@@ -1,6 +1,7 @@
 """Generates a small gauge field, sets it up, verifies it and prints what came out."""
 
 import argparse
+import shlex
 from pathlib import Path
 
 from mgsetup.cli import arguments
@@ -8,6 +9,11 @@ from mgsetup.cli.generate import generate_file
 from mgsetup.cli.output import Output
 from mgsetup.cli.ranks import announced_backend
 from mgsetup.cli.run import run_job
+from mgsetup.config.file import load_setup
+from mgsetup.jobs.job import Job
+from mgsetup.jobs.ranks import launched_place
+from mgsetup.storage.folder import Folder
+from mgsetup.workspace.record import checkpoint_of, read_record
 
 DIMS, BETA, SEED, SWEEPS = (8, 8, 8, 16), 6.0, 1, 20
 SETUP = """\
@@ -43,9 +49,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _print_verification(folder: Path, output: Output) -> None:
-    from mgsetup.stages.record import checkpoint_of, read_record
-    from mgsetup.storage.folder import Folder
-
     stage = read_record(Folder(folder)).stage("verify")
     manifest = checkpoint_of(Folder(folder), stage).manifest()
     assert manifest
@@ -63,12 +66,7 @@ def _print_verification(folder: Path, output: Output) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    import shlex
-
-    from mgsetup.config_file import load_setup
     from mgsetup.report.page import write_report
-    from mgsetup.stages.status import Job
-    from mgsetup.stages.world import launched_place
 
     output, gauge, file = Output(args.json), args.folder / "gauge.h5", args.folder / "setup.toml"
     args.folder.mkdir(parents=True, exist_ok=True)

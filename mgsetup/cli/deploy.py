@@ -8,6 +8,7 @@ import argparse
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
 from mgsetup.cli.serve import add_timetable, timetable_of
+from mgsetup.ensemble.settings import load_ensemble
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,8 +18,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mgsetup.ensemble.settings import load_ensemble
-
     load_ensemble(args.file)
     from mgsetup.flows.schedules import deploy_passes
 

@@ -1,15 +1,16 @@
 """Compares two set-ups: settings, iterations and times, and the overlap of their null spaces."""
 
 import argparse
-from typing import TYPE_CHECKING
+from dataclasses import asdict
 
 from mgsetup.cli import arguments
 from mgsetup.cli.inspect import print_tables
 from mgsetup.cli.output import Output
-
-if TYPE_CHECKING:
-    from mgsetup.compare import LevelComparison
-    from mgsetup.report.view import SetupView
+from mgsetup.report.compare import LevelComparison, changed_settings, compare_null_spaces
+from mgsetup.report.locate import open_view
+from mgsetup.report.tables import Table, value_text
+from mgsetup.report.units import seconds_text, size_text
+from mgsetup.report.view import SetupView
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,9 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_json(parser)
 
 
-def _results(view: "SetupView") -> dict[str, str]:
-    from mgsetup.report.units import seconds_text, size_text
-
+def _results(view: SetupView) -> dict[str, str]:
     solve = view.slowest_solve
     return {
         "folder": str(view.folder.path),
@@ -33,7 +32,7 @@ def _results(view: "SetupView") -> dict[str, str]:
     }
 
 
-def _overlap_rows(found: "LevelComparison") -> list[list[str]]:
+def _overlap_rows(found: LevelComparison) -> list[list[str]]:
     if found.overlap is None:
         return []
     measures = [("spans on the whole lattice", found.overlap.whole, found.overlap.chance)]
@@ -50,12 +49,6 @@ def _overlap_rows(found: "LevelComparison") -> list[list[str]]:
 
 
 def run(args: argparse.Namespace) -> None:
-    from dataclasses import asdict
-
-    from mgsetup.compare import changed_settings, compare_null_spaces
-    from mgsetup.report.locate import open_view
-    from mgsetup.report.tables import Table, value_text
-
     output, a, b = Output(args.json), open_view(args.a), open_view(args.b)
     changed, ours, theirs = changed_settings(a.record, b.record), _results(a), _results(b)
     results = [[name, ours[name], theirs[name]] for name in ours]

@@ -1,13 +1,15 @@
 """Sets up every configuration that an ensemble file matches and that is not done yet."""
 
 import argparse
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
+from mgsetup.cli.progress import progress_bars
+from mgsetup.ensemble.passes import Pass
+from mgsetup.ensemble.settings import load_ensemble
+from mgsetup.flows import quieten_prefect
+from mgsetup.jobs.signals import stop_signals
 
 
 def add_ensemble(parser: argparse.ArgumentParser) -> None:
@@ -25,27 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_json(parser)
 
 
-@contextmanager
-def quiet_prefect() -> Iterator[None]:
-    """A server for the flows in the block. Their logs go there, and not among our own lines."""
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    from mgsetup.flows.ensemble import await_last_records
-    from mgsetup.flows.environment import prefect_server
-    from mgsetup.flows.schedules import check_server
-
-    check_server()
-    with prefect_server() as embedded:
-        yield
-        if embedded:
-            await_last_records()
-
-
 def run(args: argparse.Namespace) -> int:
-    from mgsetup.cli.progress import progress_bars
-    from mgsetup.ensemble.settings import load_ensemble
-    from mgsetup.flows.passes import Pass
-    from mgsetup.stages.worker import stop_signals
-
     ensemble, output = load_ensemble(args.file), Output(args.json)
     with stop_signals() as signalled, progress_bars(output) as (bar, line):
 
@@ -58,9 +40,12 @@ def run(args: argparse.Namespace) -> int:
         if args.no_prefect:
             outcome = plain.run()
         else:
-            with quiet_prefect():
-                from mgsetup.flows.ensemble import recorded_pass
+            quieten_prefect()
+            from mgsetup.flows.ensemble import recorded_pass
+            from mgsetup.flows.server import check_server, prefect_server
 
+            check_server()
+            with prefect_server():
                 outcome = recorded_pass(args.file.absolute(), plain)
     if outcome.failed:
         rows = [[m.name, m.attempts, m.message.partition("\n")[0]] for m in outcome.failed]

@@ -4,7 +4,9 @@ import argparse
 
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
-from mgsetup.cli.signals import unwinding_on_sigterm
+from mgsetup.errors import InputError
+from mgsetup.exchange.export import export_ddalphaamg, export_quda
+from mgsetup.jobs.signals import unwinding_on_sigterm
 
 _FORMAT_OF_FLAG = {"grid": "quda", "target": "quda", "basis": "ddalphaamg"}
 
@@ -37,9 +39,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @unwinding_on_sigterm()
 def run(args: argparse.Namespace) -> None:
-    from mgsetup.errors import InputError
-    from mgsetup.export import export_ddalphaamg, export_quda
-
     given = {flag: value for flag in _FORMAT_OF_FLAG if (value := getattr(args, flag)) is not None}
     for flag in given:
         if _FORMAT_OF_FLAG[flag] != args.format:

@@ -2,16 +2,19 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
+from mgsetup.cli.progress import progress_bars
 from mgsetup.cli.ranks import announced_backend
-from mgsetup.cli.signals import unwinding_on_sigterm
-
-if TYPE_CHECKING:
-    from mgsetup.kernels.protocol import Backend
-    from mgsetup.kernels.records import Dims
+from mgsetup.exchange.convert import FORMAT_OF_SUFFIX
+from mgsetup.jobs.signals import unwinding_on_sigterm
+from mgsetup.kernels.protocol import Backend
+from mgsetup.kernels.records import Dims
+from mgsetup.lattice.heatbath import quenched_gauge
+from mgsetup.parallel.grid import spell
+from mgsetup.storage.formats import write_gauge
+from mgsetup.storage.formats.output import make_room
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,15 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def generate_file(
-    out: Path, backend: "Backend", dims: "Dims", beta: float, seed: int, sweeps: int, output: Output
+    out: Path, backend: Backend, dims: Dims, beta: float, seed: int, sweeps: int, output: Output
 ) -> float:
     """Returns the plaquette."""
-    from mgsetup.cli.progress import progress_bars
-    from mgsetup.convert import FORMAT_OF_SUFFIX
-    from mgsetup.generate import quenched_gauge
-    from mgsetup.grid import spell
-    from mgsetup.storage.formats import write_gauge
-
     with progress_bars(output) as (bar, _):
 
         def watch(sweep: int) -> None:
@@ -56,8 +53,6 @@ def generate_file(
 
 
 def run(args: argparse.Namespace) -> None:
-    from mgsetup.storage.formats.output import make_room
-
     make_room(args.out, args.force)
     output = Output(args.json)
     backend = announced_backend(args.backend, output)

@@ -7,15 +7,17 @@ which of the stored stages still hold for the file's present settings.
 import argparse
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
-
-if TYPE_CHECKING:
-    from mgsetup.kernels.records import Dims
-    from mgsetup.report.tables import Table
-    from mgsetup.report.view import SetupView, StageView
+from mgsetup.kernels.records import Dims
+from mgsetup.parallel.grid import spell
+from mgsetup.report.ensemble import member_table, read_ensemble_view, spread_table
+from mgsetup.report.locate import ensemble_at, is_settings_file, is_setup, open_view, stage_at
+from mgsetup.report.tables import Table, headline, listing, setup_tables, tables_of_stage
+from mgsetup.report.units import size_text
+from mgsetup.report.view import SetupView, StageView
+from mgsetup.storage.formats import open_gauge, survey
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_json(parser)
 
 
-def print_tables(tables: Iterable["Table"], output: Output) -> None:
+def print_tables(tables: Iterable[Table], output: Output) -> None:
     """Each table is followed by an empty line."""
     for table in tables:
         if table.rows:
@@ -37,38 +39,27 @@ def print_tables(tables: Iterable["Table"], output: Output) -> None:
             output.line()
 
 
-def _show_setup(view: "SetupView", output: Output) -> None:
-    from mgsetup.report.tables import headline, setup_tables
-
+def _show_setup(view: SetupView, output: Output) -> None:
     print_tables(setup_tables(view), output)
     for line in (*view.notes, headline(view)):
         output.line(line)
     output.result(view.facts())
 
 
-def _show_stage(view: "StageView", output: Output) -> None:
-    from mgsetup.report.tables import tables_of_stage
-
+def _show_stage(view: StageView, output: Output) -> None:
     print_tables(tables_of_stage(view), output)
     stored = view.manifest.model_dump(mode="json", exclude={"files"}) if view.manifest else {}
     output.result({"kind": "stage", **stored, **view.facts(), "settings": view.stage.settings})
 
 
 def _show_ensemble(path: Path, output: Output) -> None:
-    from mgsetup.report.ensemble import member_table, read_ensemble_view, spread_table
-
     view = read_ensemble_view(path)
     print_tables([member_table(view, "Configurations", view.members), spread_table(view)], output)
     output.line(view.headline)
     output.result(view.facts())
 
 
-def _show_gauge(path: Path, dims: "Dims | None", output: Output) -> None:
-    from mgsetup.grid import spell
-    from mgsetup.report.tables import listing
-    from mgsetup.report.units import size_text
-    from mgsetup.storage.formats import open_gauge, survey
-
+def _show_gauge(path: Path, dims: Dims | None, output: Output) -> None:
     file = open_gauge(path, dims)
     found, size = survey(file), path.stat().st_size
     shown = {
@@ -90,8 +81,6 @@ def _show_gauge(path: Path, dims: "Dims | None", output: Output) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mgsetup.report.locate import ensemble_at, is_settings_file, is_setup, open_view, stage_at
-
     path, output = args.path, Output(args.json)
     if ensemble := ensemble_at(path):
         _show_ensemble(ensemble, output)

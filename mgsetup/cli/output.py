@@ -3,27 +3,9 @@
 import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any
 
-from mgsetup.report.units import size_text as size_text
-
-if TYPE_CHECKING:
-    from mgsetup.stages.failure import Failure
-
-_CONTROL_CHARACTERS = {
-    code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"
-}
-
-
-def printable(text: str, stream: TextIO) -> str:
-    """Escapes what would steer a terminal, and what the stream cannot encode."""
-    encoding = stream.encoding or "utf-8"
-    return text.translate(_CONTROL_CHARACTERS).encode(encoding, "backslashreplace").decode(encoding)
-
-
-def print_failure(failure: "Failure") -> None:
-    label = "" if failure.kind == "interrupted" else "error: "
-    print(printable(f"mgsetup: {label}{failure.message}", sys.stderr), file=sys.stderr, flush=True)
+from mgsetup.jobs.messages import printable
 
 
 def _strict(value: Any) -> Any:

@@ -2,16 +2,21 @@
 
 import argparse
 import sys
-import threading
 from math import prod
-from typing import TYPE_CHECKING
 
 from mgsetup.cli import arguments
-from mgsetup.cli.output import Output, size_text
+from mgsetup.cli.output import Output
 from mgsetup.cli.run import setup_at
-
-if TYPE_CHECKING:
-    from mgsetup.kernels import BackendName
+from mgsetup.config.levels import fitting_grid, level_dims
+from mgsetup.errors import InputError
+from mgsetup.kernels import BackendName, BackendUnavailableError, open_backend
+from mgsetup.parallel.grid import spell
+from mgsetup.pipeline.disk import disk_notes, stored_bytes
+from mgsetup.pipeline.memory import PROCESS_BYTES, memory_plan
+from mgsetup.pipeline.reuse import stage_states, work_to_do
+from mgsetup.pipeline.sources import check_setup, hashed_record
+from mgsetup.report.units import size_text
+from mgsetup.stages.registry import directory_pattern
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,10 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_json(parser)
 
 
-def _device(name: "BackendName") -> tuple[str, int | None, str]:
+def _device(name: BackendName) -> tuple[str, int | None, str]:
     """The back end, its free bytes, and those in words. A login node may plan for a GPU."""
-    from mgsetup.kernels import BackendUnavailableError, open_backend
-
     try:
         backend = open_backend(name)
     except BackendUnavailableError:
@@ -34,20 +37,12 @@ def _device(name: "BackendName") -> tuple[str, int | None, str]:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mgsetup.comm import SingleRank
-    from mgsetup.config_levels import fitting_grid, level_dims
-    from mgsetup.errors import InputError
-    from mgsetup.grid import spell
-    from mgsetup.stages.forecast import PROCESS_BYTES, disk_notes, memory_plan, stored_bytes
-    from mgsetup.stages.record import stage_states, work_to_do
-    from mgsetup.stages.sources import check_setup, hash_shares, hashed_record
-
     output, request = Output(args.json), check_setup(setup_at(args.setup))
     grid = fitting_grid(request.dims, request.levels, prod(args.grid or ()), args.grid)
     folder, record = request.folder, request.unhashed_record()
     assert folder
-    if folder.checkpoints():
-        record = hashed_record(request, hash_shares(request, 0, 1, threading.Event()), SingleRank())
+    if folder.checkpoints(directory_pattern()):
+        record = hashed_record(request)
     to_do = work_to_do(stage_states(folder, record))
     backend, available, room = _device(args.backend)
     refusal = ""

@@ -6,8 +6,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from mgsetup.cli.output import Output, printable, size_text
-from mgsetup.stages.status import JobStatus, Listener, StageStatus
+from mgsetup.cli.output import Output
+from mgsetup.jobs.messages import printable
+from mgsetup.report.units import size_text
+from mgsetup.workspace.progress import JobStatus, Listener, StageStatus
 
 LOG_SECONDS = 10.0
 

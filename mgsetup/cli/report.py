@@ -4,6 +4,7 @@ import argparse
 
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
+from mgsetup.report.page import write_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,8 +28,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mgsetup.report.page import write_report
-
     output, page = Output(args.json), write_report(args.path, args.output, args.force)
     output.line(f"wrote {page}")
     output.result({"path": page})

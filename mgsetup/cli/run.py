@@ -3,19 +3,30 @@
 import argparse
 import threading
 import time
-from contextlib import nullcontext
+from contextlib import suppress
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from mgsetup.cli import arguments
-from mgsetup.cli.output import Output, print_failure, size_text
+from mgsetup.cli.output import Output
+from mgsetup.cli.progress import job_display
 from mgsetup.cli.ranks import fail_on_ranks
-
-if TYPE_CHECKING:
-    from mgsetup.config import Setup
-    from mgsetup.stages.failure import Failure
-    from mgsetup.stages.status import Job, JobStatus, Listener
+from mgsetup.config.file import load_setup
+from mgsetup.config.setup import Setup
+from mgsetup.flows import quieten_prefect
+from mgsetup.flows.recording import record_with_server
+from mgsetup.jobs.attempts import Attempts
+from mgsetup.jobs.failure import JobFailedError
+from mgsetup.jobs.job import Job
+from mgsetup.jobs.messages import print_failure
+from mgsetup.jobs.ranks import launched_place
+from mgsetup.jobs.signals import stop_signals
+from mgsetup.jobs.worker import EVERYTHING, execute
+from mgsetup.pipeline.reuse import finished_states
+from mgsetup.report.units import size_text
+from mgsetup.storage.folder import Folder
+from mgsetup.workspace.progress import JobStatus
+from mgsetup.workspace.record import read_record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,43 +37,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_json(parser)
 
 
-def setup_at(path: Path) -> "Setup":
+def setup_at(path: Path) -> Setup:
     """From a set-up file, or from the record of a folder."""
-    from mgsetup.config_file import load_setup
-
     if not path.is_dir():
         return load_setup(path)
-    from mgsetup.stages.record import read_record
-    from mgsetup.storage.folder import Folder
-
     return read_record(Folder(path)).setup.model_copy(update={"output": path.absolute()})
 
 
-def _launch_ranks(job: "Job", signalled: threading.Event, show: "Listener") -> "Failure | None":
-    from mgsetup.config_levels import fitting_grid
-    from mgsetup.flows.follower import Follower
-    from mgsetup.flows.launchers import launcher_for
-    from mgsetup.stages.failure import JobFailedError
-    from mgsetup.stages.sources import check_setup
-
-    request = check_setup(job.setup)
-    fitting_grid(request.dims, request.levels, prod(job.grid or ()), job.grid)
-
-    def relay(status: "JobStatus") -> None:
-        if signalled.is_set() and not status.done and not job.stop_requested():
-            job.request_stop()
-        show(status)
-
-    try:
-        with launcher_for(job).launch(job) as launched:
-            Follower(job, launched).wait(listener=relay)
-    except JobFailedError as error:
-        print_failure(error.failure)
-        return error.failure
-    return None
-
-
-def _summarise(job: "Job", status: "JobStatus", seconds: float, output: Output) -> None:
+def _summarise(job: Job, status: JobStatus, seconds: float, output: Output) -> None:
     computed = sum(stage.status == "computed" for stage in status.stages)
     size = size_text(sum(stage.bytes for stage in status.stages))
     output.line(
@@ -79,45 +61,63 @@ def _summarise(job: "Job", status: "JobStatus", seconds: float, output: Output) 
     )
 
 
-def run_job(job: "Job", output: Output, with_prefect: bool) -> int:
-    """Computes in this process, unless the grid calls for ranks that nobody has started."""
-    from mgsetup.cli.progress import job_display
-    from mgsetup.flows.observer import observed
-    from mgsetup.stages.worker import execute, stop_signals
-    from mgsetup.stages.world import launched_place
+def _run_here(job: Job, output: Output) -> int:
+    started, latest = time.perf_counter(), list[JobStatus]()
+    with stop_signals() as signalled, job_display(output) as display:
 
-    started, place = time.perf_counter(), launched_place()
-    if job.setup.slurm and place.size == 1:
-        from mgsetup.cli.batch import run_in_batch
-
-        status = run_in_batch(job, output, with_prefect)
-        _summarise(job, status, time.perf_counter() - started, output)
-        return 0
-    latest: list[JobStatus] = []
-    with (
-        stop_signals() as signalled,
-        observed(job, signalled, output.line) if with_prefect and not place.rank else nullcontext(),
-        job_display(output) as display,
-    ):
-
-        def show(status: "JobStatus") -> None:
+        def show(status: JobStatus) -> None:
             latest[:] = [status]
             display(status)
 
-        if place.size == 1 and prod(job.grid or ()) > 1:
-            failure = _launch_ranks(job, signalled, show)
-        else:
-            failure = execute(job, signalled, show, print_failure)
-        if failure and (failure.kind not in ("computation", "crash") or not job.failure()):
-            signalled.set()
-        elif latest and not failure:
-            _summarise(job, latest[0], time.perf_counter() - started, output)
+        failure = execute(job, signalled, show)
+    if latest and not failure:
+        _summarise(job, latest[0], time.perf_counter() - started, output)
     return failure.exit_status if failure else 0
 
 
-def run(args: argparse.Namespace) -> int:
-    from mgsetup.stages.status import Job
+def _has_work(attempts: Attempts) -> bool:
+    """Where the manifests say no, the session's check of every byte decides."""
+    if attempts.failure or finished_states(attempts.job.setup, attempts.job.folder) is None:
+        return not attempts.failure
+    status = attempts.wait(lambda status: bool(status.stages))
+    return any(stage.status != "reused" for stage in status.stages)
 
+
+def _run_elsewhere(job: Job, output: Output, with_prefect: bool) -> int:
+    """The session runs ahead in a worker or a batch job, and this process runs its flow."""
+    started, attempts, has_server = time.perf_counter(), Attempts(job), threading.Event()
+    attempts.ask(EVERYTHING)
+    attempts.tell(output.line)
+    recording = None
+    with stop_signals() as signalled:
+        attempts.stoppers.append(signalled.is_set)
+        with job_display(output) as attempts.on_status, attempts, suppress(JobFailedError):
+            if with_prefect and _has_work(attempts):
+                quieten_prefect()
+                recording = record_with_server(attempts, has_server)
+            attempts.wait()
+        if not (failure := attempts.failure):
+            _summarise(job, attempts.status, time.perf_counter() - started, output)
+        elif launched_place().size == 1 or not job.failure():
+            print_failure(failure)
+        worth_a_server = not failure or failure.kind in ("computation", "crash")
+        while recording and recording.is_alive():
+            if not has_server.is_set() and (signalled.is_set() or not worth_a_server):
+                break
+            recording.join(0.02)
+    return failure.exit_status if failure else 0
+
+
+def run_job(job: Job, output: Output, with_prefect: bool) -> int:
+    """Prefect never shares the computing process, whose launches would wait for Python's lock."""
+    place = launched_place()
+    to_launch = place.size == 1 and (job.setup.slurm or prod(job.grid or ()) > 1)
+    if to_launch or (with_prefect and place.rank == 0):
+        return _run_elsewhere(job, output, with_prefect)
+    return _run_here(job, output)
+
+
+def run(args: argparse.Namespace) -> int:
     try:
         job = Job(setup=setup_at(args.setup), backend=args.backend, grid=args.grid)
     except Exception as error:

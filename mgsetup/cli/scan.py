@@ -5,17 +5,24 @@ import argparse
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
+from mgsetup.cli.progress import progress_bars
 from mgsetup.cli.ranks import announced_backend, on_ranks
 from mgsetup.cli.run import setup_at
-
-if TYPE_CHECKING:
-    from mgsetup.comm import Communicator
-    from mgsetup.scan.candidates import Candidate
-    from mgsetup.scan.trials import Trial
+from mgsetup.errors import ComputationError, InputError, StoppedError
+from mgsetup.jobs.signals import stop_signals
+from mgsetup.multigrid.settings import MOST_LEVELS, MOST_VECTORS
+from mgsetup.parallel.comm import Communicator
+from mgsetup.parallel.grid import spell
+from mgsetup.report.units import counted, seconds_text
+from mgsetup.scan.best import write_setup
+from mgsetup.scan.candidates import Candidate, candidates_of
+from mgsetup.scan.trials import Trial, ranked, run_trial, scratch_folder
+from mgsetup.storage.formats.output import make_room
+from mgsetup.workspace.progress import JobStatus
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--vectors",
-        type=arguments.between(1, 128),
+        type=arguments.between(1, MOST_VECTORS),
         metavar="N",
         help="default: the set-up's own, and about a third fewer and more",
         **several,
@@ -43,7 +50,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         **several,
     )
     parser.add_argument(
-        "--level", type=arguments.between(0, 7), default=0, help="the level to vary (default: 0)"
+        "--level",
+        type=arguments.between(0, MOST_LEVELS - 1),
+        default=0,
+        help="the level to vary (default: 0)",
     )
     parser.add_argument(
         "--solves",
@@ -70,7 +80,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_json(parser)
 
 
-def _facts(trial: "Trial", solves: int) -> dict[str, Any]:
+def _facts(trial: Trial, solves: int) -> dict[str, Any]:
     facts = {name: getattr(trial.candidate, name) for name in ("block", "vectors", "effort")}
     if trial.problem:
         return facts | {"reason": trial.problem}
@@ -78,10 +88,7 @@ def _facts(trial: "Trial", solves: int) -> dict[str, Any]:
     return facts | {name: getattr(trial, name) for name in names} | {"cost": trial.cost(solves)}
 
 
-def _print_ranking(ranking: Sequence["Trial"], solves: int, output: Output) -> None:
-    from mgsetup.grid import spell
-    from mgsetup.report.units import counted, seconds_text
-
+def _print_ranking(ranking: Sequence[Trial], solves: int, output: Output) -> None:
     rows = [
         [
             *(rank, spell(t.candidate.block), t.candidate.vectors, f"{t.candidate.effort:g}"),
@@ -97,14 +104,9 @@ def _print_ranking(ranking: Sequence["Trial"], solves: int, output: Output) -> N
 
 
 def _try_all(
-    candidates: Sequence["Candidate"], attempt: Callable[..., "Trial"], output: Output
-) -> list["Trial"]:
+    candidates: Sequence[Candidate], attempt: Callable[..., Trial], output: Output
+) -> list[Trial]:
     """Returns fewer trials than candidates if a signal stops it."""
-    from mgsetup.cli.progress import progress_bars
-    from mgsetup.report.units import seconds_text
-    from mgsetup.stages.failure import StoppedError
-    from mgsetup.stages.status import JobStatus
-
     trials: list[Trial] = []
     with progress_bars(output) as (bar, line):
 
@@ -128,15 +130,7 @@ def _try_all(
     return trials
 
 
-def _scan(args: argparse.Namespace, comm: "Communicator", output: Output) -> None:
-    from mgsetup.errors import ComputationError, InputError
-    from mgsetup.report.units import counted
-    from mgsetup.scan.best import write_setup
-    from mgsetup.scan.candidates import candidates_of
-    from mgsetup.scan.trials import ranked, run_trial, scratch_folder
-    from mgsetup.stages.worker import stop_signals
-    from mgsetup.storage.formats.output import make_room
-
+def _scan(args: argparse.Namespace, comm: Communicator, output: Output) -> None:
     setup = setup_at(args.setup)
     assert setup.output
     folder, given = setup.output.resolve(), args.setup.resolve()

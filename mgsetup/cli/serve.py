@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from mgsetup.cli import arguments
 from mgsetup.cli.ensemble import add_ensemble
 from mgsetup.cli.output import Output
+from mgsetup.ensemble.settings import load_ensemble
 
 if TYPE_CHECKING:
     from mgsetup.flows.schedules import Timetable
@@ -39,8 +40,6 @@ def timetable_of(args: argparse.Namespace) -> "Timetable":
 
 
 def run(args: argparse.Namespace) -> None:
-    from mgsetup.ensemble.settings import load_ensemble
-
     output, pattern = Output(), load_ensemble(args.file).pattern
     if not pattern.matches():
         output.line(f"no file matches {pattern} yet")

@@ -2,14 +2,16 @@
 
 import argparse
 from functools import partial
-from typing import TYPE_CHECKING
 
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
 from mgsetup.cli.ranks import announced_backend, on_ranks
-
-if TYPE_CHECKING:
-    from mgsetup.comm import Communicator
+from mgsetup.measure.pion import pion_correlator
+from mgsetup.multigrid.solve import random_source, solve
+from mgsetup.parallel.comm import Communicator
+from mgsetup.pipeline.opening import open_workspace
+from mgsetup.storage.folder import Folder
+from mgsetup.workspace.record import read_record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--source",
         choices=["point", "random"],
         default="random",
-        help="12 sources at the origin, which give the pion correlator, or noise (default)",
+        help="sources at the origin, which give the pion correlator, or noise (default)",
     )
     parser.add_argument(
         "--tol",
@@ -33,28 +35,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_json(parser)
 
 
-def _solve(args: argparse.Namespace, comm: "Communicator", output: Output) -> None:
-    from mgsetup.multigrid.solve import pion_correlator, random_source, solve
-    from mgsetup.stages.record import read_record
-    from mgsetup.stages.workspace import open_workspace
-    from mgsetup.storage.folder import Folder
-
+def _solve(args: argparse.Namespace, comm: Communicator, output: Output) -> None:
     target = read_record(Folder(args.folder)).target_index(args.target)
     backend = announced_backend(args.backend, output, comm.local_rank)
     work = open_workspace(args.folder, backend, comm, target=target)
-    hierarchy = work.hierarchy(target)
+    cycle, point = work.cycle(target), work.action.targets[target]
     work.stopwatch.lap()
     if args.source == "point":
-        correlator = pion_correlator(hierarchy, args.tol)
+        correlator = pion_correlator(cycle, work.action.normalisation(point), args.tol)
         iterations, residual, pion = correlator.iterations, correlator.residual, correlator.values
     else:
-        solution = solve(hierarchy, random_source(hierarchy.operators[0]), args.tol)
+        solution = solve(cycle, random_source(cycle.hierarchy.operators[0]), args.tol)
         iterations, residual, pion = solution.iterations, solution.residual, None
     times = work.stopwatch.lap()
     output.line(f"{iterations} iterations, true residual {residual:.2e}, {times['seconds']:.2f} s")
     if pion:
         output.table(["t", "pion"], [[t, f"{value:.12e}"] for t, value in enumerate(pion)])
-    point = work.record.setup.targets[target]._asdict()
     output.result({"iterations": iterations, "residual": residual, "pion": pion, **point, **times})
 
 

@@ -2,14 +2,20 @@
 
 import argparse
 from functools import partial
-from typing import TYPE_CHECKING
 
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
 from mgsetup.cli.ranks import announced_backend, on_ranks
-
-if TYPE_CHECKING:
-    from mgsetup.comm import Communicator
+from mgsetup.errors import ComputationError
+from mgsetup.multigrid.verify import check_identities
+from mgsetup.parallel.comm import Communicator
+from mgsetup.pipeline.folder_lock import pooled_damage
+from mgsetup.pipeline.opening import open_workspace
+from mgsetup.pipeline.reuse import stage_states
+from mgsetup.stages.verify import check_rows, failed_checks, stored_field_checks
+from mgsetup.storage.errors import DamageError
+from mgsetup.storage.folder import Folder
+from mgsetup.workspace.record import read_record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,16 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_json(parser)
 
 
-def _verify(args: argparse.Namespace, comm: "Communicator", output: Output) -> None:
-    from mgsetup.errors import ComputationError
-    from mgsetup.multigrid.verify import check_identities
-    from mgsetup.stages.record import read_record, stage_states
-    from mgsetup.stages.tenancy import pooled_damage
-    from mgsetup.stages.verify_stage import check_rows, failed_checks, stored_field_checks
-    from mgsetup.stages.workspace import open_workspace
-    from mgsetup.storage.errors import DamageError
-    from mgsetup.storage.folder import Folder
-
+def _verify(args: argparse.Namespace, comm: Communicator, output: Output) -> None:
     folder = Folder(args.folder)
     try:
         record = read_record(folder)
@@ -45,8 +42,8 @@ def _verify(args: argparse.Namespace, comm: "Communicator", output: Output) -> N
     elif not problems:
         backend = announced_backend(args.backend, output, comm.local_rank)
         work = open_workspace(args.folder, backend, comm)
-        for target in range(len(record.setup.targets)):
-            checks = check_identities(work.hierarchy(target))
+        for target in range(len(record.setup.action.targets)):
+            checks = check_identities(work.cycle(target).hierarchy)
             checks += [] if target else stored_field_checks(work)
             problems += failed_checks(checks)
             rows += [{**row, "target": target + 1} for row in check_rows(checks)]

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from mgsetup.config.wildcards import RANGE, is_wild
 from mgsetup.errors import InputError
-from mgsetup.wildcards import RANGE, is_wild
 
 Signature = tuple[int, int]
 """A file's size, and its time in nanoseconds."""

@@ -1,20 +1,14 @@
-"""Whether a configuration's folder holds a finished set-up. No field is read."""
+"""What the ledger keeps of a finished set-up. No field is read."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 import xxhash
 
-from mgsetup.config import Setup
-from mgsetup.config_levels import full_levels
-from mgsetup.ensemble.discovery import Signature
-from mgsetup.errors import InputError
-from mgsetup.stages.graph import stage_graph
-from mgsetup.stages.record import StageState, read_record, stage_states
+from mgsetup.pipeline.reuse import StageState
+from mgsetup.stages.registry import KINDS
 from mgsetup.storage.checkpoint import MANIFEST
 from mgsetup.storage.documents import Document
-from mgsetup.storage.errors import DamageError, FormatError
 from mgsetup.storage.folder import Folder
 
 
@@ -52,33 +46,15 @@ def folder_stamp(folder: Folder) -> str:
     return digest.hexdigest()
 
 
-def finished_states(
-    setup: Setup, folder: Folder, gauge: Signature | None
-) -> list[StageState] | None:
-    """The stages, if the folder holds this very set-up, verified. `gauge` is None once gone."""
-    with suppress(InputError, DamageError, FormatError, OSError):
-        record = read_record(folder)
-        source = record.sources["gauge"]
-        digests = {name: each.digest for name, each in record.sources.items()}
-        wanted = stage_graph(setup, record.dims, full_levels(setup, record.dims), digests)
-        if (
-            gauge in (None, (source.size, source.mtime_ns))
-            and setup.dims in (None, record.dims)
-            and setup.vectors.start_from == record.setup.vectors.start_from
-            and [stage.key for stage in wanted] == [stage.key for stage in record.stages]
-        ):
-            states = stage_states(folder, record)
-            return states if all(each.reusable for each in states) else None
-    return None
-
-
 def figures_of(finished: list[StageState]) -> Figures:
     manifests = [each.manifest for each in finished if each.manifest]
     solves = [each.diagnostics for each in manifests if each.stage == "verify"]
     slowest = max(solves, key=lambda solve: solve["iterations"])
     return Figures(
         plaquette=manifests[0].diagnostics["plaquette"],
-        seconds=sum(each.seconds for each in manifests if each.stage != "verify"),
+        seconds=sum(
+            s.manifest.seconds for s in finished if s.manifest and KINDS[s.stage.kind].sets_up
+        ),
         iterations=slowest["iterations"],
         solve_seconds=slowest["solve_seconds"],
         bytes=sum(each.size for each in manifests),

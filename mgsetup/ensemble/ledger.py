@@ -11,21 +11,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from mgsetup.config import Setup
+from mgsetup.config.setup import Setup
 from mgsetup.ensemble.discovery import signature_of
-from mgsetup.ensemble.finished import Figures, figures_of, finished_states, folder_stamp
+from mgsetup.ensemble.finished import Figures, figures_of, folder_stamp
 from mgsetup.errors import InputError
+from mgsetup.pipeline.reuse import finished_states
 from mgsetup.storage.documents import Document, read_document
 from mgsetup.storage.folder import Folder
 
 LEDGER_NAME = "mgsetup.ensemble.json"
 
-State = Literal["done", "failed", "running", "waiting", "partial"]
+Standing = Literal["done", "failed", "running", "waiting", "partial"]
 
 
 class Entry(Document):
     gauge: Path
-    state: State = "waiting"
+    state: Standing = "waiting"
     message: str = ""
     attempts: int = 0
     """Jobs started with the present `inputs`."""
@@ -56,7 +57,7 @@ class Member:
     name: str
     folder: Path
     gauge: Path
-    state: State
+    state: Standing
     attempts: int
     message: str
     """Why it failed or waits, or the latest news of its job."""

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from mgsetup.config_file import is_ensemble_file, load_setup
+from mgsetup.config.file import is_ensemble_file, load_setup
 from mgsetup.ensemble.ledger import is_ensemble, read_ensemble
 from mgsetup.ensemble.settings import check_droppable, load_ensemble
 from mgsetup.errors import InputError
-from mgsetup.stages.cleaning import Freed, clean_folder
-from mgsetup.stages.record import StageState, read_record
+from mgsetup.pipeline.cleaning import Freed, clean_folder
+from mgsetup.pipeline.reuse import StageState
 from mgsetup.storage.errors import DamageError, FolderBusyError
 from mgsetup.storage.folder import Folder
+from mgsetup.workspace.record import read_record
 
 
 def retain(folder: Folder, states: list[StageState], drop: Collection[str]) -> bool:

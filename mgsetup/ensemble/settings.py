@@ -1,6 +1,5 @@
 """The ensemble file: a set-up file whose `gauge` is a pattern, with an `[ensemble]` table."""
 
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,23 +8,24 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from mgsetup.config import MOST_LEVELS, Positive, Setup, Table
-from mgsetup.config_file import read_toml, validated
+from mgsetup.config.file import read_toml, validated
+from mgsetup.config.setup import Setup
 from mgsetup.ensemble.discovery import Pattern
 from mgsetup.ensemble.ledger import LEDGER_NAME, Ledger
 from mgsetup.errors import InputError
-from mgsetup.stages.status import read_quietly
-
-_DROPPABLE = re.compile(r"gauge|smear|ghost|verify|(null|transfer|coarse)(-(?P<level>\d))?")
+from mgsetup.multigrid.settings import MOST_LEVELS
+from mgsetup.stages.registry import KINDS
+from mgsetup.storage.documents import read_quietly
+from mgsetup.storage.tables import Positive, Table
 
 
 def check_droppable(names: Iterable[str], levels: int = MOST_LEVELS) -> None:
+    known = {kind.stage_name(level) for kind in KINDS.values() for level in range(levels)}
     for name in names:
-        stage = _DROPPABLE.fullmatch(name)
-        if not stage or int(stage["level"] or 0) >= levels:
+        if name not in known and name not in KINDS:
             raise InputError(
-                f"no stage {name!r:.60} to drop; name gauge, smear, ghost, null, transfer or "
-                "coarse, or one level's, such as coarse-0"
+                f"no stage {name!r:.60} to drop; name one of {', '.join(KINDS)}, "
+                "or one level's, such as coarse-0"
             )
 
 

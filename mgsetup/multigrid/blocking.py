@@ -1,46 +1,60 @@
-"""The aggregation of a lattice's sites into blocks."""
+"""The aggregation of a lattice's sites into blocks, and of their components by chirality."""
 
 import numpy as np
 
-from mgsetup.halo import direction_step
-from mgsetup.kernels.records import DIRECTIONS, Array, Blocks, Dims, HostArray
-from mgsetup.lattice import Lattice, array_axis
+from mgsetup.kernels.records import Array, Blocks, Dims, HostArray
+from mgsetup.lattice.geometry import Lattice
+from mgsetup.lattice.shape import FieldShape
+from mgsetup.lattice.stencil import Stencil
+
+PADDING = -(2**30)
+"""Makes any half of a site negative."""
 
 
 class Blocking:
-    def __init__(self, fine: Lattice, block: Dims) -> None:
-        self.fine = fine
-        self.block = block
+    def __init__(self, fine: Lattice, block: Dims, shape: FieldShape) -> None:
+        self.fine, self.block, self.shape = fine, block, shape
         self.coarse = fine.coarsened(block)
         corners = np.stack(np.unravel_index(self.coarse.order, self.coarse.shape), 1) * block[::-1]
-        self._corners = np.ravel_multi_index(tuple(corners.T), fine.shape).astype(np.int32)
         places = np.indices(block[::-1]).reshape(4, -1)
-        self._offsets = np.asarray(np.ravel_multi_index(tuple(places), fine.shape), np.int32)
-        leaving = np.zeros(len(self._offsets), np.int32)
-        for direction in range(DIRECTIONS):
-            mu, step = direction_step(direction)
-            leaving[places[array_axis(mu)] == (block[mu] - 1 if step > 0 else 0)] |= 1 << direction
-        self.whole = Blocks(self._members(self._offsets), fine.backend.to_device(leaving))
-        self._parts = {fine.all: self.whole}
+        self._corners, self._offsets = (
+            np.asarray(np.ravel_multi_index(tuple(each), fine.shape), np.int32)
+            for each in (corners.T, places)
+        )
+        positions = fine.backend.to_device(np.add.outer(self._corners, self._offsets).ravel())
+        self._members = fine.backend.gather(fine.device_numbers, positions).reshape(
+            len(corners), -1
+        )
+        self._aggregates: dict[range, Array] = {}
 
-    def _members(self, offsets: HostArray) -> Array:
-        """The sites at these lexicographic distances from each block's corner."""
-        backend = self.fine.backend
-        positions = backend.to_device(np.add.outer(self._corners, offsets).ravel())
-        return backend.gather(self.fine.device_numbers, positions).reshape(-1, len(offsets))
+    def blocks(self, stencil: Stencil) -> Blocks:
+        """With the coarse direction that each hop of this stencil adds to."""
+        slots = np.array([*stencil.coarsened(self.block).displacements, (0, 0, 0, 0)])
+        leads_to = (stencil.block_steps(self.block) == slots[:, None, None]).all(axis=-1)
+        words = np.pad(leads_to, [(0, 0), (0, 0), (0, -len(stencil) % 32)])
+        hops = np.packbits(words, axis=-1, bitorder="little").view(np.uint32)
+        return Blocks(self._members, self.fine.backend.to_device(hops), self.shape.chiralities)
 
-    def _half(self, sites: range) -> Array:
-        if all(side % 2 == 0 for side in self.block):
-            # Every block has the same checkerboard.
-            parities = self.fine.parity.ravel()[self._offsets]
-            return self._members(self._offsets[parities == self.fine.halves.index(sites)])
-        members = self.fine.backend.to_host(self.whole.members)
-        inside = (members >= sites.start) & (members < sites.stop)
-        members = np.sort(np.where(inside, members, np.int32(-1)), axis=1)
-        return self.fine.backend.to_device(members[:, -inside.sum(axis=1).max() :])
+    def _choices(self, corners: HostArray, sites: range) -> HostArray:
+        """(block, chirality, width): 2 · member + half of each aggregate, padded with −1."""
+        numbers = self.fine.numbers.ravel()[np.add.outer(corners, self._offsets)]
+        odd = numbers >= self.fine.halves[1].start
+        held = (numbers >= sites.start) & (numbers < sites.stop)
+        chirality = np.where(held[..., None], np.array(self.shape.chirality)[1 * odd], -1)
+        chosen = (
+            chirality.reshape(len(corners), 1, -1) == np.arange(self.shape.chiralities)[:, None]
+        )
+        first = np.argsort(~chosen, kind="stable")[..., : chosen.sum(axis=-1).max()]
+        return np.where(np.take_along_axis(chosen, first, -1), first, -1).astype(np.int32)
 
-    def within(self, sites: range) -> Blocks:
-        """The blocks cut down to one parity, or whole."""
-        if sites not in self._parts:
-            self._parts[sites] = Blocks(self._half(sites))
-        return self._parts[sites]
+    def aggregates(self, sites: range) -> Array:
+        """For `Backend.restrict`, of a field on all sites or on one parity."""
+        if sites not in self._aggregates:
+            # Where the blocks are all alike, one stands for the rest.
+            alike = sites == self.fine.all or not any(side % 2 for side in self.block)
+            choices = self._choices(self._corners[: 1 if alike else None], sites)
+            to_device, rows = self.fine.backend.to_device, np.arange(len(self._corners))
+            members = self._members[to_device(rows[:, None, None]), to_device(choices // 2)]
+            halves = to_device(np.where(choices < 0, np.int32(PADDING), choices % 2))
+            self._aggregates[sites] = (2 * members + halves).reshape(-1, choices.shape[-1])
+        return self._aggregates[sites]

@@ -9,14 +9,15 @@ from itertools import islice
 from math import prod
 
 from mgsetup.errors import ComputationError, DivergenceError
-from mgsetup.grid import as_dims
 from mgsetup.kernels.records import Dims, Field
+from mgsetup.lattice.shape import FieldShape
+from mgsetup.lattice.stencil import Stencil
 from mgsetup.multigrid.galerkin import coarsen
 from mgsetup.multigrid.transfer import build_transfer
 from mgsetup.multigrid.vectors import normal_bound, of_order_one, orthonormalise
-from mgsetup.operators.coarse import stencil_products
 from mgsetup.operators.even_odd import EvenOdd
-from mgsetup.operators.protocol import Operator
+from mgsetup.operators.protocol import Coarsenable
+from mgsetup.parallel.grid import as_dims
 from mgsetup.solvers.polynomial import filter_start, filter_steps
 
 SIDES = ((2, 3, 1), (4, 3, 5, 6, 2, 1))
@@ -28,29 +29,30 @@ SPARE_CAPACITY = 4
 
 
 def bootstrap_block(
-    local: Dims, dims: Dims, components: int, site_products: int, count: int
+    local: Dims, dims: Dims, shape: FieldShape, stencil: Stencil, site_products: int, count: int
 ) -> Dims | None:
     """The temporary level's block, or None where such a level would not pay."""
     for sides in SIDES:
         block = as_dims(next(side for side in sides if extent % side == 0) for extent in local)
-        cheap = stencil_products(2 * count) <= MOST_COARSE_COST * site_products * prod(block)
-        roomy = prod(block) * components // 2 >= SPARE_CAPACITY * count
+        coarse_products = len(stencil.coarsened(block)) * shape.coarsened(count).components ** 2
+        cheap = coarse_products <= MOST_COARSE_COST * site_products * prod(block)
+        roomy = shape.capacity(block) >= SPARE_CAPACITY * count
         if cheap and roomy and prod(dims) >= FEWEST_BLOCKS * prod(block):
             return block
     return None
 
 
-def improve(operator: Operator, vectors: Field, block: Dims, degree: int, key: int) -> None:
+def improve(operator: Coarsenable, vectors: Field, block: Dims, degree: int, key: int) -> None:
     """Replaces the kept half of the vectors by their prolonged, coarsely filtered images.
 
     They then jump at the blocks' faces, which a short filter on their own level must smooth.
     Collective.
     """
     try:
-        transfer = build_transfer(operator.lattice, vectors, block, in_place=True)
+        transfer = build_transfer(operator.lattice, operator.shape, vectors, block, in_place=True)
     except ComputationError as error:
         raise DivergenceError("the rough null vectors are linearly dependent") from error
-    coarse = coarsen(operator, transfer, True, operator.mu_factor)[0]
+    coarse = coarsen(operator, transfer)[0]
     lattice, backend, system = coarse.lattice, coarse.lattice.backend, EvenOdd(coarse)
     # The triangular factors are the vectors' own coarse images.
     images = transfer.factor
@@ -62,4 +64,4 @@ def improve(operator: Operator, vectors: Field, block: Dims, degree: int, key: i
     system.complete(images)
     orthonormalise(lattice, images)
     half = vectors.part(EvenOdd(operator).kept)
-    backend.prolong(half, half, images, transfer.blocking.within(half.sites))
+    backend.prolong(half, half, images, transfer.blocking.aggregates(half.sites))

@@ -4,9 +4,9 @@ from itertools import islice
 
 import numpy as np
 
-from mgsetup.field import copy_of, like, ratio, squared_norms
 from mgsetup.kernels.records import Field, Matrices
-from mgsetup.lattice import Lattice
+from mgsetup.lattice.field import copy_of, like, ratio, squared_norms
+from mgsetup.lattice.geometry import Lattice
 from mgsetup.multigrid.transfer import Transfer, block_conditioning
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.operators.protocol import Operator

@@ -1,21 +1,19 @@
 """Coarsening: the operator P†MP (direct) or P†A⁻¹MP (preconditioned)."""
 
 from mgsetup.kernels.records import Matrices
+from mgsetup.lattice.halo import Halo
 from mgsetup.multigrid.transfer import Transfer
 from mgsetup.operators.coarse import CoarseOperator, coarse_operator
-from mgsetup.operators.protocol import Operator
-
-
-def extra_twist(finer: Operator, mu_factor: float) -> float:
-    """The weight of iγ5 that a level's `mu_factor` adds to X."""
-    return finer.twist * (mu_factor - finer.mu_factor)
+from mgsetup.operators.protocol import Coarsenable
 
 
 def coarsen(
-    operator: Operator, transfer: Transfer, preconditioned: bool = True, mu_factor: float = 1
+    fine: Coarsenable, transfer: Transfer, preconditioned: bool = True, shift: complex = 0j
 ) -> tuple[CoarseOperator, Matrices]:
     """The coarse operator, and its Y, which only a checkpoint needs. Collective."""
-    shift = 1j * extra_twist(operator, mu_factor)
-    blocks = transfer.blocking.whole
-    links, site_matrix = operator.galerkin(transfer.basis, blocks, preconditioned, shift)
-    return coarse_operator(operator, transfer.coarse, links, site_matrix, mu_factor), links
+    blocking, basis = transfer.blocking, transfer.basis
+    links, site_matrix = fine.galerkin(basis, blocking.blocks(fine.stencil), preconditioned, shift)
+    # The host builds its tables while the device is still coarsening.
+    halo = Halo(transfer.coarse, fine.stencil.coarsened(blocking.block))
+    shape = fine.shape.coarsened(basis.vectors)
+    return coarse_operator(halo, shape, fine.link_weight, links, site_matrix), links

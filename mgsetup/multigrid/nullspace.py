@@ -9,23 +9,20 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from math import log
-from typing import Literal, TypeAlias
 
-from mgsetup.effort import STANDARD_TOLERANCE, effort_of
 from mgsetup.errors import DivergenceError
-from mgsetup.field import combine, like
 from mgsetup.kernels.records import Field
+from mgsetup.lattice.field import combine, like
+from mgsetup.lattice.noise import noise
 from mgsetup.multigrid.bootstrap import bootstrap_block, improve
+from mgsetup.multigrid.settings import STANDARD_TOLERANCE, Method, effort_of
 from mgsetup.multigrid.vectors import normal_bound, of_order_one, orthonormalise
-from mgsetup.noise import noise
 from mgsetup.operators.even_odd import EvenOdd
-from mgsetup.operators.protocol import Operator
+from mgsetup.operators.protocol import Coarsenable, Operator
 from mgsetup.solvers.bicgstab import bicgstab_start, bicgstab_steps
 from mgsetup.solvers.cg import cg_start, cg_steps
 from mgsetup.solvers.polynomial import filter_start, filter_steps
-from mgsetup.solvers.state import Map, State
-
-Method: TypeAlias = Literal["filter", "cg", "bicgstab"]
+from mgsetup.solvers.state import IterationState, Map
 
 ROUGH_TOLERANCE = 100
 """Times the recipe's, for the filter that comes before a bootstrap."""
@@ -59,7 +56,7 @@ class NullSpace:
     """For each batch, the residual after every step, relative to the start of its round."""
 
 
-Watch = Callable[[State, int, float], None]
+Watch = Callable[[IterationState, int, float], None]
 """Called after every step with the state, the steps taken so far in this batch and the residual.
 
 It may save the state, and it may raise to stop. The fields change once it returns.
@@ -67,12 +64,12 @@ It may save the state, and it may raise to stop. The fields change once it retur
 """
 
 
-def _krylov(operator: Operator, recipe: Recipe, state: State) -> Iterator[float]:
+def _krylov(operator: Operator, recipe: Recipe, state: IterationState) -> Iterator[float]:
     system, lattice = EvenOdd(operator), operator.lattice
 
     def normal(source: Field) -> Field:
         out = like(lattice, source)
-        operator.normal(out, source)
+        system.normal(out, source)
         return out
 
     apply: Map = normal if recipe.method == "cg" else system.apply
@@ -89,7 +86,13 @@ class _Relaxation:
     """One call of `null_space`. All that changes as it runs is in `state`."""
 
     def __init__(
-        self, operator: Operator, recipe: Recipe, count: int, key: int, batch: int, state: State
+        self,
+        operator: Operator,
+        recipe: Recipe,
+        count: int,
+        key: int,
+        batch: int,
+        state: IterationState,
     ) -> None:
         self.operator, self.recipe, self.state = operator, recipe, state
         self.count, self.key, self.batch = count, key, batch
@@ -97,7 +100,7 @@ class _Relaxation:
         self.filtering = recipe.method == "filter"
 
     def _start(self, from_noise: bool) -> Field:
-        lattice, kept, components = self.lattice, self.system.kept, self.operator.components
+        lattice, kept, components = self.lattice, self.system.kept, self.operator.shape.components
         precision = self.operator.at("half" if self.filtering else "single").precision
         numbers = range(self.count)[self.state.scalars["done"] :][: self.batch]
         if from_noise:
@@ -117,7 +120,8 @@ class _Relaxation:
         if "earlier" not in state.fields:
             bound = state.scalars.get("bound") or normal_bound(self.operator, self.key)
             state.absorb(filter_start(self.lattice, state.fields["x"], bound))
-        return filter_steps(self.lattice, self.operator.at("half").normal, state, tolerance)
+        normal = EvenOdd(self.operator.at("half")).normal
+        return filter_steps(self.lattice, normal, state, tolerance)
 
     def _finish_batch(self) -> None:
         state, backend = self.state, self.lattice.backend
@@ -161,14 +165,14 @@ class _Relaxation:
 
 
 def null_space(
-    operator: Operator,
+    operator: Coarsenable,
     recipe: Recipe,
     count: int,
     key: int,
     *,
     batch: int | None = None,
     refresh: Field | None = None,
-    resume: State | None = None,
+    resume: IterationState | None = None,
     watch: Watch = lambda state, steps, residual: None,
 ) -> NullSpace:
     """`count` vectors from the noise stream `key`, `batch` at a time.
@@ -177,16 +181,14 @@ def null_space(
     `resume` is a state that `watch` saw in a call with the same arguments.
     """
     lattice, from_noise = operator.lattice, refresh is None
-    state = resume or State(scalars={"round": 0, "done": 0, "histories": []})
+    state = resume or IterationState(scalars={"round": 0, "done": 0, "histories": []})
     if refresh is not None and resume is None:
         state.fields["vectors"] = refresh
     del refresh
-    relaxation, scalars = (
-        _Relaxation(operator, recipe, count, key, batch or count, state),
-        state.scalars,
-    )
+    relaxation = _Relaxation(operator, recipe, count, key, batch or count, state)
+    scalars = state.scalars
     block = bootstrap_block(
-        lattice.local, lattice.dims, operator.components, operator.site_products, count
+        lattice.local, lattice.dims, operator.shape, operator.stencil, operator.site_products, count
     )
     rounds = recipe.rounds if block and from_noise and relaxation.filtering else 0
     while True:

@@ -5,16 +5,16 @@ is too close to singular for single precision is shifted, which still improves t
 """
 
 from dataclasses import dataclass
-from math import prod
 
 import numpy as np
 
-from mgsetup.errors import ComputationError, InputError
-from mgsetup.field import field_slabs, like
-from mgsetup.grid import spell
+from mgsetup.errors import ComputationError
 from mgsetup.kernels.records import Dims, Field, HostArray
-from mgsetup.lattice import Lattice
+from mgsetup.lattice.field import field_slabs, like
+from mgsetup.lattice.geometry import Lattice
+from mgsetup.lattice.shape import FieldShape
 from mgsetup.multigrid.blocking import Blocking
+from mgsetup.parallel.grid import spell
 
 TRUSTED_PIVOT = 1e-5
 GRAM_SHIFT = 1e-4
@@ -29,7 +29,7 @@ class Transfer:
     """V."""
     factor: Field
     """R, with vectors = V R. In a block, R[i, j] is component (chirality, i) of vector j."""
-    witness: Field
+    mixture: Field
     """A mix of all the null vectors, which must lie in the range of P."""
     passes: int
     smallest_pivot: float
@@ -46,49 +46,42 @@ class Transfer:
     def restrict(self, source: Field) -> Field:
         """P† source, with zeros on the sites that `source` lacks."""
         backend = self.fine.backend
-        out = backend.field(self.coarse.all, 2 * self.basis.vectors, source.vectors, "single")
-        backend.restrict(out, self.basis, source, self.blocking.within(source.sites))
+        out = backend.field(self.coarse.all, self.factor.components, source.vectors, "single")
+        backend.restrict(out, self.basis, source, self.blocking.aggregates(source.sites))
         return out
 
     def prolong(self, source: Field, sites: range | None = None) -> Field:
         """P source, on these sites or on all."""
         out = like(self.fine, self.basis, sites=sites, vectors=source.vectors)
-        self.fine.backend.prolong(out, self.basis, source, self.blocking.within(out.sites))
+        self.fine.backend.prolong(out, self.basis, source, self.blocking.aggregates(out.sites))
         return out
 
 
-def check_capacity(block: Dims, components: int, vectors: int) -> None:
-    capacity = prod(block) * components // 2
-    if vectors > capacity:
-        raise InputError(
-            f"a {spell(block)} block holds at most {capacity} vectors here, not {vectors}"
-        )
-
-
 def build_transfer(
-    lattice: Lattice, vectors: Field, block: Dims, in_place: bool = False
+    lattice: Lattice, shape: FieldShape, vectors: Field, block: Dims, in_place: bool = False
 ) -> Transfer:
     """`in_place` lets V replace the vectors. Collective."""
-    check_capacity(block, vectors.components, vectors.vectors)
+    shape.check_block(block, vectors.vectors)
     backend, count = lattice.backend, vectors.vectors
-    witness = like(lattice, vectors, vectors=1)
-    backend.rotate(witness, vectors, np.exp(1j * np.arange(count) ** 2)[:, None])
-    blocking = Blocking(lattice, block)
-    gram = backend.field(blocking.coarse.all, 2 * count, count, "single")
+    mixture = like(lattice, vectors, vectors=1)
+    backend.rotate(mixture, vectors, np.exp(1j * np.arange(count) ** 2)[:, None])
+    blocking = Blocking(lattice, block, shape)
+    aggregates = blocking.aggregates(lattice.all)
+    gram = backend.field(blocking.coarse.all, shape.chiralities * count, count, "single")
     basis = vectors if in_place else like(lattice, vectors)
     source, product, pivots = vectors, None, []
     for passes in range(1, MOST_PASSES + 1):
-        backend.restrict(gram, source, source, blocking.whole)
+        backend.restrict(gram, source, source, aggregates)
         factors = backend.cholesky(gram, product, 0)
         pivots.append(min(lattice.comm.allgather(factors.smallest_pivot)))
         if pivots[-1] < TRUSTED_PIVOT:
             factors = backend.cholesky(gram, product, GRAM_SHIFT)
             if min(lattice.comm.allgather(factors.smallest_pivot)) <= 0:
                 break
-        backend.prolong(basis, source, factors.inverse, blocking.whole)
+        backend.prolong(basis, source, factors.inverse, aggregates)
         source, product = basis, factors.product
         if passes > 1 and pivots[-1] > SETTLED_PIVOT:
-            return Transfer(blocking, basis, product, witness, passes, pivots[0])
+            return Transfer(blocking, basis, product, mixture, passes, pivots[0])
     raise ComputationError(
         f"the {count} null vectors are linearly dependent, or not finite, within a "
         f"{spell(block)} block; use fewer vectors, larger blocks or less effort"
@@ -98,9 +91,10 @@ def build_transfer(
 def block_conditioning(transfer: Transfer) -> HostArray:
     """max R_ii / min R_ii for each local block and chirality: a bound on its condition number."""
     count = transfer.basis.vectors
+    coarse_axes = transfer.blocking.shape.chiralities, count
     diagonals = np.concatenate(
         [
-            np.einsum("bici->bci", slab.reshape(-1, count, 2, count)).real
+            np.einsum("bici->bci", slab.reshape(-1, count, *coarse_axes)).real
             for slab in field_slabs(transfer.coarse, transfer.factor)
         ]
     )

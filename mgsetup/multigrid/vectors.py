@@ -5,11 +5,11 @@ from math import prod
 import numpy as np
 
 from mgsetup.errors import DivergenceError
-from mgsetup.field import combine, like, ratio, squared_norms
 from mgsetup.kernels.records import Field, Precision
-from mgsetup.lattice import Lattice
+from mgsetup.lattice.field import combine, like, ratio, squared_norms
+from mgsetup.lattice.geometry import Lattice
+from mgsetup.lattice.noise import noise
 from mgsetup.multigrid.transfer import GRAM_SHIFT, MOST_PASSES, SETTLED_PIVOT, TRUSTED_PIVOT
-from mgsetup.noise import noise
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.operators.protocol import Operator
 from mgsetup.solvers.polynomial import spectral_bound
@@ -24,9 +24,9 @@ def of_order_one(lattice: Lattice, vectors: Field, precision: Precision) -> Fiel
 
 def normal_bound(operator: Operator, key: int) -> float:
     """A bound on the spectrum of M̂†M̂."""
-    lattice, kept = operator.lattice, EvenOdd(operator).kept
-    probe = noise(lattice, kept, operator.components, range(1), "single", key)
-    return spectral_bound(lattice, operator.at("mixed").normal, probe)
+    lattice, system = operator.lattice, EvenOdd(operator.at("mixed"))
+    probe = noise(lattice, system.kept, operator.shape.components, range(1), "single", key)
+    return spectral_bound(lattice, system.normal, probe)
 
 
 def orthonormalise(lattice: Lattice, vectors: Field) -> None:

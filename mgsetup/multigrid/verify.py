@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mgsetup.field import combine, from_array, like, squared_norms, to_array
 from mgsetup.kernels.records import Field
-from mgsetup.lattice import Lattice
-from mgsetup.multigrid.galerkin import extra_twist
+from mgsetup.lattice.field import combine, from_array, like, squared_norms, to_array
+from mgsetup.lattice.geometry import Lattice
+from mgsetup.lattice.noise import noise, noise_key
 from mgsetup.multigrid.hierarchy import Hierarchy
-from mgsetup.noise import noise, noise_key
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.operators.protocol import Operator
 
@@ -41,7 +40,7 @@ def _deviation(lattice: Lattice, found: Field, expected: Field) -> float:
 
 def _probe(operator: Operator) -> Field:
     lattice, key = operator.lattice, noise_key(0, "verify")
-    return noise(lattice, lattice.all, operator.components, range(1), "single", key)
+    return noise(lattice, lattice.all, operator.shape.components, range(1), "single", key)
 
 
 def _applied(operator: Operator, source: Field) -> Field:
@@ -69,20 +68,23 @@ def _transfer_checks(hierarchy: Hierarchy, level: int) -> Iterator[Check]:
     deviation = _deviation(coarse.lattice, transfer.restrict(prolonged), probe)
     yield Check("P†P = 1", level, deviation, ORTHONORMALITY_TOLERANCE)
 
-    projected = transfer.prolong(transfer.restrict(transfer.witness))
-    deviation = _deviation(fine.lattice, projected, transfer.witness)
+    projected = transfer.prolong(transfer.restrict(transfer.mixture))
+    deviation = _deviation(fine.lattice, projected, transfer.mixture)
     yield Check("null vectors in the range of P", level, deviation)
 
     image = _applied(fine, prolonged)
     if hierarchy.preconditioned:
-        fine.diagonal(prolonged, image, inverse=True)
+        EvenOdd(fine).operator.diagonal(prolonged, image, inverse=True)
         image = prolonged
     expected = transfer.restrict(image)
-    if twist := extra_twist(fine, coarse.mu_factor):
+    if shift := hierarchy.shifts[level]:
         values = coarse.lattice.backend.to_host(to_array(coarse.lattice, probe))
-        gamma5 = np.repeat(np.array([1, -1], np.float32), coarse.components // 2)
-        twisted = from_array(coarse.lattice, values * gamma5, "single")
-        combine(coarse.lattice, expected, (1, expected), (1j * twist, twisted))
+        chiralities, vectors = coarse.shape.axes
+        shifts = np.repeat(
+            np.array([shift, shift.conjugate()][:chiralities], values.dtype), vectors
+        )
+        shifted = from_array(coarse.lattice, values * shifts, "single")
+        combine(coarse.lattice, expected, (1, expected), (1, shifted))
     deviation = _deviation(coarse.lattice, _applied(coarse, probe), expected)
     yield Check("coarse operator = P†MP", level, deviation)
 

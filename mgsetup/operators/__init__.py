@@ -1,1 +1,1 @@
-"""The operator protocol, the even-odd reduction and the coarse stencil."""
+"""The operator protocols, the even-odd reduction and the coarse operator."""

@@ -1,54 +1,44 @@
-"""The coarse operator M = X − κ Σ_d Y_d T_d, held as X, X⁻¹ and Ŷ = X⁻¹Y.
+"""The coarse operator M = X − w Σ_d Y_d T_d, held as X, X⁻¹ and Ŷ = X⁻¹Y.
 
-T_d fetches the neighbour in direction d, so Y_μ(n) = Y⁺μ(n) and Y_{4+μ}(n) = Y⁻μ(n−μ)†.
+T_d fetches the neighbour in direction d of any stencil, and w is the fine operator's link weight.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 from mgsetup.errors import DivergenceError
-from mgsetup.field import like
-from mgsetup.halo import Halo
-from mgsetup.kernels.records import DIRECTIONS, Blocks, Field, Matrices, Precision, Terms
-from mgsetup.lattice import Lattice
+from mgsetup.kernels.records import Blocks, Field, Matrices, Precision, Terms
+from mgsetup.lattice.field import like
+from mgsetup.lattice.halo import Halo
+from mgsetup.lattice.shape import FieldShape
 from mgsetup.operators.even_odd import split_sites
-from mgsetup.operators.protocol import Accuracy, Operator
+from mgsetup.operators.protocol import Accuracy
 
 
-def stencil_products(components: int) -> int:
-    return DIRECTIONS * components**2
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class CoarseOperator:
-    """See `Operator`. Made by `coarse_operator`."""
+    """`Reducible` and `Coarsenable`. Made by `coarse_operator`."""
 
-    lattice: Lattice
     halo: Halo
-    kappa: float
-    twist: float
-    mu_factor: float
+    shape: FieldShape
+    link_weight: float
     site_matrix: Matrices
     site_inverse: Matrices
     hat_links: Matrices
     accuracy: Accuracy = "single"
-    _derived: dict[tuple[bool, bool], Matrices] = field(default_factory=dict)
-    _replays: dict[Field, tuple[Callable[[], None], Field, Field]] = field(default_factory=dict)
-
     precision: Precision = "single"
-    parity: int = 0
     symmetric: bool = True
+    _derived: dict[tuple[bool, bool], Matrices] = field(default_factory=dict)
 
-    @property
-    def components(self) -> int:
-        return self.site_matrix.size
+    def __post_init__(self) -> None:
+        self.lattice, self.stencil = self.halo.lattice, self.halo.stencil
+        self.split = split_sites(self.lattice, self.stencil)
+        self.site_products = len(self.stencil) * self.shape.components**2
+        self._replays: dict[Field, tuple[Callable[[], None], Field, Field]] = {}
 
-    @property
-    def site_products(self) -> int:
-        return stencil_products(self.components)
-
-    def at(self, accuracy: Accuracy) -> "CoarseOperator":
-        return replace(self, accuracy=accuracy, _replays={})
+    def at(self, accuracy: Accuracy) -> Self:
+        return replace(self, accuracy=accuracy)
 
     def release(self) -> None:
         self._derived.clear()
@@ -64,7 +54,7 @@ class CoarseOperator:
             self._derived[lowered, dagger] = links
         return self._derived[lowered, dagger]
 
-    def jump(
+    def hop(
         self, out: Field, source: Field, scale: float = 1, plus: Terms = (), dagger: bool = False
     ) -> None:
         backend, links = self.lattice.backend, self._links(dagger)
@@ -72,8 +62,14 @@ class CoarseOperator:
             out.sites,
             source.sites,
             lambda sites, _: backend.gather(source.data, sites, source.sites.start),
-            lambda reach: backend.stencil_hop(
-                out, source, links, reach, scale * self.kappa, plus, self.accuracy == "half"
+            lambda neighbours: backend.stencil_hop(
+                out,
+                source,
+                links,
+                neighbours,
+                scale * self.link_weight,
+                plus,
+                self.accuracy == "half",
             ),
         )
 
@@ -85,40 +81,40 @@ class CoarseOperator:
         between = like(self.lattice, source)
         if dagger:
             self.lattice.backend.apply_diagonal(between, source, self.site_matrix, True)
-            self.jump(out, between, -1, [(1, between)], dagger=True)
+            self.hop(out, between, -1, [(1, between)], dagger=True)
         else:
-            self.jump(between, source, -1, [(1, source)])
+            self.hop(between, source, -1, [(1, source)])
             self.diagonal(out, between)
 
     def normal(self, out: Field, source: Field, scale: float = 1, plus: Terms = ()) -> None:
         if source in self._replays:
-            replay, image, across = self._replays[source]
+            replay, image, between = self._replays[source]
             replay()
         else:
-            image, across = self._start_normal(source)
-        self.jump(out, across, -scale, [(scale, image), *plus], dagger=True)
+            image, between = self._start_normal(source)
+        self.hop(out, between, -scale, [(scale, image), *plus], dagger=True)
 
     def _start_normal(self, source: Field) -> tuple[Field, Field]:
-        """M̂ source, and all but the last jump of K† on that."""
+        """M̂ source, and all but the last hop of K† on that."""
         lattice = self.lattice
-        image, eliminated = like(lattice, source), split_sites(lattice, self.parity)[1]
+        image, eliminated = like(lattice, source), self.split[1]
         if not eliminated:
-            self.jump(image, source, -1, [(1, source)])
+            self.hop(image, source, -1, [(1, source)])
             return image, image
-        across = like(lattice, source, sites=eliminated)
+        between = like(lattice, source, sites=eliminated)
 
-        def jumps() -> None:
-            self.jump(across, source)
-            self.jump(image, across, -1, [(1, source)])
-            self.jump(across, image, dagger=True)
+        def hops() -> None:
+            self.hop(between, source)
+            self.hop(image, between, -1, [(1, source)])
+            self.hop(between, image, dagger=True)
 
         # The filter comes back to the same two fields, and on a small level launches are the cost.
         if self.accuracy == "half" and len(self._replays) < 2 and not any(lattice.partitioned):
             self._links(dagger=True)
-            self._replays[source] = lattice.backend.replayable(jumps), image, across
+            self._replays[source] = lattice.backend.replayable(hops), image, between
         else:
-            jumps()
-        return image, across
+            hops()
+        return image, between
 
     def galerkin(
         self, basis: Field, blocks: Blocks, preconditioned: bool, shift: complex
@@ -127,16 +123,16 @@ class CoarseOperator:
         links, diagonal = self.hat_links, None
         if not preconditioned:
             links, diagonal = backend.multiply(self.site_matrix, links), self.site_matrix
-        reach = self.halo.ghosts(basis.data)
-        return backend.stencil_galerkin(basis, links, diagonal, self.kappa, shift, reach, blocks)
+        neighbours = self.halo.ghosts(basis.data)
+        weight = self.link_weight
+        return backend.stencil_galerkin(basis, links, diagonal, weight, shift, neighbours, blocks)
 
 
 def coarse_operator(
-    finer: Operator, lattice: Lattice, links: Matrices, site_matrix: Matrices, mu_factor: float = 1
+    halo: Halo, shape: FieldShape, link_weight: float, links: Matrices, site_matrix: Matrices
 ) -> CoarseOperator:
     """From Y and X, fresh or stored. Collective."""
-    # The host builds its tables before it waits for the device, which may still be coarsening.
-    backend, halo = lattice.backend, Halo(lattice)
+    lattice, backend = halo.lattice, halo.lattice.backend
     inverse: Matrices | None
     try:
         inverse = backend.invert(site_matrix)
@@ -145,6 +141,4 @@ def coarse_operator(
     if not all(lattice.comm.allgather(inverse is not None)) or inverse is None:
         raise DivergenceError("a site matrix X of the coarse operator is singular")
     hat_links = backend.multiply(inverse, links)
-    return CoarseOperator(
-        lattice, halo, finer.kappa, finer.twist, mu_factor, site_matrix, inverse, hat_links
-    )
+    return CoarseOperator(halo, shape, link_weight, site_matrix, inverse, hat_links)

@@ -1,10 +1,14 @@
-"""What the multigrid asks of an operator M = A − κH, where A is site-local and H hops one site."""
+"""What the multigrid asks of an operator M. Applying needs little; the rest are further abilities.
 
-from typing import Literal, Protocol, TypeAlias
+Every method that hops is collective. Outputs do not alias the source.
+"""
 
-from mgsetup.halo import Halo
+from typing import Literal, Protocol, Self, TypeAlias, runtime_checkable
+
 from mgsetup.kernels.records import Blocks, Field, Matrices, Precision, Terms
-from mgsetup.lattice import Lattice
+from mgsetup.lattice.geometry import Lattice
+from mgsetup.lattice.shape import FieldShape
+from mgsetup.lattice.stencil import Stencil
 
 Accuracy: TypeAlias = Literal["double", "single", "mixed", "half"]
 """`mixed` is single-precision fields with the cheapest matrices.
@@ -14,45 +18,12 @@ Accuracy: TypeAlias = Literal["double", "single", "mixed", "half"]
 
 
 class Operator(Protocol):
-    """Every method that hops is collective. Outputs do not alias the source."""
+    lattice: Lattice
+    shape: FieldShape
+    precision: Precision
+    """That of the fields it acts on."""
 
-    @property
-    def lattice(self) -> Lattice: ...
-
-    @property
-    def halo(self) -> Halo: ...
-
-    @property
-    def components(self) -> int:
-        """Per site. The first half has chirality +1."""
-
-    @property
-    def site_products(self) -> int:
-        """The complex products that a jump takes for one site and vector."""
-
-    @property
-    def precision(self) -> Precision:
-        """That of the fields it acts on."""
-
-    @property
-    def kappa(self) -> float: ...
-
-    @property
-    def twist(self) -> float:
-        """2κ·mu: the weight of iγ5 in the action."""
-
-    @property
-    def mu_factor(self) -> float: ...
-
-    @property
-    def parity(self) -> int:
-        """The parity that the even-odd form keeps."""
-
-    @property
-    def symmetric(self) -> bool:
-        """Whether the even-odd form is 1 − K, or A times that."""
-
-    def at(self, accuracy: Accuracy) -> "Operator":
+    def at(self, accuracy: Accuracy) -> Self:
         """The same operator at this accuracy, or the nearest that it has."""
 
     def release(self) -> None:
@@ -61,16 +32,37 @@ class Operator(Protocol):
     def apply(self, out: Field, source: Field, dagger: bool = False) -> None:
         """out = M source, on all sites."""
 
+
+@runtime_checkable
+class FusedNormal(Protocol):
+    def normal(self, out: Field, source: Field, scale: float = 1, plus: Terms = ()) -> None:
+        """out = scale · M̂†M̂ source + Σ plus, for the reduced form M̂. At most two terms."""
+
+
+@runtime_checkable
+class Reducible(FusedNormal, Protocol):
+    """M = A (1 − J), with a site-local A."""
+
+    split: tuple[range, range]
+    """The sites that the reduced form keeps and eliminates. J joins the two, if there are both."""
+    symmetric: bool
+    """Whether the reduced form is that of 1 − J, or A times that."""
+
     def diagonal(self, out: Field, source: Field, inverse: bool = False) -> None:
         """out = A source or A⁻¹ source."""
 
-    def jump(self, out: Field, source: Field, scale: float = 1, plus: Terms = ()) -> None:
-        """out = scale · κ A⁻¹H source + Σ plus, on the sites of `out`."""
+    def hop(self, out: Field, source: Field, scale: float = 1, plus: Terms = ()) -> None:
+        """out = scale · J source + Σ plus, on the sites of `out`."""
 
-    def normal(self, out: Field, source: Field, scale: float = 1, plus: Terms = ()) -> None:
-        """out = scale · M̂†M̂ source + Σ plus, for the even-odd form M̂. At most two terms."""
+
+class Coarsenable(Operator, Protocol):
+    stencil: Stencil
+    link_weight: float
+    """The factor of the hops that coarse links leave out."""
+    site_products: int
+    """The complex products that all hops of one site and vector take."""
 
     def galerkin(
         self, basis: Field, blocks: Blocks, preconditioned: bool, shift: complex
     ) -> tuple[Matrices, Matrices]:
-        """Y and X of P†MP or P†A⁻¹MP, plus Re(shift) + i Im(shift) γ5."""
+        """Y and X of P†MP or P†A⁻¹MP, plus the shift; see `Backend.stencil_galerkin`."""

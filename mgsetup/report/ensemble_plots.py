@@ -20,7 +20,7 @@ _TEXTS = {
     "plaquette": (
         "Plaquette",
         "plaquette",
-        "A drift suggests that the chain is not thermalised; a jump, a file of another ensemble.",
+        "A drift suggests that the chain is not thermalised; a hop, a file of another ensemble.",
     ),
     "seconds": ("Set-up time", "seconds", "Computing alone, without compiling or the disk."),
     "solve_seconds": ("Solve time", "seconds", "One verifying solve, on a random source."),

@@ -1,13 +1,16 @@
 """Finds what a user's path names: an ensemble, a set-up or one stage."""
 
-import threading
 from pathlib import Path
 
+from mgsetup.config.file import is_ensemble_file, load_setup
 from mgsetup.ensemble.ledger import is_ensemble
+from mgsetup.ensemble.settings import load_ensemble
 from mgsetup.errors import InputError
+from mgsetup.pipeline.sources import check_setup, hashed_record
 from mgsetup.report.view import SetupView, StageView, read_view
-from mgsetup.stages.graph import Stage
+from mgsetup.stages.registry import directory_pattern
 from mgsetup.storage.folder import Folder
+from mgsetup.workspace.record import Stage
 
 MOST_STAGE_DEPTH = 3
 """<stage>/<key>/<file>"""
@@ -15,10 +18,6 @@ MOST_STAGE_DEPTH = 3
 
 def view_of_file(path: Path) -> SetupView:
     """A set-up file's folder, judged against the file as it is now."""
-    from mgsetup.comm import SingleRank
-    from mgsetup.config_file import load_setup
-    from mgsetup.stages.sources import check_setup, hash_shares, hashed_record
-
     request = check_setup(load_setup(path))
     assert request.folder
     earlier = request.earlier
@@ -28,7 +27,9 @@ def view_of_file(path: Path) -> SetupView:
         if request.files.get(name) == source.path and source.is_unchanged():
             request.known[name] = source
             del request.files[name]
-    record = hashed_record(request, hash_shares(request, 0, 1, threading.Event()), SingleRank())
+    record = hashed_record(
+        request,
+    )
     return read_view(request.folder.path, None if record.stages == earlier.stages else record)
 
 
@@ -36,9 +37,6 @@ def ensemble_at(path: Path) -> Path | None:
     """The folder, if `path` is an ensemble's folder or file."""
     if not is_settings_file(path):
         return path if is_ensemble(path) else None
-    from mgsetup.config_file import is_ensemble_file
-    from mgsetup.ensemble.settings import load_ensemble
-
     return load_ensemble(path).output if is_ensemble_file(path) else None
 
 
@@ -67,7 +65,7 @@ def stage_at(path: Path) -> StageView | None:
     if not inner:
         return None if path.is_file() else read_view(root).stage(name)
     checkpoint = Folder(root).checkpoint(name, inner[0])
-    if not path.exists() or checkpoint not in Folder(root).checkpoints():
+    if not path.exists() or checkpoint not in Folder(root).checkpoints(directory_pattern()):
         return None
     for each in read_view(root).stages:
         if (each.stage.directory, each.stage.key) == (name, checkpoint.key):

@@ -8,7 +8,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from mgsetup.grid import spell
+from mgsetup.parallel.grid import spell
 from mgsetup.report.ensemble import EnsembleView, member_table, read_ensemble_view, spread_table
 from mgsetup.report.ensemble_plots import ensemble_charts
 from mgsetup.report.locate import ensemble_at, open_view
@@ -57,13 +57,13 @@ def _render(path: Path, **content: Any) -> str:
 
 def setup_page(view: SetupView) -> str:
     record, solve = view.record, view.slowest_solve
-    lattices = [record.field_shape(level)[0] for level in range(len(record.levels) + 1)]
-    dims, components = record.field_shape(len(record.levels))
+    lattices = [record.layout(level).dims for level in range(len(record.levels) + 1)]
+    dims, shape, _ = record.layout(len(record.levels))
     figures = {
         "set-up": seconds_text(view.setup_seconds),
         "iterations": solve.get("iterations"),
         "one solve": seconds_text(solve.get("solve_seconds")),
-        "coarsest unknowns": f"{prod(dims) * components:,}",
+        "coarsest unknowns": f"{prod(dims) * shape.components:,}",
         "on disk": size_text(view.size),
     }
     stored = [each.manifest for each in view.stages if each.manifest]

@@ -140,7 +140,7 @@ def _checks(view: SetupView, axes: Axes) -> None:
 
 
 def setup_charts(view: SetupView) -> list[Chart]:
-    several = len(view.record.setup.targets) > 1
+    several = len(view.record.setup.action.targets) > 1
     plots: list[tuple[str, str, Callable[[SetupView, Axes], None]]] = [
         (
             "The solve",
@@ -183,7 +183,7 @@ def setup_charts(view: SetupView) -> list[Chart]:
         ),
         (
             "Decay of the coarse links",
-            "Singular values of the links Y and the site term X in M = X − κ Σ Y, on a sample of "
+            "Singular values of the links Y and the site term X, on a sample of "
             "sites. The faster Y falls, the fewer modes couple neighbouring blocks."
             + " The first mass is shown."
             * several,

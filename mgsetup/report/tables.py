@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from mgsetup.config import Setup
-from mgsetup.config_levels import FullLevel
-from mgsetup.effort import effort_of
-from mgsetup.grid import spell
+from mgsetup.config.setup import Setup
+from mgsetup.multigrid.settings import FullLevel, effort_of
+from mgsetup.parallel.grid import spell
 from mgsetup.report.units import counted, rate_text, seconds_text, size_text
 from mgsetup.report.view import SetupView, StageView
 
@@ -38,9 +37,11 @@ def listing(title: str, values: Mapping[str, Any]) -> Table:
 
 
 def action_text(setup: Setup) -> str:
-    given = setup.action.model_dump(exclude_defaults=True, exclude={"kappa", "mass"})
-    settings = [f"{name} {value_text(value)}" for name, value in given.items()]
-    return ", ".join([f"kappa {' / '.join(map(value_text, setup.action.kappas))}", *settings])
+    targets = setup.action.targets
+    varied = next(iter(targets[0]))
+    given = setup.action.model_dump(exclude_defaults=True, exclude={varied, "mass"})
+    values = " / ".join(value_text(target[varied]) for target in targets)
+    return ", ".join([f"{varied} {values}", *(f"{k} {value_text(v)}" for k, v in given.items())])
 
 
 def headline(view: SetupView) -> str:
@@ -83,8 +84,13 @@ def _recipe_text(level: FullLevel) -> str:
 def level_table(view: SetupView) -> Table:
     rows = []
     for number in range(len(view.record.levels) + 1):
-        dims, components = view.record.field_shape(number)
-        row = [str(number), spell(dims), str(components), f"{prod(dims) * components:,}"]
+        dims, shape, _ = view.record.layout(number)
+        row = [
+            str(number),
+            spell(dims),
+            str(shape.components),
+            f"{prod(dims) * shape.components:,}",
+        ]
         for level in view.record.levels[number:][:1]:
             made = "imported" if level.quda_file else _recipe_text(level)
             row += [spell(level.block), str(level.vectors), made]

@@ -6,19 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from mgsetup.errors import InputError
-from mgsetup.stages.failure import Failure
-from mgsetup.stages.graph import Stage
-from mgsetup.stages.record import SetupRecord, StageState, read_record, stage_states
-from mgsetup.stages.status import JobStatus, StageStatus, read_quietly
+from mgsetup.jobs.failure import Failure
+from mgsetup.pipeline.reuse import StageState, stage_states
+from mgsetup.stages.registry import KINDS
+from mgsetup.storage.documents import read_quietly
 from mgsetup.storage.folder import Folder
 from mgsetup.storage.manifest import Manifest
+from mgsetup.workspace.progress import JobStatus, StageStatus
+from mgsetup.workspace.record import SetupRecord, Stage, read_record
 
 
 @dataclass(frozen=True)
 class StageView:
     stage: Stage
     state: str
-    """One of `record.State`, or "running". Any stage can have failed."""
+    """That of a `StageState`, or "running". Any stage can have failed."""
     reason: str
     manifest: Manifest | None
     sites: int
@@ -107,7 +109,7 @@ class SetupView:
     def setup_seconds(self) -> float:
         """Computing the hierarchy, whichever run did it. Verifying is no part of that."""
         return sum(
-            s.manifest.seconds for s in self.stages if s.manifest and s.stage.kind != "verify"
+            s.manifest.seconds for s in self.stages if s.manifest and KINDS[s.stage.kind].sets_up
         )
 
     @property
@@ -155,7 +157,7 @@ def _stage_view(
             state, reason = "running", "writing its checkpoint"
         else:
             state, reason = "running", f"{job.fraction:.0%}, {job.detail}".removesuffix(", ")
-    sites = prod(record.field_shape(found.stage.level)[0])
+    sites = prod(record.layout(found.stage.level).dims)
     return StageView(found.stage, state, reason, found.manifest, sites)
 
 

@@ -4,19 +4,19 @@ from pathlib import Path
 
 import tomlkit
 
-from mgsetup.config import Setup
+from mgsetup.config.setup import Setup
 from mgsetup.storage.formats.output import make_room, replacing
 
 
 def setup_text(setup: Setup) -> str:
     """Its paths are absolute, so the file means the same in any folder."""
     data = setup.model_dump(mode="json", exclude_defaults=True)
-    action = data["action"]
-    if setup.action.stout_weight:
-        action["stout_steps"] = setup.action.stout_steps
-    for name in ("kappa", "mass"):
-        if len(action.get(name, ())) == 1:
-            (action[name],) = action[name]
+    given = setup.action.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    data["action"] = {
+        k: v[0] if isinstance(v, list) and len(v) == 1 else v for k, v in given.items()
+    }
+    if not data["vectors"]:
+        del data["vectors"]
     return tomlkit.dumps(data)
 
 

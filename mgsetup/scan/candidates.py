@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from itertools import product
 from math import log, prod
 
-from mgsetup.config import MOST_VECTORS, Level, Setup
-from mgsetup.config_levels import FullLevel, full_levels, level_dims
-from mgsetup.effort import effort_of
+from mgsetup.config.levels import full_levels, level_dims
+from mgsetup.config.setup import Setup
 from mgsetup.errors import InputError
-from mgsetup.grid import as_dims, divisors, spell
 from mgsetup.kernels.records import Dims
-from mgsetup.stages.sources import check_setup
+from mgsetup.multigrid.settings import MOST_VECTORS, FullLevel, effort_of
+from mgsetup.parallel.grid import as_dims, divisors, spell
+from mgsetup.pipeline.sources import check_setup
 
 MOST_CANDIDATES = 1000
 LONGEST_SIDE = 8
@@ -104,7 +104,8 @@ def candidates_of(
         raise InputError(
             f"level {number} has no vectors; the last that has is {len(request.levels) - 1}"
         )
-    setup = setup.model_copy(update={"level": setup.level or (Level(),) * len(request.levels)})
+    listed = setup.level or (setup.action.level_table(),) * len(request.levels)
+    setup = setup.model_copy(update={"level": listed})
     for index, level in enumerate(request.levels):
         if level.quda_file:
             setup = _with_level(setup, index, vectors=level.vectors)

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from mgsetup.comm import Communicator
 from mgsetup.errors import ComputationError, InputError
 from mgsetup.kernels.protocol import Backend
 from mgsetup.multigrid.solve import random_source, solve
+from mgsetup.parallel.comm import Communicator
+from mgsetup.pipeline.cleaning import clean_folder
+from mgsetup.pipeline.opening import run_setup
+from mgsetup.pipeline.session import Session
 from mgsetup.scan.candidates import Candidate
-from mgsetup.stages.cleaning import clean_folder
-from mgsetup.stages.runner import Outcome, run_setup
-from mgsetup.stages.status import Listener, Reporter
 from mgsetup.storage.folder import Folder
+from mgsetup.workspace.progress import Listener, Reporter
 
 
 @dataclass(frozen=True)
@@ -49,26 +50,26 @@ def scratch_folder(parent: Path, comm: Communicator) -> Iterator[Path]:
         yield Path(comm.allgather(name)[0]).absolute()
 
 
-def _second_solve_seconds(outcome: Outcome, target: int, tolerance: float) -> float:
+def _second_solve_seconds(session: Session, target: int, tolerance: float) -> float:
     """The verifying solve is the first of its shape, and also pays for allocating its memory."""
-    work = outcome.work
-    hierarchy = work.hierarchy(target)
-    source, before = random_source(hierarchy.operators[0]), work.stopwatch.seconds()
-    solve(hierarchy, source, tolerance)
+    work = session.work
+    cycle = work.cycle(target)
+    source, before = random_source(cycle.hierarchy.operators[0]), work.stopwatch.seconds()
+    solve(cycle, source, tolerance)
     return work.stopwatch.seconds() - before
 
 
-def _measured(candidate: Candidate, outcome: Outcome) -> Trial:
+def _measured(candidate: Candidate, session: Session) -> Trial:
     setup_seconds, solve_seconds, iterations = 0.0, 0.0, 0
-    for stage in reversed(outcome.work.record.stages):
-        found = outcome.provenance[stage.name]
+    for stage in reversed(session.work.record.stages):
+        found = session.provenance[stage.name]
         if stage.kind == "verify":
-            again = _second_solve_seconds(outcome, stage.target, found.diagnostics["tolerance"])
+            again = _second_solve_seconds(session, stage.target, found.diagnostics["tolerance"])
             solve_seconds += min(again, found.diagnostics["solve_seconds"])
             iterations = max(iterations, found.diagnostics["iterations"])
         else:
             setup_seconds += found.seconds
-    shared = tuple(each.name for each in outcome.status.stages if each.status == "reused")
+    shared = tuple(each.name for each in session.reporter.status.stages if each.status == "reused")
     return Trial(candidate, "", setup_seconds, solve_seconds, iterations, shared)
 
 
@@ -88,8 +89,8 @@ def run_trial(
     setup = candidate.setup.model_copy(update={"output": scratch})
     reporter = Reporter("", listener)
     try:
-        outcome = run_setup(setup, backend, comm, reporter=reporter, should_stop=should_stop)
-        trial = _measured(candidate, outcome)
+        session = run_setup(setup, backend, comm, reporter=reporter, should_stop=should_stop)
+        trial = _measured(candidate, session)
     except (InputError, ComputationError) as error:
         if any(s.name == "gauge" and s.status == "running" for s in reporter.status.stages):
             raise  # A bad field is no fault of this candidate's.

@@ -4,21 +4,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mgsetup.field import combine, copy_of, dots, ratio
 from mgsetup.kernels.records import Field
-from mgsetup.lattice import Lattice
+from mgsetup.lattice.field import combine, copy_of, dots, ratio
+from mgsetup.lattice.geometry import Lattice
 from mgsetup.solvers.cg import cg_start
-from mgsetup.solvers.state import Map, State
+from mgsetup.solvers.state import IterationState, Map
 
 
-def bicgstab_start(lattice: Lattice, guess: Field, residual: Field) -> State:
+def bicgstab_start(lattice: Lattice, guess: Field, residual: Field) -> IterationState:
     state = cg_start(lattice, guess, residual)
     state.fields["shadow"] = copy_of(lattice, residual)
     return state
 
 
 def bicgstab_steps(
-    lattice: Lattice, operator: Map, state: State, tolerance: float
+    lattice: Lattice, operator: Map, state: IterationState, tolerance: float
 ) -> Iterator[float]:
     """Yields the largest |r|/|r₀| after each step. A vector that has converged stays as it is."""
     names = ("x", "residual", "direction", "shadow")

@@ -4,19 +4,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mgsetup.field import combine, copy_of, dots, ratio, squared_norms
 from mgsetup.kernels.records import Field
-from mgsetup.lattice import Lattice
-from mgsetup.solvers.state import Map, State
+from mgsetup.lattice.field import combine, copy_of, dots, ratio, squared_norms
+from mgsetup.lattice.geometry import Lattice
+from mgsetup.solvers.state import IterationState, Map
 
 
-def cg_start(lattice: Lattice, guess: Field, residual: Field) -> State:
+def cg_start(lattice: Lattice, guess: Field, residual: Field) -> IterationState:
     norms = squared_norms(lattice, residual).tolist()
     fields = {"x": guess, "residual": residual, "direction": copy_of(lattice, residual)}
-    return State(fields, {"first_norms": norms, "norms": norms})
+    return IterationState(fields, {"first_norms": norms, "norms": norms})
 
 
-def cg_steps(lattice: Lattice, operator: Map, state: State, tolerance: float) -> Iterator[float]:
+def cg_steps(
+    lattice: Lattice, operator: Map, state: IterationState, tolerance: float
+) -> Iterator[float]:
     """Yields the largest |r|/|r₀| after each step. A vector that has converged stays as it is."""
     x, residual, direction = (state.fields[name] for name in ("x", "residual", "direction"))
     first = np.array(state.scalars["first_norms"])

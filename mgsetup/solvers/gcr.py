@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from mgsetup.field import combine, dots, like, ratio
 from mgsetup.kernels.records import Field, HostArray
-from mgsetup.lattice import Lattice
+from mgsetup.lattice.field import combine, dots, like, ratio
+from mgsetup.lattice.geometry import Lattice
 from mgsetup.solvers.state import Map
 
 ROUNDING = 2e-7

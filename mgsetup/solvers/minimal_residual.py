@@ -7,9 +7,9 @@ Gram matrix in double precision can stand in for every step's orthogonalisation.
 import numpy as np
 
 from mgsetup.errors import DivergenceError
-from mgsetup.field import combine, dots, like
 from mgsetup.kernels.records import Field, HostArray
-from mgsetup.lattice import Lattice
+from mgsetup.lattice.field import combine, dots, like
+from mgsetup.lattice.geometry import Lattice
 from mgsetup.solvers.state import Map
 
 STEPS_PER_CHECK = 8

@@ -12,10 +12,10 @@ from math import inf, log2, prod, sqrt
 import numpy as np
 
 from mgsetup.errors import DivergenceError
-from mgsetup.field import combine, copy_of, dots, like, squared_norms
 from mgsetup.kernels.records import Field, Terms
-from mgsetup.lattice import Lattice
-from mgsetup.solvers.state import State
+from mgsetup.lattice.field import combine, copy_of, dots, like, squared_norms
+from mgsetup.lattice.geometry import Lattice
+from mgsetup.solvers.state import IterationState
 
 Fused = Callable[[Field, Field, float, Terms], None]
 """(out, source, scale, plus): out = scale · N source + Σ plus."""
@@ -64,7 +64,7 @@ def jacobi_weights(step: int) -> tuple[float, float]:
     return round(momentum / HALF_QUANTUM) * HALF_QUANTUM, common * (2 * step + both - 1)
 
 
-def filter_start(lattice: Lattice, start: Field, bound: float) -> State:
+def filter_start(lattice: Lattice, start: Field, bound: float) -> IterationState:
     """`start` has entries of order one."""
     size = float(squared_norms(lattice, start).sum())
     scalars = {
@@ -79,10 +79,10 @@ def filter_start(lattice: Lattice, start: Field, bound: float) -> State:
         "last_lift": 1.0,
         "residual": 1.0,
     }
-    return State({"x": start, "earlier": copy_of(lattice, start)}, scalars)
+    return IterationState({"x": start, "earlier": copy_of(lattice, start)}, scalars)
 
 
-def _measure(lattice: Lattice, state: State) -> None:
+def _measure(lattice: Lattice, state: IterationState) -> None:
     """Takes the size of x, to rescale it and to see whether a mode lies above the bound."""
     x, scalars = state.fields["x"], state.scalars
     stored = float(squared_norms(lattice, x).sum())
@@ -100,7 +100,7 @@ def _measure(lattice: Lattice, state: State) -> None:
 
 
 def filter_steps(
-    lattice: Lattice, operator: Fused, state: State, tolerance: float
+    lattice: Lattice, operator: Fused, state: IterationState, tolerance: float
 ) -> Iterator[float]:
     """Yields an estimate of |Nx|/|Nx₀|, the residual that CG would report, after each step.
 

@@ -11,11 +11,11 @@ Map = Callable[[Field], Field]
 
 
 @dataclass
-class State:
+class IterationState:
     fields: dict[str, Field] = field(default_factory=dict)
     scalars: dict[str, Any] = field(default_factory=dict)
     """Numbers and lists of numbers, fit for JSON."""
 
-    def absorb(self, other: "State") -> None:
+    def absorb(self, other: "IterationState") -> None:
         self.fields.update(other.fields)
         self.scalars.update(other.scalars)

@@ -19,8 +19,16 @@ PREFIX_BYTES = 256
 class QudaLevel:
     block: Dims
     vectors: int
-    mu_factor: float = 1.0
-    """Of the coarse operator that this level makes."""
+
+
+@dataclass(frozen=True)
+class ClientNotes:
+    """An action's part of the settings."""
+
+    quda_flags: list[list[object]]
+    """Line by line."""
+    pyquda_arguments: str
+    warnings: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,14 +36,9 @@ class QudaSetup:
     prefix: Path
     dims: Dims
     levels: tuple[QudaLevel, ...]
-    kappa: float
+    action: ClientNotes
     grid: Dims = (1, 1, 1, 1)
     """The consumer's ranks. It divides `dims`."""
-    mu: float = 0.0
-    csw: float = 0.0
-    anisotropy: float = 1.0
-    antiperiodic: bool = True
-    parity: int = 0
     preconditioned: bool = True
     """Whether A⁻¹M was coarsened, and not M."""
 
@@ -46,29 +49,16 @@ class QudaSetup:
 
 def quda_flags(setup: QudaSetup) -> str:
     """Arguments for QUDA's invert_test, quoted for a shell. The gauge file is left to the user."""
-    if setup.mu:
-        action = ["--dslash-type", "twisted-clover" if setup.csw else "twisted-mass"]
-        action += ["--flavor", "singlet", "--mu", str(setup.mu)]
-    else:
-        action = ["--dslash-type", "clover" if setup.csw else "wilson"]
-    if setup.csw:
-        action += ["--clover-csw", str(setup.csw), "--compute-clover", "true"]
-    boundary = "anti-periodic" if setup.antiperiodic else "periodic"
     lines: list[list[object]] = [
         ["--dim", *setup.local_dims, "--gridsize", *setup.grid],
-        [*action],
-        ["--kappa", setup.kappa, "--anisotropy", setup.anisotropy],
-        ["--fermion-t-boundary", boundary],
+        *setup.action.quda_flags,
         ["--solve-type", "direct-pc" if setup.preconditioned else "direct"],
-        ["--matpc", "odd-odd" if setup.parity else "even-even"],
         ["--inv-multigrid", "true", "--mg-levels", len(setup.levels) + 1],
         ["--mg-generate-nullspace", "true"],
     ]
     for number, level in enumerate(setup.levels):
         lines.append(["--mg-block-size", number, *level.block, "--mg-nvec", number, level.vectors])
         lines.append(["--mg-load-vec", number, setup.prefix])
-        if setup.mu:
-            lines.append(["--mg-mu-factor", number + 1, level.mu_factor])
     return " \\\n".join(shlex.join(map(str, line)) for line in lines)
 
 
@@ -80,10 +70,9 @@ def pyquda_settings(setup: QudaSetup) -> str:
         return f"{values} + [{rest}] * (QUDA_MAX_MG_LEVEL - {count})"
 
     vectors = [level.vectors for level in setup.levels]
-    mass = 1 / (2 * setup.kappa) - 1 - 3 / setup.anisotropy
     lines = [
         "from pyquda.enum_quda import QUDA_MAX_MG_LEVEL",
-        f"# Make dirac with mass={mass:.15g}, "
+        f"# Make dirac with {setup.action.pyquda_arguments}, "
         f"multigrid={[list(level.block) for level in setup.levels]}.",
         f"prefix = {os.fsencode(setup.prefix)!r}.ljust({PREFIX_BYTES}, b'\\0')",
         "mg = dirac.multigrid.param",

@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 
-from tests.pipeline.case import LEVELS, call, computed, contents, result_of
+from tests.support.case import LEVELS, call, computed, contents, result_of
 
 
 def scaled_link(factor):

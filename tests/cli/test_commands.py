@@ -12,11 +12,13 @@ import numpy as np
 import pytest
 
 from mgsetup.cli import COMMANDS, demo
-from mgsetup.cli.output import Output, size_text
+from mgsetup.cli.output import Output
 from mgsetup.cli.progress import job_display
-from mgsetup.stages.status import JobStatus, StageStatus
+from mgsetup.report.units import size_text
 from mgsetup.storage.formats import open_gauge
-from tests.pipeline.case import (
+from mgsetup.workspace.progress import JobStatus, StageStatus
+from tests.reference.gauge import plaquette
+from tests.support.case import (
     ENDLESS,
     ROOT,
     STAGES,
@@ -28,7 +30,6 @@ from tests.pipeline.case import (
     start,
     wait_for,
 )
-from tests.reference.gauge import plaquette
 
 
 def test_help_loads_no_heavy_library():

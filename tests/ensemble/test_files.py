@@ -5,12 +5,12 @@ import stat
 
 import pytest
 
-from mgsetup.config import Slurm
-from mgsetup.ensemble.book import open_book
+from mgsetup.config.slurm import Slurm
 from mgsetup.ensemble.discovery import Pattern, discover
+from mgsetup.ensemble.ledger_writer import open_ledger
 from mgsetup.ensemble.settings import load_ensemble
 from mgsetup.ensemble.slots import local_slots, visible_gpus
-from tests.pipeline.case import ROOT, call
+from tests.support.case import ROOT, call
 
 FILES = [
     *("a/cfg_10.lime", "a/cfg_100.lime", "a/cfg_20.lime", "a/cfg_9.lime", "a/cfg_0030.lime"),
@@ -112,8 +112,8 @@ def test_bad_ensemble_files_are_refused_before_any_work(campaign, settings, word
 @pytest.mark.parametrize("edit", [("cfgs/", "others/"), ("gauge", "seed = 2\ngauge")])
 def test_an_output_folder_is_not_taken_from_another_ensemble_file(campaign, edit):
     def write_ledger(file):
-        with open_book(load_ensemble(file)) as book:
-            book.begin({})
+        with open_ledger(load_ensemble(file)) as ledger:
+            ledger.begin({})
 
     text, second = campaign.file.read_text(), campaign.file.with_name("second.toml")
     write_ledger(campaign.file)

@@ -10,9 +10,9 @@ import pytest
 
 from mgsetup.ensemble.ledger import LEDGER_NAME
 from mgsetup.storage.formats import write_gauge
-from tests.ensemble.campaign import running
-from tests.pipeline.case import ACTION, BACKEND, call, finish, flip_bit, result_of, toml, wait_for
 from tests.reference.gauge import plaquette, random_links
+from tests.support.campaign import running
+from tests.support.case import ACTION, BACKEND, call, finish, flip_bit, result_of, toml, wait_for
 
 
 def scramble(path):
@@ -31,7 +31,7 @@ def test_only_what_is_new_or_changed_is_set_up(campaign, monkeypatch):
     assert (first.attempts, first.iterations > 0, first.seconds > 0) == (1, True, True)
 
     with monkeypatch.context() as patch:
-        patch.setattr("mgsetup.flows.passes.finished_states", lambda *_: pytest.fail("looked"))
+        patch.setattr("mgsetup.ensemble.passes.finished_states", lambda *_: pytest.fail("looked"))
         assert campaign.policy(retries=1).run()["computed"] == []
 
     for path in [campaign.gauge(1), *campaign.folder(1).rglob("*.h5")]:

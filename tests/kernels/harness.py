@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mgsetup.kernels.records import Blocks, GaugeLinks, Reach, complex_type
+from mgsetup.kernels.records import Blocks, GaugeLinks, Neighbours, complex_type
 from tests.reference.coarse import to_blocks
 from tests.reference.gauge import fetch, gaussian
 
@@ -118,11 +118,11 @@ class Box:
         neighbours = table(self.backend, self.neighbours)
         sites = None if sites is None else table(self.backend, sites)
         if held is None or not any(self.depth):
-            return Reach(neighbours, sites)
+            return Neighbours(neighbours, sites)
         first, stop = np.searchsorted(self.ghost_origins, [held.start, held.stop])
         lists = (self.ghost_origins[first:stop], self.ghost_directions[first:stop])
         ghost = ghost_rows(*(table(self.backend, values) for values in lists))
-        return Reach(neighbours, sites, ghost, self.volume + int(first))
+        return Neighbours(neighbours, sites, ghost, self.volume + int(first))
 
     def reach_of(self, data, held=None, sites=None):
         """With ghosts that are rows of this array, whose first row is the first `held` site."""
@@ -134,15 +134,24 @@ class Box:
         on_edge = (self.neighbours[sites] >= self.volume).any(axis=1)
         return np.array(sites)[~on_edge], np.array(sites)[on_edge]
 
-    def coarsen(self, block, held=None):
-        """The coarse lattice and the blocks, cut down to the `held` sites if those are given."""
+    def _coarse_members(self, block):
         coarse = Box(self.backend, tuple(int(n) for n in np.floor_divide(self.dims, block)))
-        members = coarse.local(to_blocks(self.numbers, block))
+        return coarse, coarse.local(to_blocks(self.numbers, block))
+
+    def coarsen(self, block):
+        """The coarse lattice and the blocks."""
+        coarse, members = self._coarse_members(block)
+        within = np.indices(block[::-1]).reshape(4, -1)[::-1].T
+        leaves = np.concatenate([within == np.subtract(block, 1), within == 0], axis=1)
+        bits = leaves << np.arange(8)
+        hops = np.array([*bits.T, 255 - bits.sum(axis=1)], np.uint32, order="C")[..., None]
+        return coarse, Blocks(table(self.backend, members), self.backend.to_device(hops))
+
+    def aggregates(self, block, held=None):
+        """The coarse lattice, and the halves of the `held` sites in each block and chirality."""
+        coarse, members = self._coarse_members(block)
         if held is not None:
             members[(members < held.start) | (members >= held.stop)] = -1
             members = np.sort(members, axis=1)[:, ::-1][:, : (members >= 0).sum(axis=1).max()]
-            return coarse, Blocks(table(self.backend, np.ascontiguousarray(members)))
-        within = np.indices(block[::-1]).reshape(4, -1)[::-1].T
-        leaves = np.concatenate([within == np.subtract(block, 1), within == 0], axis=1)
-        leaving = leaves @ (1 << np.arange(8))
-        return coarse, Blocks(table(self.backend, members), table(self.backend, leaving))
+        halves = 2 * members[:, None] + np.arange(2)[:, None]
+        return coarse, table(self.backend, halves.reshape(2 * len(members), -1))

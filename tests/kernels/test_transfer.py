@@ -36,7 +36,7 @@ def _grams(blocks, size):
 def test_restrict_and_prolong(backend, components, size, vectors, dims, block, parity):
     box = Box(backend, dims)
     sites = box.sites if parity is None else box.parities[parity]
-    coarse, blocks = box.coarsen(block, None if parity is None else sites)
+    coarse, blocks = box.aggregates(block, None if parity is None else sites)
     twin_basis, psi = box.random(size, components, 0), box.random(vectors, components, 1)
     weights = coarse.random(vectors, 2 * size, 2)
     basis, fine, out = box.field(twin_basis), box.field(psi, sites=sites), coarse.field(weights)
@@ -66,7 +66,7 @@ def test_restrict_and_prolong(backend, components, size, vectors, dims, block, p
 )
 def test_two_cholesky_passes_in_place_give_the_block_qr(backend, components, size, block):
     box = Box(backend, (3, 2, 2, 2))
-    coarse, blocks = box.coarsen(block)
+    coarse, blocks = box.aggregates(block)
     vectors = box.random(size, components, 0)
     basis, gram = box.field(vectors), backend.field(coarse.sites, 2 * size, size, "single")
     product = None

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from mgsetup.kernels.records import SiteTerm
+from mgsetup.kernels.wilson import SiteTerm
 from tests.kernels.harness import Box, assert_close, supported, table, values_of
 from tests.kernels.wilson_inputs import WilsonInputs
 from tests.reference import wilson

@@ -11,12 +11,14 @@ import multiprocessing
 import os
 import signal
 import sys
+from dataclasses import replace
 from multiprocessing.connection import wait
 from pathlib import Path
 
-from mgsetup.config_file import load_setup
-from mgsetup.stages import runner
-from tests.pipeline.case import STAGES, contents
+from mgsetup.config.file import load_setup
+from mgsetup.pipeline.opening import run_setup
+from mgsetup.stages.registry import KINDS
+from tests.support.case import STAGES, contents
 
 FORKS = multiprocessing.get_context("fork")
 
@@ -67,8 +69,8 @@ def in_stage(name):
         return stage_function
 
     def arm():
-        for kind, function in runner.STAGE_FUNCTIONS.items():
-            runner.STAGE_FUNCTIONS[kind] = wrapped(function)
+        for kind in KINDS.values():
+            KINDS[kind.name] = replace(kind, compute=wrapped(kind.compute))
 
     return arm
 
@@ -107,7 +109,7 @@ def attempt(setup, ranks, arm=None, victim=0):
     def work(rank):
         if arm and rank == victim:
             arm()
-        status = runner.run_setup(setup, "cpu", QueueRanks(rank, queues)).status
+        status = run_setup(setup, "cpu", QueueRanks(rank, queues)).reporter.status
         if rank == 0:
             result.put([stage.name for stage in status.stages if stage.status == "computed"])
 
@@ -143,7 +145,7 @@ def main(file, ranks):
             yield {"computed": resumed, "same": same}
 
     whole = load_setup(file)
-    runner.run_setup(fresh(whole).model_copy(update={"force_partition": "t" * (ranks - 1)}), "cpu")
+    run_setup(fresh(whole).model_copy(update={"force_partition": "t" * (ranks - 1)}), "cpu")
     gc.freeze()
     stages = list(trials(whole, [(in_stage(name), 0) for name in STAGES]))
     # The one step of level 0 is saved part-way, so that commit and its removal are covered too.

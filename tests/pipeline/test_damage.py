@@ -9,7 +9,7 @@ import pytest
 
 from mgsetup.multigrid import nullspace
 from mgsetup.storage.folder import Folder
-from tests.pipeline.case import STAGES, call, computed, contents, flip_bit, result_of, stages_from
+from tests.support.case import STAGES, call, computed, contents, flip_bit, result_of, stages_from
 
 DAMAGES = {
     "flipped bit": flip_bit,

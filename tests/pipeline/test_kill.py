@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.pipeline.case import ROOT, STAGES, Case, stages_from
+from tests.support.case import ROOT, STAGES, Case, stages_from
 
 
 @pytest.mark.parametrize("ranks", [1, 2])

@@ -9,8 +9,9 @@ import pytest
 
 from mgsetup.errors import DivergenceError
 from mgsetup.multigrid.nullspace import null_space
-from mgsetup.stages import null_stage
-from tests.pipeline.case import (
+from mgsetup.stages import null as null_stage
+from tests.reference.gauge import random_links
+from tests.support.case import (
     ACTION,
     LEVELS,
     STAGES,
@@ -21,7 +22,6 @@ from tests.pipeline.case import (
     result_of,
     stages_from,
 )
-from tests.reference.gauge import random_links
 
 COARSENING = ["coarse-0", "coarse-1", "verify"]
 

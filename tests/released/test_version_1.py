@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import mgsetup
-from tests.pipeline.case import computed, contents, result_of, stages_from
 from tests.released import interface
+from tests.support.case import computed, contents, result_of, stages_from
 
 RELEASED = json.loads(Path(__file__).with_name("v1.json").read_text())
 FINISHED = ["twisted", "ranks", "every-setting"]

@@ -2,11 +2,11 @@ import shutil
 
 import pytest
 
-from mgsetup.config import Action, Setup
+from mgsetup.config.setup import Setup
 from mgsetup.ensemble.finished import Figures
 from mgsetup.ensemble.ledger import LEDGER_NAME, Entry, Ledger
 from mgsetup.storage.documents import write_document
-from tests.pipeline.case import Case
+from tests.support.case import Case
 
 MARKUP = "<img src=x onerror=alert(1)> | [a](b) *c* & ü"
 
@@ -46,6 +46,6 @@ def ensemble(tmp_path):
     entries["cfg_2490"] = Entry(gauge=tmp_path, message="still being written")
     folder = tmp_path / "setups"
     folder.mkdir()
-    ledger = Ledger(shared=Setup(action=Action(kappa=0.13)), entries=entries)
+    ledger = Ledger(shared=Setup(action={"kappa": 0.13}), entries=entries)
     write_document(folder / LEDGER_NAME, ledger)
     return folder

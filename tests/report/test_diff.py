@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from scipy.linalg import orth, subspace_angles
 
-from mgsetup.overlap import overlap_of
-from tests.pipeline.case import LEVELS, Case, call, flip_bit, result_of
+from mgsetup.report.overlap import overlap_of
+from tests.support.case import LEVELS, Case, call, flip_bit, result_of
 
 
 def vectors(seed, count, shape=(4, 6, 2, 4), components=4):

@@ -5,8 +5,8 @@ from markdown_it import MarkdownIt
 from mgsetup.report.ensemble import QUANTITIES, trend_of
 from mgsetup.report.ensemble_plots import positions
 from mgsetup.report.summary import MOST_ROWS, ensemble_markdown, setup_markdown
-from tests.pipeline.case import STAGES, call, result_of
 from tests.report.conftest import MARKUP
+from tests.support.case import STAGES, call, result_of
 
 ITERATIONS, PLAQUETTE, SECONDS, _ = QUANTITIES
 

@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from mgsetup.errors import DivergenceError
-from mgsetup.stages import null_stage
-from tests.pipeline.case import ROOT, STAGES, call, result_of, stages_from, wait_for
+from mgsetup.stages import null as null_stage
 from tests.reference.gauge import plaquette
+from tests.support.case import ROOT, STAGES, call, result_of, stages_from, wait_for
 
 
 def states(path):

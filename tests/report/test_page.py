@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 
 from mgsetup.report import setup_plots
 from mgsetup.report.view import read_view
-from mgsetup.stages import verify_stage
-from tests.pipeline.case import Case, call, result_of
+from mgsetup.stages import verify as verify_stage
 from tests.report.conftest import MARKUP
+from tests.support.case import Case, call, result_of
 
 
 @pytest.fixture(scope="module")

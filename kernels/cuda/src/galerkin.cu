@@ -1,11 +1,12 @@
 // Coarse links Y and site matrices X by UV and VUV, both on the tensor cores and in registers.
 //
 // A warp owns TILES × TILES tiles of one pair of chiralities in one slot of one block, so no two
-// warps add to the same number. Slots 0..7 are Y, and sum over a face of the block. Slot 8 is X:
+// warps add to the same number. The first slots are Y, and sum over faces. Slot INSIDE is X:
 // all of a site's inner hops are summed by UV first, so they need only one VUV. A Wilson warp takes
 // both row chiralities, which share their links and their columns of V.
 //
-// Constants: WILSON (else a dense stencil), FINE_QUADS (per chirality), VECTORS, TILES, GHOSTS,
+// Constants: WILSON (else a dense stencil), DIRECTIONS (fine), INSIDE (the number of coarse ones),
+// CHIRALITIES, FINE_QUADS (per half of a site), VECTORS, TILES, GHOSTS,
 // DIRECT (the fine diagonal is added to X; else X starts from 1, and a Wilson term multiplies UV),
 // BLOCKS, SHIFTED (the Wilson term), THREADS, RESIDENT_BLOCKS.
 #include "spin.cuh"
@@ -19,9 +20,9 @@ struct Args {
   const Quad<float>* links;
   const int* neighbours;
   const int* members;
-  const int* leaving;
+  const unsigned* hops;
   Index blocks, width, volume, first_ghost;
-  double kappa, shift_re, shift_im;
+  double weight, shift_re, shift_im;
   TermArgs<Quad<float>> diagonal;
 };
 
@@ -29,7 +30,9 @@ constexpr int STEPS = (FINE_QUADS + 3) / 4;
 constexpr int COARSE_QUADS = (VECTORS + 1) / 2;
 constexpr int GROUPS = (VECTORS + 8 * TILES - 1) / (8 * TILES);
 constexpr int SIDES = WILSON ? 2 : 1;
-constexpr int INSIDE = 8;
+constexpr int WORDS = (DIRECTIONS + 31) / 32;
+// The pairs of halves of a site that add to one pair of chiralities.
+constexpr int HALF_PAIRS = CHIRALITIES == 1 ? 4 : 1;
 
 using Columns = Operands<HalfQuad, TILES>;
 
@@ -124,13 +127,15 @@ INLINE void load_basis(const Args& args, int site, int chirality, int quad, int 
 }
 
 // Eight rows of the fine operator applied to V at one site, using only the hops in `directions`.
-INLINE void uv_step(const Args& args, int site, int neighbours, int directions, bool inside,
-                    Place at, int first_vector, Tile (&uv)[SIDES][TILES]) {
+INLINE void uv_step(const Args& args, int site, int neighbours, const unsigned (&directions)[WORDS],
+                    bool inside, Place at, int first_vector, Tile (&uv)[SIDES][TILES]) {
   Quad<float> columns[TILES];
 #pragma unroll(WILSON ? 8 : 1)
-  for (int direction = 0; direction < 8; direction++) {
-    if (!(directions >> direction & 1)) continue;
-    const int neighbour = __shfl_sync(~0u, neighbours, direction);
+  for (int direction = 0; direction < DIRECTIONS; direction++) {
+    if (!(directions[WORDS == 1 ? 0 : direction / 32] >> direction % 32 & 1)) continue;
+    const int neighbour = DIRECTIONS <= WARP
+                              ? __shfl_sync(~0u, neighbours, direction)
+                              : args.neighbours[Index(site) * DIRECTIONS + direction];
 #pragma unroll(STEPS > 3 ? 2 : STEPS)
     for (int step = 0; step < STEPS; step++) {
       at.quad = 4 * step + fragment_quad();
@@ -138,7 +143,8 @@ INLINE void uv_step(const Args& args, int site, int neighbours, int directions, 
       if constexpr (WILSON) {
         add_wilson_hop(args, direction < 4 ? site : neighbour, direction, at, Columns(columns), uv);
       } else {
-        Columns(columns).add(dense_entries(args.links, Index(site) * 8 + direction, at), uv[0]);
+        Columns(columns).add(dense_entries(args.links, Index(site) * DIRECTIONS + direction, at),
+                             uv[0]);
       }
     }
   }
@@ -150,7 +156,7 @@ INLINE void uv_step(const Args& args, int site, int neighbours, int directions, 
       Columns(columns).add_briefly(term_entries(args.diagonal, site, at.on_side(side)), tiles);
     }
     UNROLL for (int t = 0; t < TILES; t++) {
-      UNROLL for (int i = 0; i < 4; i++) tiles[t].c[i] *= inside ? -float(args.kappa) : 1;
+      UNROLL for (int i = 0; i < 4; i++) tiles[t].c[i] *= inside ? -float(args.weight) : 1;
     }
   }
   if (!DIRECT || !inside) return;
@@ -165,9 +171,9 @@ INLINE void uv_step(const Args& args, int site, int neighbours, int directions, 
 
 INLINE void store_tiles(const Args& args, Index block, int slot, Place at, int first_row,
                         int first_column, const Tile (&sums)[TILES][TILES]) {
-  constexpr int LANES = 4 * COARSE_QUADS, MATRIX_SIZE = 2 * COARSE_QUADS * LANES;
+  constexpr int LANES = 2 * CHIRALITIES * COARSE_QUADS, MATRIX_SIZE = LANES * LANES / 2;
   Quad<float>* out = slot == INSIDE ? args.coarse_diagonal + block * MATRIX_SIZE
-                                    : args.coarse_links + (block * 8 + slot) * MATRIX_SIZE;
+                                    : args.coarse_links + (block * INSIDE + slot) * MATRIX_SIZE;
   const Complex<float> shift = {float(args.shift_re + !DIRECT),
                                 float(at.row_chirality ? -args.shift_im : args.shift_im)};
   const bool diagonal = slot == INSIDE && at.row_chirality == at.column_chirality;
@@ -193,28 +199,34 @@ KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) galerkin(ARGS Args args) {
     job /= choices;
     return choice;
   };
-  const int column_chirality = take(2), row_chirality = WILSON ? column_chirality : take(2);
+  const int column_chirality = take(CHIRALITIES);
+  const int row_chirality = WILSON ? column_chirality : take(CHIRALITIES);
   const int first_row = take(GROUPS) * 8 * TILES, first_column = take(GROUPS) * 8 * TILES;
-  const int slot = INSIDE - take(9);
+  const int slot = INSIDE - take(INSIDE + 1);
   const Index block = job;
   if (block >= args.blocks) return;
 
   // Matrices are stored with the row as the lane, so UV is VUV's left operand.
   Tile sums[SIDES][TILES][TILES] = {};
-  Place at = {row_chirality, column_chirality};
   for (int member = 0; member < args.width; member++) {
-    const int leaving = args.leaving[member];
-    const int directions = slot == INSIDE ? ~leaving & 255 : leaving & 1 << slot;
-    if (slot != INSIDE && !directions) continue;
+    unsigned directions[WORDS], any = 0;
+    UNROLL for (int w = 0; w < WORDS; w++) {
+      any |= directions[w] = args.hops[(slot * args.width + member) * WORDS + w];
+    }
+    if (slot != INSIDE && !any) continue;
     const int site = args.members[block * args.width + member];
-    const int neighbours = args.neighbours[Index(site) * 8 + threadIdx.x % 8];
-    for (int step = 0; step < STEPS; step++) {
+    const int neighbours =
+        args.neighbours[Index(site) * DIRECTIONS + threadIdx.x % WARP % DIRECTIONS];
+    for (int part = 0; part < HALF_PAIRS * STEPS; part++) {
+      const int step = part / HALF_PAIRS, pair = part % HALF_PAIRS;
+      const Place at = {row_chirality + pair / 2, column_chirality + pair % 2,
+                        8 * step + fragment_column()};
       Tile uv[SIDES][TILES] = {};
-      at.row = 8 * step + fragment_column();
       uv_step(args, site, neighbours, directions, slot == INSIDE, at, first_column, uv);
       UNROLL for (int side = 0; side < SIDES; side++) {
         Quad<float> rows[TILES];
-        load_basis(args, site, row_chirality ^ side, 4 * step + fragment_quad(), first_row, rows);
+        load_basis(args, site, at.row_chirality ^ side, 4 * step + fragment_quad(), first_row,
+                   rows);
         UNROLL for (int r = 0; r < TILES; r++) rows[r] = conj(rows[r]);
         const Columns operands(rows);
         UNROLL for (int c = 0; c < TILES; c++) operands.add(uv[side][c].quad(), sums[side][c]);
@@ -222,6 +234,7 @@ KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) galerkin(ARGS Args args) {
     }
   }
   UNROLL for (int side = 0; side < SIDES; side++) {
-    store_tiles(args, block, slot, at.on_side(side), first_row, first_column, sums[side]);
+    store_tiles(args, block, slot, {row_chirality ^ side, column_chirality}, first_row,
+                first_column, sums[side]);
   }
 }

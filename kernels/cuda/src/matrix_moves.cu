@@ -60,17 +60,18 @@ struct AdjointArgs {
   const Entry* links;
   const Entry* ghost;
   const int* neighbours;
-  Index volume, first_ghost, padded;
+  Index volume, slots, first_ghost, padded;
 };
 
 // The adjoint stencil's link d at x is the adjoint of the opposite link at x + d.
 KERNEL adjoint_links(ARGS AdjointArgs args) {
   const Place at(args.padded);
-  if (at.matrix >= args.volume * 8) return;
+  if (at.matrix >= args.volume * args.slots) return;
   const Index neighbour = args.neighbours[at.matrix], entries = args.padded * args.padded;
   const Entry* site = neighbour < args.volume
-                          ? args.links + neighbour * 8 * entries
-                          : args.ghost + (neighbour - args.first_ghost) * 8 * entries;
+                          ? args.links + neighbour * args.slots * entries
+                          : args.ghost + (neighbour - args.first_ghost) * args.slots * entries;
+  const Index opposite = (at.matrix + args.slots / 2) % args.slots;
   args.out[thread_index()] =
-      conj(site[(at.matrix % 8 ^ 4) * entries + entry_offset(at.row, at.column, args.padded)]);
+      conj(site[opposite * entries + entry_offset(at.row, at.column, args.padded)]);
 }

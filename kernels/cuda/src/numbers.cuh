@@ -135,8 +135,9 @@ INLINE int padded_index(int index, int size) {
 
 // The inverse; -1 for padding.
 INLINE int plain_index(int padded, int size) {
-  int half = size / 2, stride = half + half % 2, within = padded % stride;
-  return within < half ? padded / stride * half + within : -1;
+  const int half = (size + 1) / 2, stride = half + half % 2, within = padded % stride;
+  const int plain = padded / stride * half + within;
+  return within < half && plain < size ? plain : -1;
 }
 
 // Entry (component, lane) of one site's quads.

@@ -24,7 +24,7 @@ struct Args {
   const Stored* left;
   const Quad<float>* right;
   const Quad<float>* ghost;
-  const int* table;  // neighbours, or the members of blocks
+  const int* table;  // neighbours, or aggregates
   const int* sites;
   Index jobs, out_first, left_first, right_first, first_ghost;
   Index extent;  // STENCIL: volume; MULTIPLY: slots; GRAM and ROTATE: items
@@ -38,15 +38,15 @@ constexpr int ROW_GROUPS = (OUT_ITEMS * OUT_QUADS + 4 * ROW_TILES - 1) / (4 * RO
 constexpr int LANE_GROUPS = (LANES + 8 * LANE_TILES - 1) / (8 * LANE_TILES);
 constexpr int STEPS = (TERMS * K_QUADS + 3) / 4;
 
-// The item that holds a quad of a job's result, or -1. In transfers an item is one chirality.
+// The item that holds a quad of a job's result, or -1. In transfers an item is half a site.
 INLINE Index out_item(const Args& args, Index job, int quad) {
   const int part = OUT_ITEMS == 1 ? 0 : quad / OUT_QUADS;
   if (part >= OUT_ITEMS) return -1;
   if (MODE == STENCIL && LISTED) return args.sites[job] - args.out_first;
   if (MODE == ROTATE) return job * OUT_ITEMS + part < args.extent ? job * OUT_ITEMS + part : -1;
   if (MODE != PROLONG) return job;
-  const int site = args.table[job / 2 * OUT_ITEMS + part];
-  return site < 0 ? -1 : (site - args.out_first) * 2 + job % 2;
+  const int half = args.table[job * OUT_ITEMS + part];
+  return half < 0 ? -1 : half - 2 * args.out_first;
 }
 
 // Null pointers for a term that does not exist.
@@ -58,7 +58,7 @@ struct Pair {
 INLINE Pair term_items(const Args& args, Index job, Index item, int term) {
   Index left = job, right = job;
   if constexpr (MODE == STENCIL) {
-    left = (args.out_first + item) * 8 + term;
+    left = (args.out_first + item) * TERMS + term;
     const int neighbour = args.table[left];
     if (GHOSTS && neighbour >= args.extent)
       return {args.left + left * LEFT_SIZE,
@@ -69,10 +69,10 @@ INLINE Pair term_items(const Args& args, Index job, Index item, int term) {
   } else if constexpr (MODE == MULTIPLY) {
     right = job / args.extent;
   } else if constexpr (MODE == RESTRICT) {
-    const int site = args.table[job / 2 * TERMS + term];
-    if (site < 0) return {};
-    left = (site - args.left_first) * 2 + job % 2;
-    right = (site - args.right_first) * 2 + job % 2;
+    const int half = args.table[job * TERMS + term];
+    if (half < 0) return {};
+    left = half - 2 * args.left_first;
+    right = half - 2 * args.right_first;
   } else if constexpr (MODE == PROLONG) {
     left = item + (args.out_first - args.left_first) * 2;
   } else if constexpr (MODE == GRAM) {

@@ -1,0 +1,126 @@
+"""What a flow run shows beside its tasks, and how it learns that it was cancelled.
+
+None of this is waited for while the server is away.
+"""
+
+import logging
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import cast
+from uuid import UUID
+
+from prefect import get_run_logger
+from prefect.artifacts import (
+    create_markdown_artifact,
+    create_progress_artifact,
+    update_progress_artifact,
+)
+from prefect.client.orchestration import get_client
+from prefect.exceptions import CancelledRun, FailedRun
+from prefect.runtime import flow_run
+from prefect.states import Cancelled
+
+from mgsetup.flows.outage import in_background, wait_for
+from mgsetup.flows.recovery import register_run
+from mgsetup.jobs.failure import JobFailedError
+from mgsetup.jobs.session import SessionHandle
+from mgsetup.report.summary import setup_markdown
+from mgsetup.storage.documents import fingerprint
+
+REPORT_SECONDS = 3.0
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    error = record.exc_info and record.exc_info[1]
+    if isinstance(error, JobFailedError):
+        record.exc_info = None
+    # A deployed flow's own verdict, which Prefect has logged already and now calls unexpected.
+    return not isinstance(error, FailedRun | CancelledRun)
+
+
+for _logger in ("prefect.flow_runs", "prefect.task_runs"):
+    logging.getLogger(_logger).addFilter(_without_traceback)
+
+
+def folder_key(folder: Path) -> str:
+    """Lower-case letters, digits and dashes, which Prefect takes for any name."""
+    name = re.sub("[^a-z0-9]+", "-", folder.name.lower())[:60]
+    return f"{name}-{fingerprint(str(folder))[:6]}".lstrip("-")
+
+
+def publish_summary(folder: Path, markdown: Callable[[Path], str]) -> None:
+    """Under one key for each folder, so that Prefect keeps its history."""
+
+    def publish() -> None:
+        text = markdown(folder)
+        create_markdown_artifact(text, f"summary-{folder_key(folder)}", text.partition("\n")[0])
+
+    wait_for(in_background(publish))
+
+
+@contextmanager
+def attended(things: str, progress: Callable[[], tuple[int, int]]) -> Iterator[threading.Event]:
+    """Shows how many things have ended, of how many. The event says that the run is cancelled:
+    Prefect itself stops only deployed ones."""
+    cancelled, over = threading.Event(), threading.Event()
+    bar: list[UUID] = []
+    shown = (0, 0)
+
+    def report() -> None:
+        nonlocal shown
+        if (now := progress()) != shown and now[1]:
+            text, percent = f"{now[0]} of {now[1]} {things}", 100 * now[0] / now[1]
+            if bar:
+                update_progress_artifact(bar[0], percent, text)
+            else:
+                bar.append(cast(UUID, create_progress_artifact(percent, description=text)))
+            shown = now
+        if not over.is_set():
+            with get_client(sync_client=True) as client:
+                state = client.read_flow_run(cast(UUID, flow_run.id)).state
+            if state and (state.is_cancelling() or state.is_cancelled()):
+                cancelled.set()
+
+    def attend() -> None:
+        register_run()
+        while not over.is_set():
+            over.wait(REPORT_SECONDS)
+            in_background(report).join()
+        in_background(report).join()
+
+    thread = in_background(attend)
+    try:
+        yield cancelled
+    finally:
+        over.set()
+        wait_for(thread)
+
+
+def _mark_cancelled(message: str) -> None:
+    with get_client(sync_client=True) as client:
+        client.set_flow_run_state(cast(UUID, flow_run.id), Cancelled(message=message), force=True)
+
+
+@contextmanager
+def reported(session: SessionHandle) -> Iterator[None]:
+    """Gives the running flow the session's news, progress and summary."""
+    attempts, log = session.attempts, partial(get_run_logger().info, "%s")
+
+    def progress() -> tuple[int, int]:
+        return sum(each.finished for each in attempts.status.stages), len(attempts.status.stages)
+
+    attempts.tell(log)
+    try:
+        with attended("stages", progress) as cancelled:
+            attempts.stoppers.append(cancelled.is_set)
+            yield
+    finally:
+        if (status := attempts.status).stages:
+            log("; ".join([f"ran on {status.device}", *status.notes]))
+            publish_summary(attempts.job.folder.path, setup_markdown)
+        if attempts.stopped and attempts.failure:
+            wait_for(in_background(partial(_mark_cancelled, attempts.failure.message)))

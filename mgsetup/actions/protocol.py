@@ -1,0 +1,112 @@
+"""What the pipeline asks of a fermion action. An action is the `[action]` table of a set-up file.
+
+Only `operator` and `cycle` need a device. What is not abstract has a default that suits most.
+"""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
+
+from mgsetup.errors import InputError
+from mgsetup.lattice.gauge import GaugeField
+from mgsetup.lattice.shape import FieldShape
+from mgsetup.lattice.stencil import Stencil
+from mgsetup.multigrid.cycle import Cycle, yardstick_cycle
+from mgsetup.multigrid.hierarchy import Hierarchy
+from mgsetup.multigrid.settings import FullLevel, Level, Vectors
+from mgsetup.operators.protocol import Coarsenable
+from mgsetup.storage.formats.quda_settings import ClientNotes
+from mgsetup.storage.tables import Table
+
+Point: TypeAlias = Mapping[str, float]
+"""The parameters that can change while the vectors stay, the mass first. Names are settings'."""
+LinkNumbers: TypeAlias = Literal["auto", 18, 12]
+
+
+class UsualLevel(NamedTuple):
+    sides: tuple[int, ...]
+    """Of its block, in order of preference."""
+    vectors: int
+    above_sites: int = 0
+    """It is added to a lattice of more sites than this."""
+
+
+class Footprint(NamedTuple):
+    """What the fine operator takes for each site: bytes, but for the last two."""
+
+    held: int
+    in_double: int = 0
+    """More, while it is used in double precision."""
+    ghost_held: int = 0
+    ghost_in_double: int = 0
+    released: int = 0
+    """Of `held`, by `Operator.release`."""
+    products: int = 0
+    """See `Coarsenable.site_products`."""
+    halo_share: float = 1.0
+    """Of a field's components, those that travel."""
+
+
+class Action(Table):
+    kind: str
+
+    level_table: ClassVar[type[Level]] = Level
+    vectors_table: ClassVar[type[Vectors]] = Vectors
+    usual_levels: ClassVar[tuple[UsualLevel, ...]] = (
+        UsualLevel((4, 3, 2, 6, 5, 7), 24),
+        UsualLevel((2, 3), 24, 256),
+        UsualLevel((2, 3), 24, 4096),
+    )
+
+    @property
+    @abstractmethod
+    def shape(self) -> FieldShape: ...
+
+    @property
+    @abstractmethod
+    def stencil(self) -> Stencil: ...
+
+    @property
+    @abstractmethod
+    def targets(self) -> Sequence[Point]:
+        """Those for which a hierarchy is wanted."""
+
+    @abstractmethod
+    def footprint(self, has_half: bool) -> Footprint: ...
+
+    @abstractmethod
+    def operator(self, gauge: GaugeField, point: Point, links: LinkNumbers) -> Coarsenable:
+        """M in single precision, on the links of the last link stage. Collective."""
+
+    @property
+    def link_stages(self) -> dict[str, dict[str, Any]]:
+        """The kinds of stage between `gauge` and `ghost`, with the settings in their keys."""
+        return {}
+
+    def vector_point(self, pinned: Vectors) -> Point:
+        """Where the vectors are made."""
+        return self.targets[0]
+
+    def key_settings(self, point: Point, coarsened: Sequence[FullLevel]) -> dict[str, Any]:
+        """What defines the operator below these levels. A setting at its default is left out, so
+        that a new one changes no stored key."""
+        return {**self.model_dump(mode="json", exclude_defaults=True), **point}
+
+    def effective_settings(self) -> dict[str, Any]:
+        """For comparing set-ups: the same for all spellings of one action."""
+        return self.model_dump(mode="json")
+
+    def coarse_shift(self, point: Point, coarsened: Sequence[FullLevel]) -> complex:
+        """What the last of these levels adds to its coarse operator."""
+        return 0j
+
+    def normalisation(self, point: Point) -> float:
+        """M / D."""
+        return 1.0
+
+    def cycle(self, hierarchy: Hierarchy) -> Cycle:
+        return yardstick_cycle(hierarchy)
+
+    def client_notes(self, target: Point, levels: Sequence[FullLevel]) -> ClientNotes:
+        """What other codes must be told with exported vectors."""
+        raise InputError(f"no other code takes the vectors of the action {self.kind}")

@@ -1,0 +1,1 @@
+"""Wilson, clover and twisted-mass fermions."""

@@ -1,0 +1,191 @@
+"""The settings of Wilson fermions, and all that follows from them without a device."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from mgsetup.actions.protocol import Action, Footprint, LinkNumbers, Point
+from mgsetup.actions.wilson.clients import wilson_notes
+from mgsetup.actions.wilson.operator import (
+    SHAPE,
+    SITE_PRODUCTS,
+    WilsonOperator,
+    WilsonParameters,
+    wilson_operator,
+)
+from mgsetup.lattice.gauge import LINK_SITE_BYTES, GaugeField
+from mgsetup.lattice.shape import FieldShape
+from mgsetup.lattice.stencil import NEAREST, Stencil
+from mgsetup.multigrid.settings import FullLevel, Level, Vectors
+from mgsetup.storage.formats.quda_settings import ClientNotes
+from mgsetup.storage.tables import Angles, Positive, Positives, Real, Reals
+
+CLOVER_SITE_BYTES = 72 * 8
+KEYED_SETTINGS = {
+    *("kappa", "mass", "csw", "csw_space", "csw_time", "mu", "anisotropy", "rho", "parity"),
+    *(
+        "time_boundary",
+        "boundary_angles",
+        "boundary_spread",
+        "even_odd",
+        "stout_steps",
+        "stout_weight",
+    ),
+}
+KEYED_PARAMETERS = {
+    *("kappa", "mu", "csw_space", "csw_time", "anisotropy", "rho"),
+    *("angles", "spread", "parity", "symmetric"),
+}
+"""Stored keys hold those settings in this spelling, even at defaults. Neither set may grow."""
+
+
+class WilsonLevel(Level):
+    mu_factor: Real = 1.0
+
+
+class WilsonVectors(Vectors):
+    """Pins where the vectors are made."""
+
+    kappa: Positive | None = None
+    mass: Real | None = None
+    mu: Real | None = None
+
+    @model_validator(mode="after")
+    def _one_mass(self) -> Self:
+        self.refuse_both("kappa", "mass")
+        return self
+
+
+def _mu_factors(levels: Sequence[FullLevel]) -> list[float]:
+    return [dict(level)["mu_factor"] for level in levels]
+
+
+class Wilson(Action):
+    # Folders from before there were kinds do not name it, and so neither do new ones.
+    kind: str = Field("wilson", exclude=True)
+    kappa: Positives | None = None
+    mass: Reals | None = None
+    csw: Real | None = None
+    csw_space: Real | None = None
+    csw_time: Real | None = None
+    mu: Real = 0.0
+    anisotropy: Positive = 1.0
+    rho: Real = 0.0
+    time_boundary: Literal["antiperiodic", "periodic"] | None = None
+    boundary_angles: Angles | None = None
+    boundary_spread: bool = False
+    even_odd: Literal["symmetric", "asymmetric"] | None = None
+    parity: Literal["even", "odd"] = "even"
+    stout_steps: Annotated[int, Field(ge=0, le=1000)] = 0
+    stout_weight: Annotated[float, Field(gt=0, le=1)] | None = None
+
+    level_table: ClassVar[type[Level]] = WilsonLevel
+    vectors_table: ClassVar[type[Vectors]] = WilsonVectors
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self.refuse_both("kappa", "mass")
+        self.refuse_both("csw", "csw_space")
+        self.refuse_both("csw", "csw_time")
+        self.refuse_both("time_boundary", "boundary_angles")
+        if self.kappa is None and self.mass is None:
+            raise ValueError("needs kappa or mass")
+        if len(set(self.kappas)) < len(self.kappas):
+            raise ValueError("lists the same mass or kappa twice")
+        if (self.csw_space is None) != (self.csw_time is None):
+            raise ValueError("csw_space and csw_time go together; give both, or csw")
+        if self.rho and self.even_odd == "symmetric":
+            raise ValueError('rho needs even_odd = "asymmetric"')
+        if self.stout_steps and self.stout_weight is None:
+            raise ValueError("stout_steps needs a stout_weight, typically 0.1 to 0.125")
+        if self.stout_weight and "stout_steps" not in self.model_fields_set:
+            raise ValueError("stout_weight needs stout_steps")
+        return self
+
+    def kappa_of(self, mass: float) -> float:
+        least = -1 - 3 / self.anisotropy
+        if mass <= least:
+            raise ValueError(f"mass must be above {least:g}, where kappa is infinite, not {mass:g}")
+        return 1 / (2 * (mass - least))
+
+    @property
+    def kappas(self) -> tuple[float, ...]:
+        return self.kappa or tuple(map(self.kappa_of, self.mass or ()))
+
+    @property
+    def shape(self) -> FieldShape:
+        return SHAPE
+
+    @property
+    def stencil(self) -> Stencil:
+        return NEAREST
+
+    @property
+    def targets(self) -> list[Point]:
+        return [{"kappa": kappa, "mu": self.mu} for kappa in self.kappas]
+
+    @property
+    def link_stages(self) -> dict[str, dict[str, Any]]:
+        smearing = {"stout_steps": self.stout_steps, "stout_weight": self.stout_weight}
+        return {"smear": smearing} if self.stout_steps else {}
+
+    def vector_point(self, pinned: Vectors) -> Point:
+        """By default the lightest target, at |mu|, so that both signs share their vectors."""
+        assert isinstance(pinned, WilsonVectors)
+        kappa = pinned.kappa if pinned.mass is None else self.kappa_of(pinned.mass)
+        mu = abs(self.mu) if pinned.mu is None else pinned.mu
+        return {"kappa": kappa or max(self.kappas), "mu": mu}
+
+    def parameters(self, point: Point) -> WilsonParameters:
+        time_angle = 0.0 if self.time_boundary == "periodic" else 1.0
+        return WilsonParameters(
+            kappa=point["kappa"],
+            mu=point["mu"],
+            csw_space=self.csw or self.csw_space or 0.0,
+            csw_time=self.csw or self.csw_time or 0.0,
+            anisotropy=self.anisotropy,
+            rho=self.rho,
+            angles=self.boundary_angles or (0.0, 0.0, 0.0, time_angle),
+            spread=self.boundary_spread,
+            parity=int(self.parity == "odd"),
+            symmetric=self.even_odd != "asymmetric" and not self.rho,
+        )
+
+    def key_settings(self, point: Point, coarsened: Sequence[FullLevel]) -> dict[str, Any]:
+        settings = {
+            k: v for k, v in asdict(self.parameters(point)).items() if k in KEYED_PARAMETERS
+        }
+        if coarsened:
+            settings["mu_factors"] = [f if point["mu"] else 1.0 for f in _mu_factors(coarsened)]
+        return settings | self.model_dump(
+            mode="json", exclude=KEYED_SETTINGS, exclude_defaults=True
+        )
+
+    def effective_settings(self) -> dict[str, Any]:
+        smearing = self.link_stages.get("smear", {"stout_steps": 0, "stout_weight": None})
+        return self.key_settings(self.targets[0], []) | {"kappa": list(self.kappas), **smearing}
+
+    def coarse_shift(self, point: Point, coarsened: Sequence[FullLevel]) -> complex:
+        finer, own = [1.0, *_mu_factors(coarsened)][-2:]
+        return 2j * point["kappa"] * point["mu"] * (own - finer)
+
+    def normalisation(self, point: Point) -> float:
+        return 2 * point["kappa"]
+
+    def footprint(self, has_half: bool) -> Footprint:
+        """Spinors travel spin-projected, at half their size."""
+        clover = CLOVER_SITE_BYTES * any([self.csw, self.csw_space, self.csw_time, self.rho])
+        links, double = (320 + 160 + 96, 384) if has_half else (288, LINK_SITE_BYTES)
+        released = (160 + clover // 4) * has_half
+        return Footprint(
+            links + clover, double + clover, links, double, released, SITE_PRODUCTS, 0.5
+        )
+
+    def operator(self, gauge: GaugeField, point: Point, links: LinkNumbers) -> WilsonOperator:
+        return wilson_operator(gauge, replace(self.parameters(point), links=links))
+
+    def client_notes(self, target: Point, levels: Sequence[FullLevel]) -> ClientNotes:
+        smearing = self.link_stages.get("smear")
+        return wilson_notes(self.parameters(target), _mu_factors(levels), smearing)

@@ -1,0 +1,53 @@
+"""What other codes must be told about a Wilson operator."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from mgsetup.actions.wilson.operator import WilsonParameters
+from mgsetup.storage.formats.quda_settings import ClientNotes
+
+
+def wilson_notes(
+    given: WilsonParameters, mu_factors: Sequence[float], smearing: Mapping[str, Any] | None = None
+) -> ClientNotes:
+    csw, mu = given.csw_space, given.mu
+    action: list[object] = ["--dslash-type", "clover" if csw else "wilson"]
+    if mu:
+        action[1:] = [
+            "twisted-clover" if csw else "twisted-mass",
+            "--flavor",
+            "singlet",
+            "--mu",
+            mu,
+        ]
+    if csw:
+        action += ["--clover-csw", csw, "--compute-clover", "true"]
+    flags: list[list[object]] = [
+        action,
+        ["--kappa", given.kappa, "--anisotropy", given.anisotropy],
+        ["--fermion-t-boundary", "anti-periodic" if given.angles[3] % 2 == 1 else "periodic"],
+        ["--matpc", "odd-odd" if given.parity else "even-even"],
+        *(["--mg-mu-factor", level, factor] for level, factor in enumerate(mu_factors, 1) if mu),
+    ]
+    mass = 1 / (2 * given.kappa) - 1 - 3 / given.anisotropy
+    return ClientNotes(flags, f"mass={mass:.15g}", list(_warnings(given, smearing)))
+
+
+def _warnings(given: WilsonParameters, smearing: Mapping[str, Any] | None) -> Iterator[str]:
+    """What the vectors depend on and the printed settings cannot say."""
+    *space, time = angles = given.angles
+    if smearing:
+        yield (
+            f"the vectors belong to links with {smearing['stout_steps']} stout steps of weight "
+            f"{smearing['stout_weight']}; the solver must smear its links alike"
+        )
+    if (given.spread and any(angles)) or any(angle % 2 for angle in space) or time % 1:
+        where = "spread over every link" if given.spread else "on the last slices"
+        yield (
+            f"the vectors belong to boundary angles {list(angles)} {where}; "
+            "the solver's links must carry the same phases"
+        )
+    if given.csw_space != given.csw_time or (given.csw_time and given.anisotropy != 1):
+        yield "the settings cannot express an anisotropic clover term; the solver must supply it"
+    if given.rho:
+        yield f"the settings leave out the Hasenbusch shift rho = {given.rho}"

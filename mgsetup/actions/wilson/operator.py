@@ -1,0 +1,252 @@
+"""Wilson, clover and twisted-mass fermions: M = A − κH.
+
+    H ψ(x) = Σ_μ (1 − γμ) Uμ(x) ψ(x+μ) + (1 + γμ) Uμ(x−μ)† ψ(x−μ)
+    A      = 1 − κ csw Σ_{μ>ν} γμ γν Fμν + 2iκ mu γ5
+
+`rho` is added to A on the kept parity alone, so the asymmetric even-odd form is
+A + rho − κ² H A⁻¹ H with an unshifted A⁻¹.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+
+from mgsetup.errors import InputError
+from mgsetup.kernels.records import Blocks, Field, HostArray, Matrices, Precision, Terms
+from mgsetup.kernels.wilson import PLANES, HopLinks, SiteTerm
+from mgsetup.lattice.field import like
+from mgsetup.lattice.gauge import GaugeField
+from mgsetup.lattice.geometry import Lattice
+from mgsetup.lattice.halo import Halo
+from mgsetup.lattice.shape import BY_HALF, FieldShape
+from mgsetup.lattice.stencil import NEAREST
+from mgsetup.operators.even_odd import split_sites
+from mgsetup.operators.protocol import Accuracy
+
+SHAPE = FieldShape((4, 3), BY_HALF)
+SITE_PRODUCTS = 8 * 18 + 72
+COMPRESSIBLE_DEFECT = {"double": 1e-13, "half": 1e-4}
+"""How far from SU(3) links may be for a rebuilt third row to be as good as a stored one."""
+
+
+@dataclass(frozen=True)
+class WilsonParameters:
+    kappa: float
+    csw_space: float = 0.0
+    csw_time: float = 0.0
+    mu: float = 0.0
+    anisotropy: float = 1.0
+    rho: float = 0.0
+    angles: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 1.0)
+    """θ for x, y, z, t, with ψ(x + Lμ) = exp(iπθ) ψ(x)."""
+    spread: bool = False
+    """Spreads each angle over all links of its direction, not the last slice's alone."""
+    parity: int = 0
+    symmetric: bool = True
+    links: Literal["auto", 18, 12] = "auto"
+
+    def link_factors(self, lattice: Lattice) -> HostArray:
+        """What multiplies Uμ in H: (direction, whether on the last slice)."""
+        angles = np.pi * np.array(self.angles)
+        phases = np.stack([angles / lattice.dims] * 2 if self.spread else [0 * angles, angles], 1)
+        weights = np.array([1 / self.anisotropy] * 3 + [1])
+        return np.asarray(weights[:, None] * np.exp(1j * phases))
+
+
+class _Coefficients:
+    """The links and site terms of an action on a gauge field, in each precision asked for."""
+
+    def __init__(self, gauge: GaugeField, action: WilsonParameters) -> None:
+        self.gauge, self.action = gauge, action
+        lattice = gauge.lattice
+        self.backend = lattice.backend
+        self.halo = Halo(lattice, NEAREST)
+        self.split = split_sites(lattice, NEAREST, action.parity)
+        self._defect = max(gauge.unitarity_defect, gauge.determinant_defect)
+        if action.links == 12 and self._defect > COMPRESSIBLE_DEFECT["double"]:
+            raise InputError(
+                f"links = 12 needs a field within {COMPRESSIBLE_DEFECT['double']:.0e} of SU(3), "
+                f'and this one is {self._defect:.1e} away; use links = "auto"'
+            )
+        extended = gauge.with_ghosts()
+        coordinates = self.halo.coordinates()
+        positions = np.zeros(coordinates.shape[1], np.int32)
+        last_slice = np.zeros_like(positions)
+        for mu in (3, 2, 1, 0):
+            positions *= extended.data.shape[3 - mu]
+            positions += coordinates[mu] + extended.depth[mu]
+            is_last = (coordinates[mu] + (lattice.origin[mu] + 1)) % lattice.dims[mu] == 0
+            last_slice[is_last] |= 1 << mu
+        self._positions = self.backend.to_device(positions)
+        self._last_slice = self.backend.to_device(last_slice)
+        self._links: dict[tuple[Precision, bool], HopLinks] = {}
+        self._terms: dict[tuple[Precision, bool], SiteTerm] = {}
+        lowest = self.backend.lowest_precision
+        self._build_terms([("single", True), (lowest, True), (lowest, False)])
+        self.links("single", False)
+        self.links(lowest, False)
+
+    def release(self) -> None:
+        """Keeps only what a solve's inner iterations use."""
+        unused = {("half", False)} if ("half", True) in self._links else set()
+        self._links = {
+            key: links
+            for key, links in self._links.items()
+            if key[0] != "double" and key not in unused
+        }
+        self._terms = {
+            (precision, inverse): term
+            for (precision, inverse), term in self._terms.items()
+            if precision != "double" and (inverse or not self.action.symmetric)
+        }
+
+    def links(self, precision: Precision, compress: bool) -> HopLinks:
+        """16-bit links hold κU: rounding κ by itself would shift the quark mass."""
+        compress &= self.action.links != 18 and self._defect < COMPRESSIBLE_DEFECT.get(precision, 0)
+        if (precision, compress) not in self._links:
+            factors = self.action.link_factors(self.gauge.lattice)
+            self._links[precision, compress] = self.backend.hop_links(
+                self.gauge.with_ghosts(),
+                self._positions,
+                self._last_slice,
+                factors * self.action.kappa if precision == "half" else factors,
+                precision,
+                compress,
+            )
+        return self._links[precision, compress]
+
+    def term(self, precision: Precision, inverse: bool) -> SiteTerm:
+        if (precision, inverse) not in self._terms:
+            self._build_terms([(precision, inverse)])
+        return self._terms[precision, inverse]
+
+    def _build_terms(self, wanted: list[tuple[Precision, bool]]) -> None:
+        action, lattice = self.action, self.gauge.lattice
+        twist = 2j * action.kappa * action.mu
+        if not (action.csw_space or action.csw_time or action.rho):
+            for precision, inverse in wanted:
+                shift = 1 / (1 + twist) if inverse else 1 + twist
+                self._terms[precision, inverse] = SiteTerm(None, True, precision, shift)
+            return
+        clover = self.backend.clover(
+            self.gauge.with_ghosts(),
+            self._positions[: lattice.volume],
+            [action.kappa * (action.csw_time if mu == 3 else action.csw_space) for mu, _ in PLANES],
+            action.rho,
+            self.split[0],
+        )
+        clover = replace(clover, shift=twist)
+        singular = False
+        for key in dict.fromkeys(wanted):
+            try:
+                is_clover = key == ("double", False)
+                self._terms[key] = clover if is_clover else self.backend.convert_term(clover, *key)
+            except ZeroDivisionError:
+                singular = True
+        if any(lattice.comm.allgather(singular)):
+            raise InputError("the clover term is singular on this field; check kappa and csw")
+
+
+class WilsonOperator:
+    """`Reducible` and `Coarsenable`. Made by `wilson_operator`."""
+
+    shape, stencil, site_products = SHAPE, NEAREST, SITE_PRODUCTS
+
+    def __init__(self, coefficients: _Coefficients, accuracy: Accuracy) -> None:
+        self._coefficients = coefficients
+        self._backend = coefficients.backend
+        self.lattice = coefficients.gauge.lattice
+        self.halo = coefficients.halo
+        self.link_weight = self.kappa = coefficients.action.kappa
+        self.split, self.symmetric = coefficients.split, coefficients.action.symmetric
+        lowest = self._backend.lowest_precision
+        self._stored: Precision = lowest if accuracy == "mixed" or accuracy == "half" else accuracy
+        self.precision: Precision = "single" if accuracy == "mixed" else self._stored
+        # Two rows save memory in double precision, and time where few vectors share a link.
+        self._compress = accuracy in ("double", "mixed")
+
+    def at(self, accuracy: Accuracy) -> Self:
+        return type(self)(self._coefficients, accuracy)
+
+    def release(self) -> None:
+        self._coefficients.release()
+
+    def _hop(
+        self,
+        out: Field,
+        source: Field,
+        scale: float,
+        *,
+        dagger: bool = False,
+        inverse_after: bool = False,
+        diagonal: tuple[float, Field] | None = None,
+        plus: Terms = (),
+        adjoint_last: bool = False,
+    ) -> None:
+        """`Backend.wilson_hop` of κH across ranks."""
+        backend, term = self._backend, self._coefficients.term
+        links = self._coefficients.links(self._stored, self._compress)
+        after = term(self._stored, True) if inverse_after else None
+        local = diagonal and (diagonal[0], term(self._stored, False), diagonal[1])
+        self.halo.sweep(
+            out.sites,
+            source.sites,
+            lambda sites, directions: backend.pack_spinors(source, sites, directions, dagger),
+            lambda neighbours: backend.wilson_hop(
+                out,
+                source,
+                links,
+                neighbours,
+                scale if self._stored == "half" else scale * self.kappa,
+                dagger=dagger,
+                after=after,
+                diagonal=local,
+                plus=plus,
+                adjoint_last=adjoint_last,
+            ),
+        )
+
+    def apply(self, out: Field, source: Field, dagger: bool = False) -> None:
+        self._hop(out, source, -1, dagger=dagger, diagonal=(1, source))
+
+    def diagonal(self, out: Field, source: Field, inverse: bool = False) -> None:
+        self._backend.apply_term(out, source, self._coefficients.term(self._stored, inverse), False)
+
+    def hop(self, out: Field, source: Field, scale: float = 1, plus: Terms = ()) -> None:
+        self._hop(out, source, scale, inverse_after=True, plus=plus)
+
+    def normal(self, out: Field, source: Field, scale: float = 1, plus: Terms = ()) -> None:
+        # With S the asymmetric form, this is S†S or S†A⁻†A⁻¹S: four hops and nothing else.
+        eliminated, image = self.split[1], like(self.lattice, source)
+        between = like(self.lattice, source, sites=eliminated) if eliminated else source
+        if eliminated:
+            self.hop(between, source)
+        if self.symmetric:
+            self._hop(image, between, -1, inverse_after=True, plus=[(1, source)], adjoint_last=True)
+        else:
+            self._hop(image, between, -1, diagonal=(1, source))
+        if eliminated:
+            self._hop(between, image, 1, dagger=True, inverse_after=True)
+        else:
+            between = image
+        self._hop(out, between, -scale, dagger=True, diagonal=(scale, image), plus=plus)
+
+    def galerkin(
+        self, basis: Field, blocks: Blocks, preconditioned: bool, shift: complex
+    ) -> tuple[Matrices, Matrices]:
+        return self._backend.wilson_galerkin(
+            basis,
+            self._coefficients.links("single", False),
+            self._coefficients.term("single", preconditioned),
+            preconditioned,
+            self.kappa,
+            shift,
+            self.halo.ghosts(basis.data),
+            blocks,
+        )
+
+
+def wilson_operator(gauge: GaugeField, action: WilsonParameters) -> WilsonOperator:
+    """The operator in single precision; `at` gives the others. Collective."""
+    return WilsonOperator(_Coefficients(gauge, action), "single")

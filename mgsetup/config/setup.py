@@ -1,0 +1,84 @@
+"""The settings of a set-up, as the set-up file gives them.
+
+Every model survives a round trip through JSON, so a `Setup` can be a flow's parameter. What the
+lattice decides is filled in by `levels`.
+"""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    ValidationInfo,
+    model_validator,
+)
+
+from mgsetup.actions.protocol import Action, LinkNumbers, Point
+from mgsetup.actions.registry import action_class
+from mgsetup.config.slurm import Slurm
+from mgsetup.multigrid.settings import MOST_LEVELS, Level, Relaxation, Vectors
+from mgsetup.storage.tables import Count, Extents, Location
+
+
+def _of_its_kind(table: Any) -> Any:
+    return action_class(table).model_validate(table) if isinstance(table, dict) else table
+
+
+def _extended(name: str) -> BeforeValidator:
+    """Reads a table as the class that the action has under this name."""
+
+    def read(table: Any, info: ValidationInfo) -> Any:
+        if "action" not in info.data:
+            return {}  # Its own error is the one to report.
+        return getattr(info.data["action"], name).model_validate(table, context=info.context)
+
+    return BeforeValidator(read)
+
+
+def _directions(value: str) -> str:
+    if not re.fullmatch("[xyzt]{0,4}", value):
+        raise ValueError('must be some of the letters x, y, z and t, such as "zt"')
+    return value
+
+
+class Setup(Relaxation):
+    """A whole set-up file. Built in Python, it may lack the `gauge` file or the `output` folder."""
+
+    gauge: Location | None = None
+    output: Location | None = None
+    dims: Extents | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 1
+    coarsening: Literal["preconditioned", "direct"] = "preconditioned"
+    links: LinkNumbers = "auto"
+    batch: Count | None = None
+    force_partition: Annotated[str, AfterValidator(_directions)] = ""
+    checkpoint_seconds: Annotated[float, Field(ge=0)] = 600.0
+    action: Annotated[SerializeAsAny[Action], BeforeValidator(_of_its_kind)]
+    vectors: Annotated[SerializeAsAny[Vectors], _extended("vectors_table")] = Field(
+        default_factory=dict, validate_default=True
+    )
+    slurm: Slurm | None = None
+    level: Annotated[
+        tuple[Annotated[SerializeAsAny[Level], _extended("level_table")], ...],
+        Field(strict=False, max_length=MOST_LEVELS),
+    ] = ()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self.action.vector_point(self.vectors)
+        start = self.vectors.start_from
+        if start and self.output and start.resolve() == self.output.resolve():
+            raise ValueError("start_from must be another folder than output")
+        return self
+
+    @property
+    def vector_point(self) -> Point:
+        return self.action.vector_point(self.vectors)
+
+    @property
+    def forced_partition(self) -> tuple[bool, bool, bool, bool]:
+        x, y, z, t = (axis in self.force_partition for axis in "xyzt")
+        return x, y, z, t

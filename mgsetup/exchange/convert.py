@@ -1,0 +1,62 @@
+"""Copies a gauge file into another format, slab by slab and with no back end."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mgsetup.errors import InputError
+from mgsetup.kernels.records import HostArray
+from mgsetup.lattice.gauge import require_unitary
+from mgsetup.storage import formats
+from mgsetup.storage.formats.output import make_room
+
+FORMAT_OF_SUFFIX = {
+    ".h5": "hdf5",
+    ".hdf5": "hdf5",
+    ".ildg": "ildg",
+    ".lime": "ildg",
+    ".nersc": "nersc",
+    ".ddamg": "ddalphaamg",
+}
+
+
+@dataclass(frozen=True)
+class Conversion:
+    source_format: str
+    format: str
+    dims: tuple[int, ...]
+    plaquette: float
+    time_sign_removed: bool
+
+
+def convert(
+    source: Path,
+    target: Path,
+    *,
+    format: str | None = None,
+    dims: Sequence[int] | None = None,
+    overwrite: bool = False,
+) -> Conversion:
+    """`target` gets periodic links, and is written only once `source` has passed every check."""
+    format = format or FORMAT_OF_SUFFIX.get(target.suffix.lower())
+    if format is None:
+        raise InputError(
+            f"the name {target} does not tell the format: end it in "
+            f"{', '.join(FORMAT_OF_SUFFIX)}, or give --format"
+        )
+    file = formats.open_gauge(source, dims)
+    make_room(target, overwrite)
+    found = formats.survey(file)
+    require_unitary(str(source), found.unitarity_defect)
+    slabs = _periodic_slices(file, found.time_sign_built_in)
+    formats.write_gauge(target, format, file.dims, slabs, found.plaquette)
+    return Conversion(file.format, format, file.dims, found.plaquette, found.time_sign_built_in)
+
+
+def _periodic_slices(file: formats.GaugeFile, signed: bool) -> Iterator[HostArray]:
+    remaining = file.dims[3]
+    for links in formats.time_slices(file):
+        remaining -= len(links)
+        if signed and not remaining:
+            links[-1, :, :, :, 3] *= -1
+        yield links

@@ -1,0 +1,111 @@
+"""Writes a set-up's null vectors for other solvers, streamed from its checkpoints."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from mgsetup.errors import InputError
+from mgsetup.kernels.records import Dims
+from mgsetup.parallel.grid import divide
+from mgsetup.pipeline.reuse import require_reusable, stage_states
+from mgsetup.storage.checkpoint import Checkpoint
+from mgsetup.storage.folder import Folder
+from mgsetup.storage.formats import quda_file_name, write_quda_vectors
+from mgsetup.storage.formats.ddalphaamg_vectors import ddalphaamg_input, write_ddalphaamg_vectors
+from mgsetup.storage.formats.output import make_room, replacing
+from mgsetup.storage.formats.quda_settings import (
+    ClientNotes,
+    QudaLevel,
+    QudaSetup,
+    pyquda_settings,
+    quda_flags,
+    quda_warnings,
+)
+from mgsetup.workspace.record import SetupRecord, checkpoint_of, read_record
+
+
+@dataclass(frozen=True)
+class Export:
+    files: list[Path]
+    settings: dict[str, str]
+    """The text that loads the files, by the program that takes it."""
+    warnings: list[str]
+
+
+def export_quda(
+    path: Path,
+    prefix: Path,
+    *,
+    grid: Dims = (1, 1, 1, 1),
+    target: int = 1,
+    overwrite: bool = False,
+) -> Export:
+    """One file for each level. `grid` is the consumer's, and `target` picks the printed mass."""
+    folder, prefix = Folder(path), _checked_prefix(prefix)
+    record = read_record(folder)
+    divide(record.dims, grid, "grid")
+    consumer = QudaSetup(
+        prefix=prefix,
+        dims=record.dims,
+        grid=grid,
+        levels=tuple(QudaLevel(each.block, each.vectors) for each in record.levels),
+        action=_notes(record, target),
+        preconditioned=record.setup.coarsening == "preconditioned",
+    )
+    checkpoints = _vector_checkpoints(folder, record, len(record.levels))
+    files = [quda_file_name(prefix, n, level.vectors) for n, level in enumerate(record.levels)]
+    for file in files:
+        make_room(file, overwrite)
+    # Coarser vectors fit only their own finer ones, so no file is replaced until all are written.
+    with ExitStack() as pending:
+        for level, (file, checkpoint) in enumerate(zip(files, checkpoints, strict=True)):
+            dims, shape, _ = record.layout(level)
+            write_quda_vectors(
+                pending.enter_context(replacing(file)),
+                dims,
+                checkpoint.read("vectors"),
+                vectors=record.levels[level].vectors,
+                spins=shape.components // shape.axes[-1],
+                colours=shape.axes[-1],
+                provenance=f"{checkpoint.stage} {checkpoint.key}",
+            )
+    settings = {"QUDA": quda_flags(consumer), "PyQUDA": pyquda_settings(consumer)}
+    warnings = [*quda_warnings(consumer), *consumer.action.warnings]
+    return Export(files, settings, warnings)
+
+
+def export_ddalphaamg(
+    path: Path, prefix: Path, *, basis: str = "sbacchio", overwrite: bool = False
+) -> Export:
+    """The fine level's vectors, in the default gamma basis of a fork."""
+    folder, file = Folder(path), Path(f"{_checked_prefix(prefix)}_test_vectors")
+    record = read_record(folder)
+    warnings = _notes(record).warnings
+    [checkpoint] = _vector_checkpoints(folder, record, 1)
+    make_room(file, overwrite)
+    vectors = record.levels[0].vectors
+    slabs = checkpoint.read("vectors")
+    write_ddalphaamg_vectors(file, record.dims, slabs, vectors=vectors, basis=basis)
+    if len(str(file).split()) > 1:
+        warnings.append("DD-alphaAMG cannot read a file name with a space in it: move the file")
+    settings = {f"DD-alphaAMG ({basis})": ddalphaamg_input(file, record.dims, vectors)}
+    return Export([file], settings, warnings)
+
+
+def _checked_prefix(prefix: Path) -> Path:
+    if prefix.is_dir():
+        raise InputError(
+            f"{prefix} is a folder; the prefix starts the files' names, as in {prefix / 'vectors'}"
+        )
+    return prefix.absolute()
+
+
+def _vector_checkpoints(folder: Folder, record: SetupRecord, levels: int) -> list[Checkpoint]:
+    nulls = [each for each in stage_states(folder, record) if each.stage.kind == "null"][:levels]
+    require_reusable(folder, nulls)
+    return [checkpoint_of(folder, null.stage) for null in nulls]
+
+
+def _notes(record: SetupRecord, target: int = 1) -> ClientNotes:
+    action = record.setup.action
+    return action.client_notes(action.targets[record.target_index(target)], record.levels)

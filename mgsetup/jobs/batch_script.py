@@ -1,0 +1,108 @@
+"""The batch script of a job, and the options with which it is submitted.
+
+Settings go to sbatch as arguments, never as #SBATCH lines, which have no dependable quoting.
+Only the set-up lines are shell code; all other text is quoted.
+"""
+
+import re
+import shlex
+import sys
+from math import prod
+from pathlib import Path
+
+from mgsetup.config.slurm import Slurm
+from mgsetup.errors import InputError
+from mgsetup.jobs.job import Job
+from mgsetup.jobs.worker import worker_command
+from mgsetup.storage.documents import fingerprint
+
+_ASK_TO_STOP = (
+    "import sys; from mgsetup.jobs.job import Job; "
+    "Job.model_validate_json(sys.argv[1]).request_stop()"
+)
+_SCRIPT = """\
+#!/bin/bash
+# Written by mgsetup for each submission.
+mgsetup_job={job}
+exec >{folder}/mgsetup.slurm-"$SLURM_JOB_ID".log 2>&1
+
+# Slurm warns this shell of the time limit. A file passes that on, whatever started the ranks.
+ask_to_stop() {{ {ask_to_stop} "$mgsetup_job"; }}
+trap ask_to_stop USR1 TERM
+
+set -e
+{setup}
+set +e
+
+{command} "$mgsetup_job" &
+worker=$!
+# A trapped signal ends a wait, but not the worker.
+while kill -0 $worker 2>/dev/null; do wait $worker; done
+wait $worker
+"""
+
+
+def job_name(job: Job) -> str:
+    """The same for every job of one folder, which is how a new orchestrator finds them."""
+    folder = job.folder.path.resolve()
+    return f"mgsetup-{re.sub('[^A-Za-z0-9._]+', '-', folder.name)[:40]}-{fingerprint(str(folder))}"
+
+
+def log_path(job: Job, number: str) -> Path:
+    return job.folder.path / f"mgsetup.slurm-{number}.log"
+
+
+def rank_count(slurm: Slurm, job: Job) -> int:
+    if job.grid and not slurm.ranks_per_node:
+        if prod(job.grid) % slurm.nodes:
+            raise InputError(f"{prod(job.grid)} ranks do not divide among {slurm.nodes} nodes")
+        return prod(job.grid)
+    return slurm.nodes * (slurm.ranks_per_node or slurm.gpus_per_node or 1)
+
+
+def sbatch_options(slurm: Slurm, job: Job) -> list[str]:
+    """The user's own options may override the resources, but not how the job is followed."""
+    resources = {
+        "partition": slurm.partition,
+        "account": slurm.account,
+        "nodes": slurm.nodes,
+        "ntasks-per-node": rank_count(slurm, job) // slurm.nodes,
+        "cpus-per-task": slurm.cpus_per_rank,
+        "gpus-per-node": slurm.gpus_per_node,
+        "time": slurm.time,
+    }
+    return [
+        *(f"--{name}={value}" for name, value in resources.items() if value),
+        *slurm.options,
+        f"--job-name={job_name(job)}",
+        f"--chdir={job.folder.path}",
+        # The script opens its own log: Slurm would expand % and \ in the folder's path.
+        "--output=/dev/null",
+        f"--signal=B:USR1@{slurm.warning_seconds}",
+        # A job that Slurm restarted would meet the failure that it has reported before.
+        "--no-requeue",
+        "--parsable",
+    ]
+
+
+def _start(slurm: Slurm, ranks: int) -> list[str]:
+    if slurm.mpi == "mpiexec":
+        return ["mpiexec", "-n", str(ranks)]
+    # Since 22.05, srun does not inherit the job's cores per task.
+    options = {"ntasks": ranks, "cpus-per-task": slurm.cpus_per_rank, "mpi": slurm.mpi}
+    given = (f"--{name}={value}" for name, value in options.items() if value)
+    return ["srun", "--export=ALL", "--kill-on-bad-exit=1", *given]
+
+
+def job_script(slurm: Slurm, job: Job) -> str:
+    if slurm.gpus_per_node and job.backend == "auto":
+        # Falling back to the CPU would burn an allocation of GPUs.
+        job = job.model_copy(update={"backend": "cuda"})
+    *worker, settings = worker_command(job)
+    return _SCRIPT.format(
+        job=shlex.quote(settings),
+        folder=shlex.quote(str(job.folder.path)),
+        ask_to_stop=shlex.join([sys.executable, "-P", "-c", _ASK_TO_STOP]),
+        setup="\n".join(slurm.setup),
+        command=shlex.join([*_start(slurm, rank_count(slurm, job)), *worker]),
+    )

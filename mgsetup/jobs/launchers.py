@@ -1,0 +1,141 @@
+"""Starts workers on this machine."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Protocol
+
+from mgsetup.errors import InputError
+from mgsetup.jobs.failure import Failure
+from mgsetup.jobs.job import Job
+from mgsetup.jobs.ranks import launched_place
+from mgsetup.jobs.worker import FAILED, QUIT, worker_command
+
+SAVING_SECONDS = 120.0
+"""How long an abandoned job may take to save its work before it is killed."""
+
+_OPEN_MPI_DEFAULTS = {
+    # Containers run as root, and ranks may outnumber cores. The ranks divide the cores themselves.
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+}
+
+
+class Launched(Protocol):
+    """A job that has been started or queued."""
+
+    def ask(self, order: str) -> None:
+        """For a stage, or for `EVERYTHING`."""
+
+    def is_alive(self) -> bool: ...
+
+    def explain_end(self) -> Failure:
+        """Why it is gone, for a job that left no word in its folder."""
+
+
+def mpi_environment() -> dict[str, str]:
+    """Our environment, with defaults that make Open MPI behave as MPICH does."""
+    return {**_OPEN_MPI_DEFAULTS, **os.environ}
+
+
+def find_mpiexec() -> list[str]:
+    """MGSETUP_MPIEXEC; else the one beside Python, which matches the mpich wheel; else PATH's."""
+    command = shlex.split(os.environ.get("MGSETUP_MPIEXEC", "")) or ["mpiexec"]
+    path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    if found := shutil.which(command[0], path=path):
+        return [found, *command[1:]]
+    raise InputError(
+        f"several ranks need {command[0]}, which was not found; load an MPI module, "
+        "set MGSETUP_MPIEXEC, or install mgsetup's mpich extra"
+    )
+
+
+class Worker:
+    """A child process, or ranks under mpiexec, for one job after another. It dies with us.
+
+    If this process was itself started as a rank, the child takes its place among the others.
+    """
+
+    def __init__(self, ranks: int = 1, environment: Mapping[str, str] | None = None) -> None:
+        """`environment` is added to our own, for instance CUDA_VISIBLE_DEVICES."""
+        self._ranks, self._environment = ranks, environment or {}
+        self._process: subprocess.Popen[bytes] | None = None
+        self._held = ExitStack()
+
+    def _start(self, job: Job) -> None:
+        is_rank = launched_place().size > 1
+        starts_ranks = self._ranks > 1 and not is_rank
+        prefix = [*find_mpiexec(), "-n", str(self._ranks)] if starts_ranks else []
+        self._output = self._held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        # Its own session keeps Ctrl-C from mpiexec, which would kill the ranks before they save.
+        self._process = subprocess.Popen(
+            prefix + worker_command(job, "--orders"),
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=self._output,
+            stderr=None if is_rank else self._output,
+            env={**(mpi_environment() if starts_ranks else os.environ), **self._environment},
+            close_fds=not is_rank,
+            start_new_session=True,
+        )
+
+    @contextmanager
+    def launch(self, job: Job) -> Iterator[Launched]:
+        """Leaving the block stops a job that is not done, and the worker with it."""
+        if self.is_alive():
+            self.ask(job.model_dump_json())
+        else:
+            self.close()
+            self._start(job)
+        try:
+            yield self
+        except KeyboardInterrupt:
+            self.close(patience=0)
+            raise
+        finally:
+            if not ((status := job.status()) and status.done):
+                self.close()
+
+    def ask(self, order: str) -> None:
+        if self._process and self._process.stdin:
+            with suppress(BrokenPipeError):
+                self._process.stdin.write(f"{order}\n".encode())
+
+    def is_alive(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    def explain_end(self) -> Failure:
+        status = self._process.returncode if self._process else 0
+        if -status in (0, signal.SIGTERM, signal.SIGUSR1):
+            return Failure(kind="interrupted", message="stopped; run again to continue")
+        self._output.seek(0)
+        lines = self._output.read().decode(errors="replace").splitlines()
+        for _, told, failure in (line.partition(FAILED) for line in lines):
+            if told:
+                return Failure.model_validate_json(failure)
+        words = "\n".join([line for line in lines if any(map(str.isalnum, line))][-8:])
+        how = f"by signal {-status}" if status < 0 else f"with status {status}"
+        return Failure(kind="crash", message=f"the worker ended {how}\n{words}".strip())
+
+    def close(self, patience: float = SAVING_SECONDS) -> None:
+        self.ask(QUIT)
+        process, self._process = self._process, None
+        with self._held:
+            if process:
+                # Leaving closes its input, which kills it.
+                with process, suppress(subprocess.TimeoutExpired):
+                    try:
+                        process.wait(patience)
+                    finally:
+                        process.terminate()

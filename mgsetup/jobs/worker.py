@@ -1,0 +1,128 @@
+"""The process that opens one session after another, on each rank:
+
+    python -m mgsetup.jobs.worker [--orders] JOB_AS_JSON
+
+It reports through each job's folder and exits as `mgsetup run` does. SIGTERM, SIGUSR1 and SIGINT
+make it save and stop. By itself it runs the one job to its end. With `--orders` it does as the
+lines of its standard input say: a stage's name, `EVERYTHING`, the next job, or `QUIT`. It then
+dies when that input closes, which is how it outlives no launcher, even one that is killed.
+"""
+
+import gc
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from itertools import chain
+from queue import Empty, SimpleQueue
+
+from mgsetup.jobs.failure import Failure
+from mgsetup.jobs.job import Job
+from mgsetup.jobs.messages import print_failure
+from mgsetup.jobs.ranks import launched_place, on_all_ranks
+from mgsetup.jobs.signals import stop_signals
+from mgsetup.kernels.protocol import Backend
+from mgsetup.parallel.comm import Communicator
+from mgsetup.pipeline.opening import local_session
+from mgsetup.workspace.progress import POLL_SECONDS, Listener, Reporter
+
+EVERYTHING, QUIT = "*", "."
+FAILED = "mgsetup-failure "
+"""Starts the line that tells a launcher of a failure, for which there may be no folder."""
+
+
+def _shared(orders: SimpleQueue[str], comm: Communicator, stop: threading.Event) -> Iterator[str]:
+    """Rank 0's orders, on all ranks. They wait here, since in MPI they would spin."""
+    while True:
+        try:
+            order = orders.get(timeout=POLL_SECONDS / 2)
+        except Empty:
+            order = ""
+        orders_seen, stops = zip(*comm.allgather((order, stop.is_set())), strict=True)
+        if orders_seen[0] == QUIT or (any(stops) and not orders_seen[0]):
+            return
+        yield from filter(None, orders_seen[:1])
+
+
+def _stopper(job: Job, comm: Communicator, stop: threading.Event) -> Callable[[], bool]:
+    looked = 0.0
+
+    def should_stop() -> bool:
+        nonlocal looked
+        if comm.rank == 0 and time.monotonic() - looked > POLL_SECONDS:
+            looked = time.monotonic()
+            if job.stop_requested():
+                stop.set()
+        return stop.is_set()
+
+    return should_stop
+
+
+def execute(
+    job: Job,
+    stop: threading.Event,
+    listener: Listener = lambda status: None,
+    orders: SimpleQueue[str] | None = None,
+) -> Failure | None:
+    """Runs jobs here, on the ranks found; without orders, all of one. One rank reports."""
+    launched, queue = orders is not None, orders or SimpleQueue()
+    if not launched:
+        queue.put(EVERYTHING)
+        queue.put(QUIT)
+
+    def body(comm: Communicator) -> None:
+        nonlocal job
+        lines, devices = _shared(queue, comm, stop), dict[str, Backend]()
+        # Orders for a session that has ended are passed over.
+        later = (Job.model_validate_json(line) for line in lines if line.startswith("{"))
+        for job in chain([job], later):  # noqa: B020
+            reporter = Reporter(job.id, *([] if comm.rank else [listener]))
+            device, stopper = devices.get(job.backend, job.backend), _stopper(job, comm, stop)
+            with local_session(
+                job.setup, device, comm, job.grid, reporter=reporter, should_stop=stopper
+            ) as session:
+                while session.remaining and (order := next(lines, None)):
+                    session.run(None if order == EVERYTHING else order)
+            devices[job.backend] = session.work.lattice().backend
+            del session
+            if launched:
+                gc.collect()  # The next session plans by the memory that is free.
+
+    def report(failure: Failure) -> None:
+        job.report_failure(failure)
+        if launched:
+            print(FAILED + failure.model_dump_json(), flush=True)
+        print_failure(failure)
+
+    return on_all_ranks(body, report)
+
+
+def worker_command(job: Job, *flags: str) -> list[str]:
+    """What each rank runs. -P keeps files in the working directory from hiding our imports."""
+    return [sys.executable, "-P", "-m", "mgsetup.jobs.worker", *flags, job.model_dump_json()]
+
+
+def _read_orders(orders: SimpleQueue[str], stop: threading.Event) -> None:
+    # Unbuffered, since a thread that holds a buffer's lock would keep Python from ending.
+    with open(0, "rb", buffering=0, closefd=False) as lines:
+        for line in lines:
+            orders.put(order := line.decode().strip())
+            if order == QUIT:
+                stop.set()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def main(arguments: list[str]) -> int:
+    orders = SimpleQueue[str]() if "--orders" in arguments else None
+    with stop_signals() as stop:
+        # mpiexec gives its input to rank 0 alone, and ends the others when that one is killed.
+        if orders and launched_place().rank == 0:
+            threading.Thread(target=_read_orders, args=(orders, stop), daemon=True).start()
+        failure = execute(Job.model_validate_json(arguments[-1]), stop, orders=orders)
+    return failure.exit_status if failure else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

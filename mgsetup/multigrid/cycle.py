@@ -1,0 +1,61 @@
+"""A multigrid cycle from a smoother and a coarse solver, and the pair that judges a set-up."""
+
+from collections.abc import Callable
+from functools import partial
+
+from mgsetup.kernels.records import Field
+from mgsetup.lattice.field import like
+from mgsetup.multigrid.hierarchy import Hierarchy
+from mgsetup.operators.even_odd import EvenOdd
+from mgsetup.solvers.gcr import gcr
+from mgsetup.solvers.minimal_residual import minimal_residual
+from mgsetup.solvers.state import Map
+
+Smoother = Callable[[EvenOdd, Field, Field], Field]
+"""(system, source, guess): a better solution of (1 − K) x = source. It may overwrite the guess."""
+CoarseSolver = Callable[[EvenOdd, Field, Map | None], Field]
+"""(system, source, preconditioner): a rough solution. The coarsest level has no preconditioner."""
+
+SMOOTHING_STEPS = 8
+COARSE_TOLERANCE = 0.25
+COARSE_STEPS = 16
+COARSEST_STEPS = 32
+
+
+class Cycle:
+    def __init__(
+        self, hierarchy: Hierarchy, smoother: Smoother, coarse_solver: CoarseSolver, fields: int
+    ) -> None:
+        """`fields` counts the single-precision full-lattice vectors that a call holds."""
+        self.hierarchy, self.fields = hierarchy, fields
+        self._smoother, self._coarse_solver = smoother, coarse_solver
+        self._systems = [EvenOdd(operator.at("mixed")) for operator in hierarchy.operators]
+
+    def __call__(self, residual: Field, level: int = 0) -> Field:
+        """Approximately (1 − K)⁻¹ residual: coarse correction, then smoothing. Collective."""
+        (system, coarse), transfers = self._systems[level : level + 2], self.hierarchy.transfers
+        weighted = residual
+        if not self.hierarchy.preconditioned:
+            system.operator.diagonal(weighted := like(system.lattice, residual), residual)
+        reduced = coarse.reduce(transfers[level].restrict(weighted))
+        below = partial(self, level=level + 1) if level + 1 < len(transfers) else None
+        solution = self._coarse_solver(coarse, reduced.part(coarse.kept), below)
+        correction = transfers[level].prolong(coarse.reconstruct(reduced, solution), system.kept)
+        return self._smoother(system, residual, correction)
+
+
+def _smooth(system: EvenOdd, source: Field, guess: Field) -> Field:
+    residual = system.iterate(guess, 1, [(1, source), (-1, guess)])
+    return minimal_residual(system.lattice, system.iterate, residual, SMOOTHING_STEPS, add_to=guess)
+
+
+def _solve_roughly(system: EvenOdd, source: Field, below: Map | None) -> Field:
+    lattice = system.lattice
+    if below is None:
+        return minimal_residual(lattice, system.iterate, source, COARSEST_STEPS, COARSE_TOLERANCE)
+    return gcr(lattice, system.apply_symmetric, below, source, COARSE_TOLERANCE, COARSE_STEPS)[0]
+
+
+def yardstick_cycle(hierarchy: Hierarchy) -> Cycle:
+    """The K-cycle whose iterations measure the quality of a set-up."""
+    return Cycle(hierarchy, _smooth, _solve_roughly, SMOOTHING_STEPS // 2 + 3)

@@ -1,0 +1,1 @@
+"""The ranks: how they talk, and how they divide a lattice."""

@@ -1,0 +1,98 @@
+"""The communicator of an MPI job. Importing this module starts MPI."""
+
+import ctypes
+import time
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+from typing import NoReturn, TypeVar
+
+import numpy as np
+from mpi4py import MPI
+
+from mgsetup.kernels.protocol import Backend
+from mgsetup.kernels.records import Array, HostArray
+from mgsetup.parallel.comm import Message
+
+T = TypeVar("T")
+
+AGREEMENT_SECONDS = 3.0
+
+
+@cache
+def takes_device_buffers() -> bool:
+    """Whether the MPI library says that it is CUDA-aware."""
+    query = getattr(ctypes.CDLL(MPI.__file__), "MPIX_Query_cuda_support", None)
+    return query is not None and query() == 1
+
+
+class MpiRanks:
+    """See `Communicator`."""
+
+    def __init__(self, world: MPI.Intracomm = MPI.COMM_WORLD) -> None:
+        self._world = world
+        self.rank = world.Get_rank()
+        self.size = world.Get_size()
+        node = world.Split_type(MPI.COMM_TYPE_SHARED)
+        self.local_rank = node.Get_rank()
+        self.local_size = node.Get_size()
+        node.Free()
+        # Its collectives never meet those in which other ranks may be blocked.
+        self._spare = world.Dup()
+
+    def allgather(self, value: T) -> list[T]:
+        return self._world.allgather(value)
+
+    def sum(self, values: HostArray) -> HostArray:
+        parts = np.empty((self.size, *values.shape), values.dtype)
+        self._world.Allgather(np.ascontiguousarray(values), parts)
+        return np.asarray(parts.sum(axis=0))
+
+    def exchange(
+        self,
+        backend: Backend,
+        outgoing: Array,
+        sends: Sequence[Message],
+        incoming: Array,
+        receives: Sequence[Message],
+    ) -> Callable[[], None]:
+        landing = incoming
+        if isinstance(outgoing, np.ndarray) or takes_device_buffers():
+            backend.synchronize()
+        else:
+            outgoing = outgoing.get(out=backend.staging(outgoing.shape, outgoing.dtype))
+            landing = backend.staging(incoming.shape, incoming.dtype)
+        # MPI has no 16-bit float, and 4-byte words keep the counts of large halos in range.
+        requests = [
+            self._world.Irecv(landing[message.rows].view(np.int32), message.rank, message.tag)
+            for message in receives
+        ] + [
+            self._world.Isend(outgoing[message.rows].view(np.int32), message.rank, message.tag)
+            for message in sends
+        ]
+
+        def finish() -> None:
+            MPI.Request.Waitall(requests)
+            if landing is not incoming:
+                incoming.set(landing)
+                # The copy is asynchronous, and the checkpoint writer may get this buffer next.
+                backend.synchronize()
+
+        return finish
+
+    def after_failure(self) -> "MpiRanks | None":
+        return self._all_failed
+
+    @cached_property
+    def _all_failed(self) -> "MpiRanks | None":
+        # Of several ranks that fail alone, the lowest gives up first and so is the one to report.
+        deadline = time.monotonic() + AGREEMENT_SECONDS + min(0.1 * self.rank, 5)
+        meeting = self._spare.Ibarrier()
+        while not meeting.Test():
+            if time.monotonic() > deadline:
+                return None
+            time.sleep(0.002)
+        return MpiRanks(self._spare)
+
+    def abort(self, status: int) -> NoReturn:
+        """Ends every rank of the job. Not collective."""
+        self._world.Abort(status)

@@ -1,0 +1,135 @@
+"""Opens a session, or a finished folder, in this process. Every function is collective."""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from mgsetup.config.levels import fitting_grid
+from mgsetup.config.setup import Setup
+from mgsetup.errors import InputError
+from mgsetup.kernels import BackendName, open_backend
+from mgsetup.kernels.protocol import Backend
+from mgsetup.kernels.records import Dims
+from mgsetup.lattice.gauge import GaugeField
+from mgsetup.lattice.geometry import Lattice
+from mgsetup.parallel.comm import Communicator, SingleRank, available_memory
+from mgsetup.pipeline.committer import committing
+from mgsetup.pipeline.folder_lock import locked, recorded, survey_work
+from mgsetup.pipeline.memory import memory_plan
+from mgsetup.pipeline.reuse import require_reusable, stage_states
+from mgsetup.pipeline.session import Session
+from mgsetup.pipeline.sources import check_setup, hash_shares, hashed_record
+from mgsetup.stages.registry import KINDS
+from mgsetup.storage.folder import Folder
+from mgsetup.storage.manifest import Manifest
+from mgsetup.workspace.fields import Workspace
+from mgsetup.workspace.progress import Reporter, StageStatus, backend_notes
+from mgsetup.workspace.record import SetupRecord, Source, Stage, read_record
+
+
+def fine_lattice(record: SetupRecord, backend: Backend, comm: Communicator, grid: Dims) -> Lattice:
+    names = comm.allgather(backend.name)
+    if len(set(names)) > 1:
+        raise InputError(
+            f"rank {names.index('cuda')} has a GPU and rank {names.index('cpu')} has none; "
+            "give every rank a GPU, or use --backend cpu"
+        )
+    return Lattice(record.dims, backend, comm, grid, record.setup.forced_partition)
+
+
+def _digest_of(gauge: GaugeField, needed: bool) -> tuple[Dims, Source]:
+    digest = xxhash.xxh3_128()
+    for slab in gauge.slabs() if needed else ():
+        digest.update(slab.data)
+    whole = xxhash.xxh3_128_hexdigest(b"".join(gauge.lattice.comm.allgather(digest.digest())))
+    return gauge.lattice.dims, Source(path=Path(), digest=whole)
+
+
+def _first_status(stage: Stage, to_do: dict[str, str], stored: dict[str, Manifest]) -> StageStatus:
+    name, key = stage.name, stage.key
+    if name in to_do:
+        return StageStatus(name=name, key=key, status="pending", detail=to_do[name])
+    summary, size = stored[name].diagnostics["summary"], stored[name].size
+    return StageStatus(name=name, key=key, status="reused", detail=summary, fraction=1, bytes=size)
+
+
+@contextmanager
+def local_session(
+    setup: Setup,
+    backend: Backend | BackendName = "auto",
+    comm: Communicator | None = None,
+    grid: Dims | None = None,
+    *,
+    gauge: GaugeField | None = None,
+    reporter: Reporter | None = None,
+    should_stop: Callable[[], bool] = lambda: False,
+) -> Iterator[Session]:
+    """Holds the folder for the block. Without `setup.output` nothing is stored.
+
+    `gauge` stands in for the gauge file, and brings its own back end, ranks and grid.
+    A stage raises `StoppedError` if `should_stop` turns true on any rank.
+    """
+    if gauge:
+        backend, comm, grid = gauge.lattice.backend, gauge.lattice.comm, gauge.lattice.grid
+    comm, reporter = comm or SingleRank(), reporter or Reporter()
+    request = check_setup(setup, _digest_of(gauge, bool(setup.output)) if gauge else None)
+    grid = fitting_grid(request.dims, request.levels, comm.size, grid)
+    cancelled = threading.Event()
+    with ThreadPoolExecutor(1) as beside, ExitStack() as leaving:
+        leaving.callback(cancelled.set)
+        shares = beside.submit(hash_shares, request, comm.rank, comm.size, cancelled)
+        device = open_backend(backend, comm.local_rank) if isinstance(backend, str) else backend
+        has_half, available = device.lowest_precision == "half", available_memory(device, comm)
+        available += gauge.links.nbytes if gauge else 0  # The plan counts them, too.
+        memory = memory_plan(request.unhashed_record(), grid, has_half, available)
+        record = hashed_record(request, comm.allgather(shares.result()))
+    notes = backend_notes(backend, device.name) + request.notes
+    notes += [
+        f"level {number}: memory allows {batch} of the {level.vectors} vectors at a time"
+        for number, (level, batch) in enumerate(zip(record.levels, memory.batches, strict=True))
+        if batch < level.vectors and not setup.batch
+    ]
+    lattice = gauge.lattice if gauge else fine_lattice(record, device, comm, grid)
+
+    with locked(request.folder, comm, reporter):
+        to_do, stored = survey_work(request, record, comm, notes)
+        with recorded(request, record, comm):
+            reporter.update(
+                backend=device.name,
+                device=device.description,
+                grid=grid,
+                notes=tuple(notes),
+                stages=tuple(_first_status(stage, to_do, stored) for stage in record.stages),
+            )
+            work = Workspace(record, lattice, request.folder, stored)
+            with committing(work) as committer:
+                session = Session(work, memory, reporter, committer, should_stop, gauge, {**stored})
+                yield session
+        reporter.update(done=not session.remaining)
+
+
+def run_setup(setup: Setup, *arguments: Any, **options: Any) -> Session:
+    """Runs or resumes every stage of a `local_session`, whose `work` then holds the result."""
+    with local_session(setup, *arguments, **options) as session:
+        session.run()
+    return session
+
+
+def open_workspace(
+    path: Path, backend: Backend, comm: Communicator | None = None, target: int = 0
+) -> Workspace:
+    """A folder whose hierarchy for this target is complete. Fields are checked as they load."""
+    folder, comm = Folder(path), comm or SingleRank()
+    record = read_record(folder)
+    states = stage_states(folder, record)
+    needed = record.needed_for(record.find("verify", target=target).name)
+    building = [each for each in states if KINDS[each.stage.kind].sets_up]
+    require_reusable(folder, [each for each in building if each.stage.name in needed])
+    grid = fitting_grid(record.dims, record.levels, comm.size, None)
+    stored = [each.stage.name for each in states if each.state == "done"]
+    return Workspace(record, fine_lattice(record, backend, comm, grid), folder, stored)

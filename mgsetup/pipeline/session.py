@@ -1,0 +1,133 @@
+"""A session holds a set-up's fields on the device, and runs a stage when it is asked to."""
+
+import platform
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+
+from mgsetup.errors import ComputationError, StoppedError
+from mgsetup.kernels.records import Precision
+from mgsetup.lattice.gauge import GaugeField
+from mgsetup.operators.protocol import Operator
+from mgsetup.pipeline.committer import Committer
+from mgsetup.pipeline.memory import MemoryPlan
+from mgsetup.pipeline.partials import Partials
+from mgsetup.solvers.state import IterationState
+from mgsetup.stages.kind import Attempt
+from mgsetup.stages.registry import KINDS
+from mgsetup.storage.manifest import Manifest, Provenance
+from mgsetup.workspace.fields import Workspace
+from mgsetup.workspace.progress import Reporter
+from mgsetup.workspace.record import Stage, checkpoint_of
+
+
+@cache
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in ("mgsetup", "numpy", "h5py", "numba", "cupy-cuda12x", "cupy-cuda13x"):
+        with suppress(PackageNotFoundError):
+            versions[name] = version(name)
+    return versions
+
+
+@dataclass
+class Session:
+    """Made by `local_session`. To its stages it is their `Context`. Every method is collective."""
+
+    work: Workspace
+    memory: MemoryPlan
+    reporter: Reporter
+    committer: Committer | None
+    should_stop: Callable[[], bool]
+    """This rank's own view: ranks must agree before they act on it."""
+    given_gauge: GaugeField | None
+    provenance: dict[str, Provenance]
+    """Times and diagnostics of the stages that are made; a reused one's are its manifest."""
+
+    def __post_init__(self) -> None:
+        self.stores = self.committer is not None
+        self.writes_behind = self.stores and not self.memory.in_place
+        self._comm = self.work.lattice().comm
+
+    @property
+    def remaining(self) -> list[str]:
+        return [each.name for each in self.work.record.stages if each.name not in self.provenance]
+
+    def run(self, name: str | None = None) -> None:
+        """Makes what this stage still lacks, and commits it; without a name, all that is left."""
+        record = self.work.record
+        for needed in record.needed_for(name) if name else self.remaining:
+            if needed not in self.provenance:
+                self.provenance[needed] = self._compute(record.stage(needed))
+        if name and self.committer:
+            self.committer.wait()
+
+    def _compute(self, stage: Stage) -> Provenance:
+        work, reporter, committer, kind = (
+            self.work,
+            self.reporter,
+            self.committer,
+            KINDS[stage.kind],
+        )
+        lattice, memory = work.lattice(), self.memory
+        if any(self._comm.allgather(self.should_stop())):
+            raise StoppedError(f"stopped before {stage.name}; run again to continue")
+        reporter.stage(stage.name, status="running", detail="")
+        work.stopwatch.lap()
+        if committer and (memory.in_place or (memory.waits_to_solve and not kind.sets_up)):
+            with work.stopwatch.counting("load_seconds"):
+                committer.wait()
+        product = kind.compute(stage, self)
+        times = work.stopwatch.lap()
+        provenance = Provenance.model_validate(times).model_copy(
+            update={
+                "settings": stage.settings,
+                "versions": _versions(),
+                "backend": lattice.backend.name,
+                "device": lattice.backend.description,
+                "grid": lattice.grid,
+                "seed": product.seed,
+                "peak_bytes": max(self._comm.allgather(lattice.backend.peak_bytes())),
+                "diagnostics": {"summary": product.summary, **product.diagnostics},
+            }
+        )
+        status = "writing" if committer else "computed"
+        reporter.stage(stage.name, status=status, fraction=1.0, detail=product.summary, **times)
+
+        def committed(manifest: Manifest) -> None:
+            size, seconds = manifest.size, manifest.write_seconds
+            reporter.stage(stage.name, status="computed", bytes=size, write_seconds=seconds)
+
+        if committer:
+            checkpoint = checkpoint_of(committer.folder, stage)
+            committer.submit(stage, checkpoint, product.slabs, provenance, committed)
+        if failure := product.diagnostics.get("failure"):
+            raise ComputationError(f"{stage.name}: {failure}")
+        return provenance
+
+    def resume(
+        self, stage: Stage, operator: Operator, precision: Precision
+    ) -> tuple[IterationState | None, Attempt]:
+        batch, found = self.memory.batches[stage.level], None
+        if self.committer:
+            self._partials = Partials(stage, operator, self.committer)
+            with self.work.stopwatch.counting("load_seconds"):
+                found = self._partials.load(batch, precision)
+        self._saved = time.monotonic()
+        return found or (None, Attempt(batch, []))
+
+    def after_step(self, stage: Stage, state: IterationState, attempt: Attempt, step: int) -> None:
+        if not self.committer:
+            return
+        self.committer.check()
+        due = time.monotonic() - self._saved >= self.work.record.setup.checkpoint_seconds
+        stop, due = map(any, zip(*self._comm.allgather((self.should_stop(), due)), strict=True))
+        if stop or due:
+            with self.work.stopwatch.counting("load_seconds"):
+                self._partials.save(state, attempt)
+            self._saved = time.monotonic()
+        if stop:
+            raise StoppedError(f"stopped in {stage.name} at step {step}; run again to continue")

@@ -1,0 +1,83 @@
+"""Compares two set-ups: their settings, their results and their null spaces. Needs no device."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from mgsetup.kernels.records import HostArray
+from mgsetup.parallel.grid import spell
+from mgsetup.report.overlap import Overlap, overlap_of
+from mgsetup.report.view import SetupView
+from mgsetup.storage.reading import read_box
+from mgsetup.workspace.record import SetupRecord, checkpoint_of
+
+
+@dataclass(frozen=True)
+class LevelComparison:
+    level: int
+    overlap: Overlap | None
+    note: str
+    """Why an overlap is missing."""
+
+
+def effective_settings(record: SetupRecord) -> dict[str, Any]:
+    """All that decides the result, in one spelling: a mass and its kappa are the same."""
+    setup = record.setup
+    settings = {
+        "gauge content": record.sources["gauge"].digest[:16],
+        "lattice": spell(record.dims),
+        **setup.action.effective_settings(),
+        **{f"vectors' {name}": value for name, value in setup.vector_point.items()},
+        "seed": setup.seed,
+        "coarsening": setup.coarsening,
+        "levels": len(record.levels) + 1,
+    }
+    for number, level in enumerate(record.levels):
+        null = record.find("null", number).settings
+        own = level.model_dump(exclude={"effort", "quda_file"}) | {"block": spell(level.block)}
+        own |= {name: null.get(name) for name in ("imported", "started_from", "refresh_steps")}
+        settings |= {f"level {number} {name}": value for name, value in own.items()}
+    return settings
+
+
+def changed_settings(a: SetupRecord, b: SetupRecord) -> dict[str, tuple[Any, Any]]:
+    ours, theirs = effective_settings(a), effective_settings(b)
+    pairs = {name: (ours.get(name), theirs.get(name)) for name in ours | theirs}
+    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def _time_slices(view: SetupView, name: str) -> Iterator[HostArray]:
+    checkpoint = checkpoint_of(view.folder, view.record.stage(name))
+    manifest = checkpoint.committed()
+    for time in range(manifest.arrays["vectors"].shape[0]):
+        (chunk,) = read_box(checkpoint.directory, manifest, "vectors", (time,), (1,))
+        yield chunk[0]
+
+
+def _obstacle(a: SetupView, b: SetupView, level: int) -> str:
+    name = a.record.find("null", level).name
+    for label, view in (("A", a), ("B", b)):
+        if (found := view.stage(name)).state != "done":
+            return f"{name} of {label} is {found.state}"
+    if level == 0:
+        fields = "the fields differ in shape" * (
+            a.record.layout(0).shape != b.record.layout(0).shape
+        )
+        return "the lattices differ" if a.record.dims != b.record.dims else fields
+    bases = [view.of_kind("transfer")[level - 1].manifest for view in (a, b)]
+    if len({basis and basis.content for basis in bases}) > 1:
+        return "the coarse bases differ, so the vectors are not comparable"
+    return ""
+
+
+def compare_null_spaces(a: SetupView, b: SetupView) -> Iterator[LevelComparison]:
+    """For each level that both have."""
+    for level, (ours, theirs) in enumerate(zip(a.record.levels, b.record.levels, strict=False)):
+        if obstacle := _obstacle(a, b, level):
+            yield LevelComparison(level, None, obstacle)
+            continue
+        name, shape = a.record.find("null", level).name, a.record.layout(level).shape
+        block = ours.block if ours.block == theirs.block else None
+        slices = zip(_time_slices(a, name), _time_slices(b, name), strict=True)
+        note = "" if block else "the blocks differ, so there is no overlap within them"
+        yield LevelComparison(level, overlap_of(slices, block, shape), note)

@@ -1,0 +1,91 @@
+"""What a kind of stage is: how it enters the graph, what it is given, and what it gives back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from mgsetup.actions.protocol import Point
+from mgsetup.config.setup import Setup
+from mgsetup.kernels.records import Dims, Precision
+from mgsetup.lattice.gauge import GaugeField
+from mgsetup.multigrid.settings import FullLevel
+from mgsetup.operators.protocol import Operator
+from mgsetup.solvers.state import IterationState
+from mgsetup.storage.shards import Slab
+from mgsetup.workspace.fields import Workspace
+from mgsetup.workspace.progress import Reporter
+from mgsetup.workspace.record import SetupRecord, Stage
+
+COMPLEX_BYTES = 8
+
+Definition = tuple[Sequence[Stage], Mapping[str, Any]]
+"""A stage's inputs, and the settings that change its result. Its key hashes both."""
+
+
+class Graph(Protocol):
+    """A set-up whose stages are being defined."""
+
+    setup: Setup
+    dims: Dims
+    levels: Sequence[FullLevel]
+
+    def stage(self, kind: str, level: int = 0, target: int = 0) -> Stage: ...
+
+    def digest(self, kind: str, level: int = 0) -> str | None:
+        """Identifies the outside content that this stage reads, if any."""
+
+    def operator_settings(self, point: Point, level: int) -> dict[str, Any]: ...
+
+
+@dataclass
+class Attempt:
+    """How far a stage has come, beyond its iteration's own state."""
+
+    batch: int
+    failed_seeds: list[int]
+
+
+class Context(Protocol):
+    """The session, as a stage sees it. Its methods are collective."""
+
+    work: Workspace
+    reporter: Reporter
+    given_gauge: GaugeField | None
+    stores: bool
+    """If not, the figures that only reports use are not wanted."""
+    writes_behind: bool
+    """The fields of earlier stages may still be on their way to the disk."""
+
+    def resume(
+        self, stage: Stage, operator: Operator, precision: Precision
+    ) -> tuple[IterationState | None, Attempt]:
+        """From the newest part-way checkpoint that can serve, or from the start."""
+
+    def after_step(self, stage: Stage, state: IterationState, attempt: Attempt, step: int) -> None:
+        """Saves part-way when it is time. When asked to stop, saves and raises `StoppedError`."""
+
+
+@dataclass(frozen=True)
+class Product:
+    slabs: Mapping[str, Slab]
+    """Streamed from the device later, by the writer thread."""
+    diagnostics: dict[str, Any] = field(default_factory=dict)
+    summary: str = ""
+    seed: int | None = None
+
+
+@dataclass(frozen=True)
+class StageKind:
+    name: str
+    define: Callable[[Graph, int, int], Definition]
+    """For a level and a target."""
+    compute: Callable[[Stage, Context], Product]
+    stored_bytes: Callable[[SetupRecord, Stage], int]
+    per_level: bool = False
+    per_target: bool = False
+    sets_up: bool = True
+    """It builds the hierarchy, and does not just use it."""
+    wanted: Callable[[Setup], bool] = lambda setup: True
+
+    def stage_name(self, level: int = 0, target: int = 0) -> str:
+        return self.name + f"-{level}" * self.per_level + f"@{target + 1}" * bool(target)

@@ -1,0 +1,146 @@
+"""The null-vector stage: relaxed from noise, refreshed from another set-up, or imported."""
+
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from mgsetup.errors import ComputationError, DivergenceError, InputError
+from mgsetup.kernels.records import Field
+from mgsetup.lattice.field import from_slabs, squared_norms
+from mgsetup.lattice.noise import noise_key
+from mgsetup.multigrid.diagnostics import residual_ratios
+from mgsetup.multigrid.nullspace import NullSpace, Recipe, null_space
+from mgsetup.solvers.state import IterationState
+from mgsetup.stages.kind import (
+    COMPLEX_BYTES,
+    Attempt,
+    Context,
+    Definition,
+    Graph,
+    Product,
+    StageKind,
+)
+from mgsetup.storage.folder import Folder
+from mgsetup.storage.formats import open_quda_vectors
+from mgsetup.workspace.arrays import field_slab, read_field
+from mgsetup.workspace.fields import Workspace
+from mgsetup.workspace.reading import file_slabs
+from mgsetup.workspace.record import SetupRecord, Stage, checkpoint_of, read_record
+
+ATTEMPTS = 3
+SEED_STRIDE = 1_000_003
+"""Keeps a retry's seed away from those that users pick for other runs."""
+
+
+def _define(graph: Graph, number: int, target: int) -> Definition:
+    setup, level, digest = graph.setup, graph.levels[number], graph.digest("null", number)
+    inputs = [graph.stage("transfer", number - 1) if number else graph.stage("ghost")]
+    if level.quda_file:
+        return inputs, {"vectors": level.vectors, "imported": digest}
+    settings = {
+        **graph.operator_settings(setup.vector_point, number),
+        **level.model_dump(include={"vectors", "method", "tolerance", "max_iterations"}),
+        "seed": setup.seed,
+    }
+    if digest:
+        settings |= {"started_from": digest, "refresh_steps": setup.vectors.refresh_steps}
+    return inputs, settings
+
+
+def _imported(stage: Stage, work: Workspace) -> Field:
+    source, lattice = work.record.sources[stage.name], work.lattice(stage.level)
+    file = open_quda_vectors(source.path)
+    slabs = file_slabs(file, source, lattice, 8 * file.vectors * file.components)
+    with work.stopwatch.counting("load_seconds"):
+        vectors = from_slabs(lattice, slabs, file.components, file.vectors)
+    norms = squared_norms(lattice, vectors)
+    if not (np.isfinite(norms).all() and norms.all()):
+        raise InputError(f"{source.path} holds a vector that is zero or not finite")
+    return vectors
+
+
+def _starting_vectors(stage: Stage, work: Workspace) -> Field:
+    source = work.record.sources[stage.name]
+    folder = Folder(source.path)
+    checkpoint = checkpoint_of(folder, read_record(folder).stage(stage.name))
+    if checkpoint.committed().content != source.digest:
+        raise ComputationError(f"{source.path} changed while this set-up was running")
+    with work.stopwatch.counting("load_seconds"):
+        return read_field(checkpoint, "vectors", work.lattice(stage.level))
+
+
+def _steps_taken(state: IterationState) -> int:
+    """By all batches together."""
+    return sum(map(len, state.scalars["histories"]))
+
+
+def _relaxed(stage: Stage, context: Context) -> tuple[NullSpace, Attempt, int]:
+    work = context.work
+    setup, level = work.record.setup, work.record.levels[stage.level]
+    operator = work.operator(stage.level, setup.vector_point)
+    recipe = Recipe(level.method, level.tolerance, level.max_iterations)
+    refreshing = "refresh_steps" in stage.settings
+    if refreshing:
+        recipe = replace(recipe, max_iterations=stage.settings["refresh_steps"])
+    precision = operator.at("half" if recipe.method == "filter" else "single").precision
+    resume, attempt = context.resume(stage, operator, precision)
+
+    def watch(state: IterationState, steps_of_batch: int, residual: float) -> None:
+        fraction, steps = state.scalars["fraction"], _steps_taken(state)
+        context.reporter.progress(stage.name, fraction, f"step {steps}, residual {residual:.1e}")
+        context.after_step(stage, state, attempt, steps)
+
+    if resume:
+        context.reporter.note(f"{stage.name} continues after step {_steps_taken(resume)}")
+    while True:
+        seed = setup.seed + SEED_STRIDE * len(attempt.failed_seeds)
+        try:
+            found = null_space(
+                operator,
+                recipe,
+                level.vectors,
+                noise_key(seed, "null", stage.level),
+                batch=attempt.batch,
+                refresh=_starting_vectors(stage, work) if refreshing else None,
+                resume=resume,
+                watch=watch,
+            )
+            return found, attempt, seed
+        except DivergenceError as error:
+            resume = None
+            attempt.failed_seeds.append(seed)
+            if len(attempt.failed_seeds) == ATTEMPTS:
+                seeds = ", ".join(map(str, attempt.failed_seeds))
+                raise ComputationError(f"{stage.name}: {error}, with the seeds {seeds}") from error
+            context.reporter.note(f"{stage.name}: {error} with seed {seed}; trying another")
+
+
+def _compute(stage: Stage, context: Context) -> Product:
+    work, seed = context.work, None
+    diagnostics: dict[str, Any] = {}
+    if "imported" in stage.settings:
+        vectors, summary = _imported(stage, work), "imported"
+    elif stage.settings.get("refresh_steps") == 0:
+        vectors, summary = _starting_vectors(stage, work), "copied"
+    else:
+        found, attempt, seed = _relaxed(stage, context)
+        steps = max(map(len, found.histories))
+        vectors, summary = found.vectors, f"{steps} {stage.settings['method']} steps"
+        diagnostics = {"iterations": steps, "histories": found.histories, **vars(attempt)}
+    if context.stores:
+        with work.stopwatch.counting("diagnostic_seconds"):
+            operator = work.operator(stage.level, work.record.setup.vector_point)
+            diagnostics["residual_ratios"] = residual_ratios(operator, vectors)
+    work.new_vectors[stage.level] = vectors
+    slabs = {"vectors": field_slab(work.lattice(stage.level), vectors)}
+    return Product(slabs, diagnostics, f"{vectors.vectors} vectors, {summary}", seed)
+
+
+def _stored_bytes(record: SetupRecord, stage: Stage) -> int:
+    dims, shape, _ = record.layout(stage.level)
+    return prod(dims) * shape.components * record.levels[stage.level].vectors * COMPLEX_BYTES
+
+
+KIND = StageKind("null", _define, _compute, _stored_bytes, per_level=True)

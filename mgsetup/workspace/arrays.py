@@ -1,0 +1,104 @@
+"""Between fields on the device and the arrays of a checkpoint, which are in global order."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from mgsetup.kernels.records import Array, Field, HostArray, Matrices, Precision
+from mgsetup.lattice.field import field_slabs, from_slabs, matrices_from_slabs, matrix_slabs
+from mgsetup.lattice.gauge import GaugeField
+from mgsetup.lattice.geometry import Lattice, array_axis
+from mgsetup.lattice.ghost import extract
+from mgsetup.parallel.grid import AXES
+from mgsetup.storage.checkpoint import Checkpoint
+from mgsetup.storage.manifest import StoredArray
+from mgsetup.storage.shards import Slab
+
+LATTICE_AXES = tuple(AXES[::-1])
+LINK_AXES = {"mu": 4, "row": 3, "column": 3}
+
+
+def _slab(
+    lattice: Lattice, site_axes: Mapping[str, int], dtype: str, chunks: Iterable[HostArray]
+) -> Slab:
+    site = tuple(site_axes.values())
+    array = StoredArray(
+        axes=(*LATTICE_AXES, *site_axes), shape=lattice.dims[::-1] + site, dtype=dtype
+    )
+    return Slab(array, lattice.origin[::-1] + (0,) * len(site), lattice.shape + site, chunks)
+
+
+def _chunks(checkpoint: Checkpoint, array: str, lattice: Lattice) -> Iterator[HostArray]:
+    return checkpoint.read(array, lattice.origin[::-1], lattice.shape)
+
+
+def gauge_slab(gauge: GaugeField) -> Slab:
+    return _slab(gauge.lattice, LINK_AXES, "complex128", gauge.slabs())
+
+
+def boundary_slab(gauge: GaugeField, mu: int, depth: int) -> Slab:
+    """Uμ on the lattice's last `depth` slices in direction μ, which only the last ranks own."""
+    lattice, depth = gauge.lattice, min(depth, gauge.lattice.dims[mu])
+    start = lattice.origin[mu] - (lattice.dims[mu] - depth)
+    count = min(lattice.local[mu], max(0, start + lattice.local[mu]))
+
+    def links() -> Iterator[HostArray]:
+        layers = extract(gauge.links, mu, lattice.local[mu] - count, count)
+        yield np.ascontiguousarray(lattice.backend.to_host(layers)[..., mu, :, :])
+
+    def thinned(shape: tuple[int, ...], value: int) -> tuple[int, ...]:
+        return tuple(value if axis == array_axis(mu) else size for axis, size in enumerate(shape))
+
+    full = _slab(lattice, {"row": 3, "column": 3}, "complex128", ())
+    array = full.array.model_copy(update={"shape": thinned(full.array.shape, depth)})
+    return Slab(array, thinned(full.origin, max(0, start)), thinned(full.extent, count), links())
+
+
+def field_slab(lattice: Lattice, field: Field) -> Slab:
+    site_axes = {"vector": field.vectors, "component": field.components}
+    return _slab(lattice, site_axes, "complex64", field_slabs(lattice, field))
+
+
+def matrix_slab(lattice: Lattice, matrices: Matrices, slot_axis: str | None) -> Slab:
+    site_axes = {slot_axis: matrices.slots} if slot_axis else {}
+    site_axes |= {"row": matrices.size, "column": matrices.size}
+    return _slab(lattice, site_axes, "complex64", matrix_slabs(lattice, matrices))
+
+
+def list_slab(lattice: Lattice, values: list[Any], axis: str) -> Slab:
+    return Slab.whole(np.array(values, np.float64), [axis], owned=lattice.comm.rank == 0)
+
+
+def links_from_slabs(lattice: Lattice, slabs: Iterable[HostArray]) -> Array:
+    links = lattice.backend.empty((*lattice.shape, *LINK_AXES.values()), np.complex128)
+    first = 0
+    for slab in slabs:
+        links[first : first + len(slab)] = lattice.backend.to_device(slab)
+        first += len(slab)
+    return links
+
+
+def read_links(checkpoint: Checkpoint, lattice: Lattice) -> Array:
+    return links_from_slabs(lattice, _chunks(checkpoint, "gauge", lattice))
+
+
+def read_field(
+    checkpoint: Checkpoint,
+    array: str,
+    lattice: Lattice,
+    precision: Precision = "single",
+    sites: range | None = None,
+) -> Field:
+    vectors, components = checkpoint.committed().arrays[array].shape[4:]
+    chunks = _chunks(checkpoint, array, lattice)
+    return from_slabs(lattice, chunks, components, vectors, precision, sites)
+
+
+def read_matrices(checkpoint: Checkpoint, array: str, lattice: Lattice) -> Matrices:
+    *slots, size, _ = checkpoint.committed().arrays[array].shape[4:]
+    chunks = (
+        chunk.reshape(*chunk.shape[:4], -1, size, size)
+        for chunk in _chunks(checkpoint, array, lattice)
+    )
+    return matrices_from_slabs(lattice, chunks, slots[0] if slots else 1, size)

@@ -1,0 +1,129 @@
+"""The fields of a set-up on the device. Each is loaded or rebuilt when it is first asked for.
+
+Operators are held for one mass at a time. Every method is collective.
+"""
+
+from collections.abc import Collection
+from functools import partial
+
+from mgsetup.actions.protocol import Point
+from mgsetup.errors import ComputationError
+from mgsetup.kernels.records import Field, Matrices
+from mgsetup.lattice.gauge import GaugeField, checked_gauge
+from mgsetup.lattice.geometry import Lattice
+from mgsetup.lattice.halo import Halo
+from mgsetup.multigrid.cycle import Cycle
+from mgsetup.multigrid.galerkin import coarsen
+from mgsetup.multigrid.hierarchy import Hierarchy
+from mgsetup.multigrid.transfer import Transfer, build_transfer
+from mgsetup.operators.coarse import CoarseOperator, coarse_operator
+from mgsetup.operators.protocol import Coarsenable
+from mgsetup.storage.checkpoint import Checkpoint
+from mgsetup.storage.folder import Folder
+from mgsetup.workspace.arrays import read_field, read_links, read_matrices
+from mgsetup.workspace.record import SetupRecord, Stage, checkpoint_of
+from mgsetup.workspace.stopwatch import Stopwatch
+
+
+class Workspace:
+    def __init__(
+        self, record: SetupRecord, lattice: Lattice, folder: Folder | None, stored: Collection[str]
+    ) -> None:
+        """`stored` names the stages whose checkpoints may be loaded."""
+        self.record, self.action, self.folder = record, record.setup.action, folder
+        self.stopwatch = Stopwatch(lattice.backend)
+        self.gauges: dict[str, GaugeField] = {}
+        self.new_vectors: dict[int, Field] = {}
+        self.transfers: dict[int, Transfer] = {}
+        self._stored = stored
+        self._lattices = [lattice]
+        self._point: Point | None = None
+        self._operators: dict[int, Coarsenable] = {}
+        self._preconditioned = record.setup.coarsening == "preconditioned"
+        self._loading = partial(self.stopwatch.counting, "load_seconds")
+
+    def checkpoint(self, stage: Stage) -> Checkpoint:
+        if self.folder is None:
+            raise ComputationError(f"{stage.name} has left memory, and there is no output folder")
+        return checkpoint_of(self.folder, stage)
+
+    def lattice(self, level: int = 0) -> Lattice:
+        if level - 1 in self.transfers:
+            return self.transfers[level - 1].coarse
+        while len(self._lattices) <= level:
+            block = self.record.levels[len(self._lattices) - 1].block
+            self._lattices.append(self._lattices[-1].coarsened(block))
+        return self._lattices[level]
+
+    def gauge(self, name: str | None = None) -> GaugeField:
+        """The links of `gauge` or of a link stage; by default those that the operator uses."""
+        name = name or self.record.stage("ghost").inputs[0]
+        if name not in self.gauges:
+            with self._loading():
+                links = read_links(self.checkpoint(self.record.stage(name)), self.lattice())
+                self.gauges[name] = checked_gauge(self.lattice(), links)
+        return self.gauges[name]
+
+    def stored_vectors(self, level: int) -> Field:
+        """A fresh copy from the checkpoint, which the caller may overwrite."""
+        with self._loading():
+            checkpoint = self.checkpoint(self.record.find("null", level))
+            return read_field(checkpoint, "vectors", self.lattice(level))
+
+    def orthonormalise(self, level: int, vectors: Field, in_place: bool) -> Transfer:
+        shape, block = self.record.layout(level).shape, self.record.levels[level].block
+        self.transfers[level] = build_transfer(self.lattice(level), shape, vectors, block, in_place)
+        return self.transfers[level]
+
+    def transfer(self, level: int) -> Transfer:
+        if level not in self.transfers:
+            with self._loading():
+                self.orthonormalise(level, self.stored_vectors(level), in_place=True)
+        return self.transfers[level]
+
+    def operator(self, level: int, point: Point) -> Coarsenable:
+        if point != self._point:
+            self._point, self._operators = point, {}
+        if level not in self._operators:
+            if level == 0:
+                with self._loading():
+                    links = self.record.setup.links
+                    self._operators[0] = self.action.operator(self.gauge(), point, links)
+            elif stage := self._stored_coarse_stage(level - 1, point):
+                self._operators[level] = self._load_operator(stage, point)
+            else:
+                self.coarsen(level - 1, point)
+        return self._operators[level]
+
+    def coarsen(self, level: int, point: Point) -> tuple[CoarseOperator, Matrices]:
+        """Computes the operator below `level`, and also returns its Y."""
+        finer, shift = self.operator(level, point), self._shift(level, point)
+        operator, links = coarsen(finer, self.transfer(level), self._preconditioned, shift)
+        self._operators[level + 1] = operator
+        return operator, links
+
+    def cycle(self, target: int = 0) -> Cycle:
+        """On the complete hierarchy of one of `Action.targets`, counted from 0."""
+        point, levels = self.action.targets[target], range(len(self.record.levels))
+        transfers = [self.transfer(level) for level in levels]
+        operators = [self.operator(level, point) for level in (*levels, len(levels))]
+        shifts = [self._shift(level, point) for level in levels]
+        return self.action.cycle(Hierarchy(operators, transfers, self._preconditioned, shifts))
+
+    def _shift(self, level: int, point: Point) -> complex:
+        return self.action.coarse_shift(point, self.record.levels[: level + 1])
+
+    def _stored_coarse_stage(self, level: int, point: Point) -> Stage | None:
+        targets = self.action.targets
+        stage = (
+            self.record.find("coarse", level, targets.index(point)) if point in targets else None
+        )
+        return stage if stage and stage.name in self._stored else None
+
+    def _load_operator(self, stage: Stage, point: Point) -> CoarseOperator:
+        _, shape, stencil = self.record.layout(stage.level + 1)
+        lattice = self.lattice(stage.level + 1)
+        with self._loading():
+            links, site = (read_matrices(self.checkpoint(stage), array, lattice) for array in "YX")
+            weight = self.operator(0, point).link_weight
+            return coarse_operator(Halo(lattice, stencil), shape, weight, links, site)

@@ -1,0 +1,115 @@
+"""What a set-up folder says of itself. Needs no device.
+
+The record has all that later commands need, so a folder works without its set-up file or sources.
+"""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mgsetup.config.levels import level_dims
+from mgsetup.config.setup import Setup
+from mgsetup.errors import InputError
+from mgsetup.kernels.records import Dims
+from mgsetup.lattice.shape import FieldShape
+from mgsetup.lattice.stencil import Stencil
+from mgsetup.multigrid.settings import FullLevel
+from mgsetup.storage.checkpoint import Checkpoint
+from mgsetup.storage.documents import Document, read_document, read_quietly
+from mgsetup.storage.folder import Folder
+
+
+class Stage(Document):
+    name: str
+    """With a list of masses, the second one's stages end in @2. They share the directories."""
+    kind: str
+    level: int
+    target: int
+    """The index into `Action.targets`."""
+    key: str
+    inputs: tuple[str, ...]
+    settings: dict[str, Any]
+
+    @property
+    def directory(self) -> str:
+        return self.name.partition("@")[0]
+
+
+class LevelLayout(NamedTuple):
+    dims: Dims
+    shape: FieldShape
+    stencil: Stencil
+
+
+class Source(Document):
+    """Content from outside the folder, as it was when it was hashed."""
+
+    path: Path
+    digest: str
+    size: int = 0
+    mtime_ns: int = 0
+
+    def is_unchanged(self) -> bool:
+        """Judged by size and time alone."""
+        try:
+            now = self.path.stat()
+        except OSError:
+            return False
+        return (now.st_size, now.st_mtime_ns) == (self.size, self.mtime_ns)
+
+
+class SetupRecord(Document):
+    """`mgsetup.json`: the settings of the latest run."""
+
+    setup: Setup
+    """Without its `output`, which is wherever the record lies."""
+    dims: Dims
+    levels: tuple[FullLevel, ...]
+    sources: dict[str, Source]
+    """By the name of the stage that reads each."""
+    stages: tuple[Stage, ...]
+
+    def stage(self, name: str) -> Stage:
+        return next(stage for stage in self.stages if stage.name == name)
+
+    def find(self, kind: str, level: int = 0, target: int = 0) -> Stage:
+        return next(s for s in self.stages if (s.kind, s.level, s.target) == (kind, level, target))
+
+    def needed_for(self, name: str) -> list[str]:
+        """That stage and all that it is made from, in running order."""
+        needed = {name}
+        for stage in reversed(self.stages):
+            needed.update(stage.inputs if stage.name in needed else ())
+        return [stage.name for stage in self.stages if stage.name in needed]
+
+    def layout(self, level: int) -> LevelLayout:
+        shape, stencil = self.setup.action.shape, self.setup.action.stencil
+        for finer in self.levels[:level]:
+            shape, stencil = shape.coarsened(finer.vectors), stencil.coarsened(finer.block)
+        return LevelLayout(level_dims(self.dims, self.levels)[level], shape, stencil)
+
+    def target_index(self, number: int) -> int:
+        """From the number that users give, which counts from 1."""
+        if not 1 <= number <= (count := len(self.setup.action.targets)):
+            raise InputError(f"target {number} is not among 1 to {count}")
+        return number - 1
+
+
+def checkpoint_of(folder: Folder, stage: Stage) -> Checkpoint:
+    return folder.checkpoint(stage.directory, stage.key)
+
+
+def read_record(folder: Folder) -> SetupRecord:
+    if folder.path.is_file():
+        raise InputError(f"{folder.path} is a file; name the set-up's output folder")
+    record = read_document(folder.record_path, SetupRecord)
+    if record is None:
+        problem = (
+            f"it has no {folder.record_path.name}" if folder.path.is_dir() else "no such folder"
+        )
+        raise InputError(f"{folder.path} is not a set-up folder: {problem}")
+    return record
+
+
+def earlier_record(folder: Folder | None) -> SetupRecord | None:
+    """The record if there is a sound one. A run needs none, since keys find the checkpoints."""
+    return read_quietly(folder.record_path, SetupRecord) if folder else None

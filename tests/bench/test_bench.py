@@ -1,0 +1,43 @@
+import json
+
+from mgsetup.bench.parts import Bench, standard_settings
+from mgsetup.bench.timing import Limits
+from mgsetup.cli import main
+from tests.reference.gauge import random_links
+from tests.support.engine import gauge_on
+
+
+def test_bench_reports_stages_that_add_up(real_backend, capsys):
+    parts = ["--parts", "hops", "standard", "yardstick", "halos"]
+    assert (
+        main(["bench", "--dims", "4x4x4x4", "--backend", real_backend.name, "--json", *parts]) == 0
+    )
+    figures = {figure["name"]: figure for figure in json.loads(capsys.readouterr().out)["figures"]}
+    stages = [f["value"] for name, f in figures.items() if name.startswith(("null", "tra", "coa"))]
+    assert figures["set-up"]["value"] == sum(stages)
+    assert "cg steps" in figures["set-up, CG recipe"]["note"]
+    assert "of the limit" in figures["clover hop, fp32"]["note"]
+    assert all(figure["value"] > 0 for figure in figures.values())
+
+
+def test_the_share_is_of_whichever_limit_is_nearer():
+    limits = Limits(bytes_per_second=10, flops=100, tensor_flops=1000)
+    assert limits.share(seconds=4, flops=200, moved=10, tensor_cores=False) == 0.5
+    assert limits.share(seconds=4, flops=200, moved=10, tensor_cores=True) == 0.25
+
+
+def test_the_standard_levels_are_used_where_they_fit():
+    assert [level["block"][0] for level in standard_settings((32, 32, 32, 64))["level"]] == [4, 2]
+    assert standard_settings((12, 12, 12, 24))["level"] == []
+
+
+def test_each_cuda_kernel_of_a_set_up_is_listed(backend):
+    levels = [{"block": [2, 2, 2, 2], "vectors": 2, "max_iterations": 1}]
+    bench = Bench(
+        gauge_on(backend, random_links((2, 2, 2, 4), 1, 0.3)),
+        {"action": {"kappa": 0.05}, "level": levels},
+    )
+    bench.limits = Limits(1e12, 1e12, 1e12)
+    kernels = {figure.name.split()[0] for figure in bench.kernels()}
+    expected = {"wilson_hop", "galerkin", "product", "cholesky", "invert", "dots", "combine"}
+    assert kernels == set() if backend.name == "cpu" else kernels >= expected

@@ -1,3 +1,0 @@
-from tests.pipeline.conftest import case
-
-__all__ = ["case"]

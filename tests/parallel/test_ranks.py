@@ -1,0 +1,37 @@
+"""Real MPI ranks against one rank: see rank_checks.py."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from mgsetup.jobs.launchers import find_mpiexec, mpi_environment
+
+
+def along(mu, value, rest):
+    return [value if nu == mu else rest for nu in range(4)]
+
+
+def cases(ranks):
+    """Each direction in turn, with odd local extents and then a local coarse extent of 1."""
+    for mu in range(4):
+        yield along(mu, 3 * ranks, 2), along(mu, ranks, 1), [along(mu, 3, 1), along(mu, 1, 2)]
+    if ranks == 4:
+        yield (6, 2, 4, 4), (2, 1, 2, 1), [(1, 2, 1, 2), (3, 1, 2, 1)]
+        yield (2, 4, 2, 6), (1, 2, 1, 2), [(2, 2, 2, 1)]
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 4])
+def test_operators_on_several_ranks_equal_those_on_one(real_backend, ranks):
+    listed = list(cases(ranks))
+    command = [*find_mpiexec(), "-n", str(ranks), sys.executable, "-m", "mpi4py"]
+    command += ["-m", "tests.parallel.rank_checks", real_backend.name, json.dumps(listed)]
+    environment = {**os.environ, **mpi_environment()}
+    root = Path(__file__).parents[2]
+    done = subprocess.run(
+        command, env=environment, cwd=root, capture_output=True, text=True, timeout=400
+    )
+    assert f"{len(listed)} cases agree" in done.stdout, done.stderr

@@ -1,0 +1,3 @@
+from tests.report.conftest import case, finished
+
+__all__ = ["case", "finished"]
