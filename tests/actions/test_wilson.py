@@ -46,14 +46,6 @@ def test_a_forced_partition_changes_no_bit(backend, cut, accuracy):
     np.testing.assert_array_equal(applied(parted, psi), applied(whole, psi))
 
 
-def test_gauge_covariance(real_backend):
-    psi, rotation = spinors(LINKS, 2), twin_gauge.random_transform(DIMS, 5)
-    plain = operator_on(real_backend, LINKS, **EVERYTHING).at("double")
-    turned = operator_on(real_backend, twin_gauge.transform_links(LINKS, rotation), **EVERYTHING)
-    found = applied(turned.at("double"), twin_gauge.transform_spinors(psi, rotation))
-    assert deviation(found, twin_gauge.transform_spinors(applied(plain, psi), rotation)) < 1e-13
-
-
 def test_gamma5_hermiticity_flips_the_twist(real_backend):
     left, right = spinors(LINKS, 1, 1), spinors(LINKS, 1, 2)
     plus, minus = (operator_on(real_backend, LINKS, **CLOVER, mu=mu).at("double") for mu in (1, -1))

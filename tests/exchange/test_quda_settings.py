@@ -6,6 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from mgsetup.actions.wilson.clients import wilson_notes
+from mgsetup.actions.wilson.operator import WilsonParameters
 from mgsetup.storage.formats.quda_settings import (
     QudaLevel,
     QudaSetup,
@@ -16,20 +18,25 @@ from mgsetup.storage.formats.quda_settings import (
 )
 
 AWKWARD = Path('/data/it\'s "$(here)"\né')
+
+
+def notes(csw=1.614, **changes):
+    return wilson_notes(WilsonParameters(0.125, csw, csw, **changes), [1.0, 8.0])
+
+
 STANDARD = QudaSetup(
     prefix=AWKWARD,
     dims=(32, 32, 32, 64),
     grid=(1, 1, 2, 2),
-    levels=(QudaLevel((4, 4, 4, 4), 24), QudaLevel((2, 2, 2, 2), 32, mu_factor=8.0)),
-    kappa=0.125,
-    csw=1.614,
+    levels=(QudaLevel((4, 4, 4, 4), 24), QudaLevel((2, 2, 2, 2), 32)),
+    action=notes(),
 )
 
 
-def flags(**changes):
+def flags(preconditioned=True, **changes):
     """Each flag's values, a list for every time that it is given."""
-    found = {}
-    for word in shlex.split(quda_flags(replace(STANDARD, **changes)).replace("\\\n", "")):
+    found, setup = {}, replace(STANDARD, preconditioned=preconditioned, action=notes(**changes))
+    for word in shlex.split(quda_flags(setup).replace("\\\n", "")):
         if word.startswith("--"):
             found.setdefault(word, []).append(values := [])
         else:
@@ -67,7 +74,7 @@ def test_the_flags_of_a_clover_set_up():
         ({"mu": -0.1}, "--mu", ["-0.1"]),
         ({"mu": 0.1}, "--mg-mu-factor", ["1 1.0", "2 8.0"]),
         ({"preconditioned": False}, "--solve-type", ["direct"]),
-        ({"antiperiodic": False}, "--fermion-t-boundary", ["periodic"]),
+        ({"angles": (0, 0, 0, 0)}, "--fermion-t-boundary", ["periodic"]),
         ({"parity": 1}, "--matpc", ["odd-odd"]),
     ],
 )

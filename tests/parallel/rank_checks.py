@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from mgsetup.actions.wilson.operator import WilsonParameters, wilson_operator
 from mgsetup.kernels import open_backend
 from mgsetup.lattice.field import like
 from mgsetup.lattice.gauge import stout_smeared
@@ -16,35 +15,37 @@ from mgsetup.multigrid.transfer import build_transfer
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.parallel.comm import Message, available_memory
 from mgsetup.parallel.mpi import MpiRanks, takes_device_buffers
+from tests.actions.examples import EXAMPLES
 from tests.reference.gauge import gaussian, random_links
-from tests.support.engine import EVERYTHING, applied, box_of, field_of, gauge_on, values_of
+from tests.support.engine import applied, box_of, field_of, gauge_on, values_of
 
 
-def results(gauge, blocks):
+def results(example, gauge, blocks):
     """(name, lattice, local values) of each operator on fixed random fields."""
     gauge = stout_smeared(gauge, 1, 0.1)
-    operator = wilson_operator(gauge, WilsonParameters(**EVERYTHING))
+    operator = example.operator(gauge)
     yield "plaquette", gauge.lattice, np.full(gauge.lattice.shape, gauge.plaquette)
     for level, block in enumerate([*blocks, None]):
         lattice = operator.lattice
-        psi = gaussian((*lattice.dims[::-1], 3, operator.shape.components), level)
+        psi = gaussian((*lattice.dims[::-1], 4, operator.shape.components), level)
         yield f"M-{level}", lattice, applied(operator, psi)
         yield f"adjoint-{level}", lattice, applied(operator, psi, dagger=True)
         if level == 0 or lattice.volume > 1:
             source = field_of(lattice, psi).part(EvenOdd(operator).kept)
             out = like(lattice, source)
-            operator.normal(out, source)
+            EvenOdd(operator).normal(out, source)
             yield f"normal-{level}", lattice, values_of(lattice, out)
         if block:
             transfer = build_transfer(lattice, operator.shape, field_of(lattice, psi), block)
             operator, _ = coarsen(operator, transfer, preconditioned=level == 0)
 
 
-def compare(backend, comm, dims, grid, blocks):
+def compare(backend, comm, example, dims, grid, blocks):
     links = random_links(dims, 1, 0.3)
     parted = gauge_on(backend, links, comm=comm, grid=grid)
-    whole = {name: values for name, _, values in results(gauge_on(backend, links), blocks)}
-    for name, lattice, values in results(parted, blocks):
+    alone = results(example, gauge_on(backend, links), blocks)
+    whole = {name: values for name, _, values in alone}
+    for name, lattice, values in results(example, parted, blocks):
         np.testing.assert_allclose(values, whole[name][box_of(lattice)], atol=2e-5, err_msg=name)
 
     extended, depths = extend(parted.lattice, backend.to_device(links[box_of(parted.lattice)]), 3)
@@ -93,7 +94,8 @@ if __name__ == "__main__":
         check_that_a_staged_halo_has_left_its_buffer(ranks)
     check_that_only_ranks_on_one_device_divide_it(device, ranks)
     cases = json.loads(sys.argv[2])
-    for dims, grid, blocks in cases:
-        compare(device, ranks, tuple(dims), tuple(grid), [tuple(block) for block in blocks])
+    for name, dims, grid, blocks in cases:
+        blocks = [tuple(block) for block in blocks]
+        compare(device, ranks, EXAMPLES[name], tuple(dims), tuple(grid), blocks)
     if ranks.allgather(True) and ranks.rank == 0:
         print(f"{len(cases)} cases agree")

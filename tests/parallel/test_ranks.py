@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from mgsetup.jobs.launchers import find_mpiexec, mpi_environment
+from tests.actions.examples import EXAMPLES
 
 
 def along(mu, value, rest):
@@ -18,10 +19,15 @@ def along(mu, value, rest):
 def cases(ranks):
     """Each direction in turn, with odd local extents and then a local coarse extent of 1."""
     for mu in range(4):
-        yield along(mu, 3 * ranks, 2), along(mu, ranks, 1), [along(mu, 3, 1), along(mu, 1, 2)]
+        blocks = [along(mu, 3, 1), along(mu, 1, 2)]
+        yield "twisted-clover", along(mu, 3 * ranks, 2), along(mu, ranks, 1), blocks
+    # Every action, with halos that have corners or are deeper than a rank's box.
+    grid = {2: (1, 1, 1, 2), 3: (3, 1, 1, 1), 4: (1, 2, 1, 2)}[ranks]
+    for name in EXAMPLES:
+        yield name, [2 * n if n > 1 else 4 for n in grid], grid, [(2, 2, 2, 2), (1, 1, 2, 1)]
     if ranks == 4:
-        yield (6, 2, 4, 4), (2, 1, 2, 1), [(1, 2, 1, 2), (3, 1, 2, 1)]
-        yield (2, 4, 2, 6), (1, 2, 1, 2), [(2, 2, 2, 1)]
+        yield "twisted-clover", (6, 2, 4, 4), (2, 1, 2, 1), [(1, 2, 1, 2), (3, 1, 2, 1)]
+        yield "twisted-clover", (2, 4, 2, 6), (1, 2, 1, 2), [(2, 2, 2, 1)]
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 4])

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy.linalg import orth, subspace_angles
 
+from mgsetup.actions.wilson.operator import SHAPE
 from mgsetup.report.overlap import overlap_of
 from tests.support.case import LEVELS, Case, call, flip_bit, result_of
 
@@ -44,7 +45,7 @@ def literal_overlaps(a, b, block):
 
 
 def overlaps(a, b, block, direction="a_in_b"):
-    found = overlap_of(zip(a, b, strict=True), block)
+    found = overlap_of(zip(a, b, strict=True), block, SHAPE)
     return [getattr(s, direction) for s in (found.whole, found.blocks.spaces, found.blocks.vectors)]
 
 
@@ -67,7 +68,7 @@ def test_blocks_see_what_the_whole_lattice_does_not():
 
 def test_unrelated_vectors_overlap_by_chance():
     a, b = vectors(1, 3, (8, 8, 8, 8)), vectors(2, 6, (8, 8, 8, 8))
-    blocks = overlap_of(zip(a, b, strict=True), (2, 2, 2, 2)).blocks
+    blocks = overlap_of(zip(a, b, strict=True), (2, 2, 2, 2), SHAPE).blocks
     assert vars(blocks.spaces) == pytest.approx(vars(blocks.chance), rel=0.05)
 
 
@@ -80,7 +81,7 @@ def test_holds_no_whole_field():
     shape, times = (4, 4, 4), 400
     slices = ((vectors(t, 4, shape), vectors(t + times, 4, shape)) for t in range(times))
     tracemalloc.start()
-    overlap_of(slices, (2, 2, 2, 2))
+    overlap_of(slices, (2, 2, 2, 2), SHAPE)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < times * vectors(0, 4, shape).nbytes / 10

@@ -1,0 +1,3 @@
+"""On PYTHONPATH, registers the tests' action in workers and commands."""
+
+import tests.actions.laplacian  # noqa: F401
