@@ -4,7 +4,7 @@
 PYTHON ?= python3
 EXTRAS ?=
 INSTALL ?= .venv/bin/python -m pip install --quiet
-SOURCES := mgsetup flows kernels storage tests benchmarks
+SOURCES := mgsetup flows kernels storage tests benchmarks examples
 
 comma := ,
 stamp = .venv/installed.$(if $(EXTRAS),$(EXTRAS)$(if $(1),$(comma)))$(1)

@@ -12,8 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from mgsetup.storage import formats
 from mgsetup.storage.formats import checksums
+from mgsetup.storage.formats.detect import open_gauge
+from mgsetup.storage.formats.measure import survey
+from mgsetup.storage.formats.write import WRITERS, write_gauge
 
 DIMS = (24, 24, 24, 16)
 
@@ -41,11 +43,11 @@ def main() -> None:
         report(f"{name} checksum alone", stored.nbytes, partial(checksum, stored))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "field")
-        for format in formats.WRITABLE_FORMATS:
-            formats.write_gauge(path, format, DIMS, [time_slice] * DIMS[3], 1.0)
-            file, size = formats.open_gauge(path), path.stat().st_size
+        for format in WRITERS:
+            write_gauge(path, format, DIMS, [time_slice] * DIMS[3], 1.0)
+            file, size = open_gauge(path), path.stat().st_size
             report(f"{format} read and checksum", size, partial(file.read, (0, 0, 0, 0), DIMS))
-        report("survey", size, partial(formats.survey, file))
+        report("survey", size, partial(survey, file))
 
 
 if __name__ == "__main__":

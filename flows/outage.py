@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
-from mgsetup.jobs.messages import printable
+from mgsetup.jobs.failure import printable
 
 SILENCE_SECONDS = 15.0
 PING_SECONDS = 2.0

@@ -13,12 +13,7 @@ from pathlib import Path
 from typing import cast
 from uuid import UUID
 
-from prefect import get_run_logger
-from prefect.artifacts import (
-    create_markdown_artifact,
-    create_progress_artifact,
-    update_progress_artifact,
-)
+from prefect import artifacts, get_run_logger
 from prefect.client.orchestration import get_client
 from prefect.exceptions import CancelledRun, FailedRun
 from prefect.runtime import flow_run
@@ -57,7 +52,8 @@ def publish_summary(folder: Path, markdown: Callable[[Path], str]) -> None:
 
     def publish() -> None:
         text = markdown(folder)
-        create_markdown_artifact(text, f"summary-{folder_key(folder)}", text.partition("\n")[0])
+        key = f"summary-{folder_key(folder)}"
+        artifacts.create_markdown_artifact(text, key, text.partition("\n")[0])
 
     wait_for(in_background(publish))
 
@@ -75,9 +71,9 @@ def attended(things: str, progress: Callable[[], tuple[int, int]]) -> Iterator[t
         if (now := progress()) != shown and now[1]:
             text, percent = f"{now[0]} of {now[1]} {things}", 100 * now[0] / now[1]
             if bar:
-                update_progress_artifact(bar[0], percent, text)
+                artifacts.update_progress_artifact(bar[0], percent, text)
             else:
-                bar.append(cast(UUID, create_progress_artifact(percent, description=text)))
+                bar.append(cast(UUID, artifacts.create_progress_artifact(percent, None, text)))
             shown = now
         if not over.is_set():
             with get_client(sync_client=True) as client:

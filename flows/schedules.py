@@ -1,7 +1,6 @@
 """Runs an ensemble's passes on a schedule: served by this process, or deployed to a work pool."""
 
-import contextvars
-import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -14,17 +13,13 @@ from prefect.client.orchestration import get_client
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
-from prefect.settings import (
-    PREFECT_API_URL,
-    PREFECT_UI_URL,
-    get_current_settings,
-    temporary_settings,
-)
+from prefect.settings import get_current_settings, temporary_settings
 from prefect.types.entrypoint import EntrypointType
 from pydantic import ValidationError
 
 from mgsetup.errors import InputError
 from mgsetup.flows.ensemble import ENSEMBLE_FLOW_NAME, ensemble_flow
+from mgsetup.flows.outage import in_background
 from mgsetup.flows.recovery import recover_dead_runs
 from mgsetup.flows.reporting import folder_key
 from mgsetup.flows.server import check_server, embedded_server
@@ -76,9 +71,7 @@ def _server(port: int) -> Iterator[None]:
     with ExitStack() as leaving:
         if not get_current_settings().api.url:
             ui = f"http://127.0.0.1:{port}"
-            leaving.enter_context(
-                temporary_settings({PREFECT_API_URL: f"{ui}/api", PREFECT_UI_URL: ui})
-            )
+            leaving.enter_context(temporary_settings({"api.url": f"{ui}/api", "ui_url": ui}))
             try:
                 leaving.enter_context(embedded_server(port))
             except OSError as error:
@@ -89,21 +82,10 @@ def _server(port: int) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _recovering() -> Iterator[None]:
-    over = threading.Event()
-
-    def keep_recovering() -> None:
+def _keep_recovering() -> None:
+    while True:
         recover_dead_runs()
-        while not over.wait(RECOVERY_SECONDS):
-            recover_dead_runs()
-
-    context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=(keep_recovering,), daemon=True).start()
-    try:
-        yield
-    finally:
-        over.set()
+        time.sleep(RECOVERY_SECONDS)
 
 
 def _announce(timetable: Timetable, say: Callable[[str], None]) -> None:
@@ -115,7 +97,8 @@ def _announce(timetable: Timetable, say: Callable[[str], None]) -> None:
 def serve_passes(timetable: Timetable, port: int, now: bool, say: Callable[[str], None]) -> None:
     """Until SIGTERM or Ctrl-C, which cancels a running pass and pauses the schedule."""
     deployment = timetable.deployment()
-    with _server(port), _recovering():
+    with _server(port):
+        in_background(_keep_recovering)
         identity = cast(UUID, deployment.apply())
         if now:
             with get_client(sync_client=True) as client:

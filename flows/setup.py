@@ -5,15 +5,8 @@ from prefect import flow
 from prefect.runtime import flow_run
 
 from mgsetup.config.setup import Setup
+from mgsetup.flows import tasks
 from mgsetup.flows.reporting import reported
-from mgsetup.flows.tasks import (
-    build_transfer,
-    coarsen,
-    extract_ghosts,
-    generate_null_vectors,
-    load_gauge,
-    verify,
-)
 from mgsetup.jobs.session import open_session
 from mgsetup.kernels import BackendName
 from mgsetup.storage.tables import Extents
@@ -31,11 +24,11 @@ def setup_flow(
 ) -> JobStatus:
     """Runs or resumes a set-up here or under Slurm. Take `setup` from `config_file.load_setup`."""
     with open_session(setup, backend=backend, grid=grid) as session, reported(session):
-        load_gauge(session)
-        extract_ghosts(session)
+        tasks.load_gauge(session)
+        tasks.extract_ghosts(session)
         for level in range(session.coarsenings):
-            generate_null_vectors(session, level)
-            build_transfer(session, level)
-            coarsen(session, level)
-        verify(session)
+            tasks.generate_null_vectors(session, level)
+            tasks.build_transfer(session, level)
+            tasks.coarsen(session, level)
+        tasks.verify(session)
     return session.attempts.status

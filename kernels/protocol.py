@@ -10,7 +10,6 @@ from typing import Any, Protocol
 
 from mgsetup.kernels.records import (
     Array,
-    Blocks,
     Factors,
     Field,
     GaugeLinks,
@@ -18,6 +17,7 @@ from mgsetup.kernels.records import (
     Matrices,
     Neighbours,
     Precision,
+    Projection,
     Terms,
 )
 from mgsetup.kernels.wilson import WilsonKernels
@@ -26,21 +26,13 @@ from mgsetup.kernels.wilson import WilsonKernels
 class Memory(Protocol):
     """The device and its raw arrays."""
 
-    @property
-    def name(self) -> str:
-        """`cpu` or `cuda`."""
-
-    @property
-    def description(self) -> str:
-        """The device, in words."""
-
-    @property
-    def location(self) -> str:
-        """Tells this device from the others of its node."""
-
-    @property
-    def lowest_precision(self) -> Precision:
-        """`half` where 16-bit fields and matrices exist, else `single`."""
+    name: str
+    """`cpu` or `cuda`."""
+    description: str
+    location: str
+    """Tells this device from the others of its node."""
+    lowest_precision: Precision
+    """`half` where 16-bit fields and matrices exist, else `single`."""
 
     @property
     def compile_seconds(self) -> float:
@@ -218,20 +210,9 @@ class StencilKernels(Protocol):
         """
 
     def stencil_galerkin(
-        self,
-        basis: Field,
-        links: Matrices,
-        diagonal: Matrices | None,
-        weight: float,
-        shift: complex,
-        neighbours: Neighbours,
-        blocks: Blocks,
+        self, job: Projection, links: Matrices, diagonal: Matrices | None
     ) -> tuple[Matrices, Matrices]:
-        """(Y, X) such that X − weight Σ_d Y_d T_d = P†(diagonal − weight · links)P + shift.
-
-        No diagonal stands for 1. The shift is conjugated on the second chirality. T_d fetches from
-        the block in direction d. Ghosts are rows of `basis.data`.
-        """
+        """No diagonal stands for 1."""
 
 
 class Backend(

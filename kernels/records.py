@@ -19,6 +19,8 @@ HostArray: TypeAlias = NDArray[Any]
 Precision: TypeAlias = Literal["double", "single", "half"]
 Dims: TypeAlias = tuple[int, int, int, int]
 """Extents or coordinates in the order x, y, z, t."""
+COMPLEX_BYTES = 8
+"""In single precision."""
 
 
 def complex_type(precision: Precision) -> type[np.complexfloating[Any, Any]]:
@@ -95,6 +97,24 @@ class Blocks:
     in direction d leads to the block in that coarse direction; in the last slot, to its own."""
     chiralities: int = 2
     """Two, one for each half of a site, or one for both."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Projection:
+    """Asks for Y and X such that X − weight Σ_d Y_d T_d = P†(diagonal − weight · links)P + shift.
+
+    The shift is conjugated on the second chirality. T_d fetches from the block in direction d.
+    """
+
+    basis: Field
+    neighbours: Neighbours
+    """Ghosts are rows of `basis.data`."""
+    blocks: Blocks
+    weight: float
+    shift: complex
+
+
+Projected: TypeAlias = tuple[Matrices, Matrices]
 
 
 @dataclass(frozen=True, slots=True, eq=False)

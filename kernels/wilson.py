@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from mgsetup.kernels.records import (
     Array,
-    Blocks,
     Field,
     GaugeLinks,
     HostArray,
-    Matrices,
     Neighbours,
     Precision,
+    Projected,
+    Projection,
     Terms,
 )
 
@@ -42,36 +42,44 @@ class SiteTerm:
     shift: complex = 0j
 
 
+class LinkSites(NamedTuple):
+    """The sites and then the ghost sites. Both tables are int32."""
+
+    links: GaugeLinks
+    volume: int
+    positions: Array
+    """The flat index into the lattice axes of the links."""
+    last_slice: Array
+    """Bit μ is set on the lattice's last slice in direction μ."""
+
+
+class HopForm(NamedTuple):
+    """out = scale · after · H source + weight · term · field + Σ plus, all on the same sites."""
+
+    scale: float
+    dagger: bool = False
+    """Takes the adjoint of H, `after` and the term, each in its place."""
+    after: SiteTerm | None = None
+    diagonal: tuple[float, SiteTerm, Field] | None = None
+    """(weight, term, field)."""
+    plus: Terms = ()
+    adjoint_last: bool = False
+    """Multiplies the whole sum by `after`†."""
+
+
 class WilsonKernels(Protocol):
     """The Wilson hop H and its site term, with DeGrand-Rossi gamma matrices.
 
     Links and site terms have the precision of the fields, or `half` with `single` fields.
-    `positions` is int32 and gives each site's flat index into `GaugeLinks.data`'s lattice axes.
     """
 
     def hop_links(
-        self,
-        links: GaugeLinks,
-        positions: Array,
-        last_slice: Array,
-        factors: HostArray,
-        precision: Precision,
-        compress: bool,
+        self, sites: LinkSites, factors: HostArray, precision: Precision, compress: bool
     ) -> HopLinks:
-        """Uμ(x) times factors[μ, bit μ of last_slice[x]], for the sites and then the ghost sites.
+        """Uμ(x) · factors[μ, whether x is on the last slice]. `compress` allows two rows."""
 
-        `factors` is complex (4, 2), `last_slice` int32. `compress` allows storing two rows.
-        """
-
-    def clover(
-        self,
-        links: GaugeLinks,
-        positions: Array,
-        coefficients: Sequence[float],
-        rho: float,
-        rho_sites: range,
-    ) -> SiteTerm:
-        """1 − Σ coefficients[plane] γμ γν Fμν over `PLANES`, plus `rho` on `rho_sites`. Double."""
+    def clover(self, sites: LinkSites, csw: Sequence[float], rho: float, on: range) -> SiteTerm:
+        """1 − Σ csw[plane] γμ γν Fμν over `PLANES`, plus `rho` `on` those sites. Double."""
 
     def convert_term(self, term: SiteTerm, precision: Precision, inverse: bool) -> SiteTerm:
         """A double-precision Hermitian term with blocks, or its inverse, in this precision.
@@ -86,37 +94,13 @@ class WilsonKernels(Protocol):
         """Row i is the half spinor that a hop in directions[i] needs from sites[i]."""
 
     def wilson_hop(
-        self,
-        out: Field,
-        source: Field,
-        links: HopLinks,
-        neighbours: Neighbours,
-        scale: float,
-        *,
-        dagger: bool = False,
-        after: SiteTerm | None = None,
-        diagonal: tuple[float, SiteTerm, Field] | None = None,
-        plus: Terms = (),
-        adjoint_last: bool = False,
+        self, out: Field, source: Field, links: HopLinks, neighbours: Neighbours, form: HopForm
     ) -> None:
-        """out = scale · after · H source + weight · term · field + Σ plus.
-
-        `diagonal` is (weight, term, field). `dagger` takes the adjoint of H, `after` and the term,
-        each in its place. `adjoint_last` multiplies the whole sum by `after`†. Ghosts come from
-        `pack_spinors`. The added fields cover the same sites as `out`.
-        """
+        """Ghosts come from `pack_spinors`."""
 
     def wilson_galerkin(
-        self,
-        basis: Field,
-        links: HopLinks,
-        term: SiteTerm,
-        preconditioned: bool,
-        kappa: float,
-        shift: complex,
-        neighbours: Neighbours,
-        blocks: Blocks,
-    ) -> tuple[Matrices, Matrices]:
+        self, job: Projection, links: HopLinks, term: SiteTerm, preconditioned: bool
+    ) -> Projected:
         """As `stencil_galerkin`, for term − κH, with links that are not compressed.
 
         If `preconditioned`, `term` is A⁻¹ and the operator coarsened is 1 − κ A⁻¹H.

@@ -7,7 +7,7 @@ A commit goes: every rank writes and syncs its file under a temporary name and l
 rank 0 collects the receipts, renames the files, syncs the directory, and writes the manifest
 atomically. Ranks agree through the receipts, so a commit needs no MPI and can run in any thread.
 
-Only files with our own names are ever deleted. NumPy loads only when fields are touched.
+Only files with our own names are ever deleted.
 """
 
 import itertools
@@ -22,8 +22,12 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from mgsetup.storage import shards
 from mgsetup.storage.documents import (
     TEMPORARY,
     new_token,
@@ -34,11 +38,7 @@ from mgsetup.storage.documents import (
 )
 from mgsetup.storage.errors import DamageError
 from mgsetup.storage.manifest import Input, Manifest, Provenance, Shape, StoredFile
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from mgsetup.storage.shards import Slab
+from mgsetup.storage.reading import read_box
 
 MANIFEST = "manifest.json"
 PARTIAL = "-partial-"
@@ -84,20 +84,18 @@ class Checkpoint:
 
     def commit(
         self,
-        slabs: Mapping[str, "Slab"],
+        slabs: Mapping[str, shards.Slab],
         provenance: Provenance,
         inputs: Mapping[str, "Checkpoint"],
         team: Team,
     ) -> Manifest | None:
         """Collective. Rank 0 returns the manifest once it is durable, the others None earlier."""
-        from mgsetup.storage.shards import write_index, write_shard
-
         started = time.perf_counter()
         self.directory.mkdir(parents=True, exist_ok=True)
         whole = f"{self.stage}.h5"
         name = whole if team.size == 1 else self._shard_name(team.rank)
         try:
-            mine = write_shard(self._temporary(name, team), name, slabs)
+            mine = shards.write_shard(self._temporary(name, team), name, slabs)
         except BaseException:
             self._temporary(name, team).unlink(missing_ok=True)
             raise
@@ -107,7 +105,7 @@ class Checkpoint:
         arrays = {array: slab.array for array, slab in slabs.items()}
         files = [mine, *(self._collect(rank, team) for rank in range(1, team.size))]
         if team.size > 1:
-            files.insert(0, write_index(self._temporary(whole, team), whole, arrays, files))
+            files.insert(0, shards.write_index(self._temporary(whole, team), whole, arrays, files))
         self._uncommit()
         for file in files:
             self._temporary(file.name, team).replace(self.directory / file.name)
@@ -134,8 +132,6 @@ class Checkpoint:
 
         A `deep` check reads every byte; a shallow one sees only missing files and wrong sizes.
         """
-        from mgsetup.storage.shards import check_frame, check_size, read_piece
-
         try:
             files = self.committed().files
         except DamageError as error:
@@ -143,23 +139,19 @@ class Checkpoint:
         checks: list[Callable[[], None]] = []
         for file in files:
             path = self.directory / file.name
-            checks.append(partial(check_frame if deep else check_size, path, file))
+            checks.append(partial(shards.check_frame if deep else shards.check_size, path, file))
             for array, segment in file.segments.items():
                 pieces = range(segment.pieces if deep else 0)
-                checks += [partial(read_piece, path, file, array, piece) for piece in pieces]
+                checks += [partial(shards.read_piece, path, file, array, piece) for piece in pieces]
         with ThreadPoolExecutor(READ_THREADS) as pool:
             findings = pool.map(_finding, checks[rank::ranks])
             return list(dict.fromkeys(filter(None, findings)))
 
-    def read(self, array: str, origin: Shape = (), extent: Shape = ()) -> Iterator["NDArray[Any]"]:
+    def read(self, array: str, origin: Shape = (), extent: Shape = ()) -> Iterator[NDArray[Any]]:
         """A box of an array, checked, in chunks along its first axis; see `reading.read_box`."""
-        from mgsetup.storage.reading import read_box
-
         return read_box(self.directory, self.committed(), array, origin, extent)
 
-    def read_at_once(self, array: str, origin: Shape = (), extent: Shape = ()) -> "NDArray[Any]":
-        import numpy as np
-
+    def read_at_once(self, array: str, origin: Shape = (), extent: Shape = ()) -> NDArray[Any]:
         return np.concatenate([chunk.copy() for chunk in self.read(array, origin, extent)])
 
     def own_files(self) -> list[Path]:

@@ -10,11 +10,13 @@
 Nothing stored refers to the folder's own path, so it can be moved.
 """
 
+import fcntl
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from mgsetup.storage.checkpoint import PARTIAL, Checkpoint
 from mgsetup.storage.documents import TEMPORARY, temporary_path
@@ -26,29 +28,12 @@ _LOCK_PATIENCE = 2.0
 """Seconds: outlasts a killed run's last moments, and anyone who only asks `is_busy`."""
 
 
-@dataclass(frozen=True)
 class Folder:
-    path: Path
-
-    @property
-    def record_path(self) -> Path:
-        return self.path / "mgsetup.json"
-
-    @property
-    def status_path(self) -> Path:
-        return self.path / "mgsetup.status.json"
-
-    @property
-    def error_path(self) -> Path:
-        return self.path / "mgsetup.error.json"
-
-    @property
-    def stop_path(self) -> Path:
-        return self.path / "mgsetup.stop"
-
-    @property
-    def lock_path(self) -> Path:
-        return self.path / "mgsetup.lock"
+    def __init__(self, path: Path) -> None:
+        self.path, self.record_path = path, path / "mgsetup.json"
+        self.status_path = path / "mgsetup.status.json"
+        self.error_path = path / "mgsetup.error.json"
+        self.stop_path, self.lock_path = path / "mgsetup.stop", path / "mgsetup.lock"
 
     def probe_path(self, token: str) -> Path:
         return temporary_path(self.path / "mgsetup.probe", token)
@@ -80,8 +65,6 @@ class Folder:
     @contextmanager
     def locked(self, patience: float = _LOCK_PATIENCE) -> Iterator[None]:
         """Creates the folder and holds its lock, or raises `FolderBusyError`."""
-        from filelock import FileLock, Timeout
-
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             held = FileLock(self.lock_path).acquire(patience)
@@ -92,8 +75,6 @@ class Folder:
 
     def is_busy(self) -> bool:
         """Whether a live process holds the lock. Works in a folder that we cannot write to."""
-        import fcntl
-
         try:
             with self.lock_path.open("rb") as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -2,10 +2,11 @@
 
 import itertools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from mgsetup.storage.shards import check_frame, read_piece
 
 _CHUNKS_AHEAD = 3
 
+T = TypeVar("T")
 Box = tuple[range, ...]
 
 
@@ -78,11 +80,16 @@ def read_box(
         return out
 
     buffers = [np.empty(largest, stored.dtype) for _ in chunks[: _CHUNKS_AHEAD + 1]]
-    pending: deque[Future[NDArray[Any]]] = deque()
+    yield from read_ahead(partial(fill, *pair) for pair in zip(chunks, itertools.cycle(buffers)))
+
+
+def read_ahead(reads: Iterable[Callable[[], T]]) -> Iterator[T]:
+    """Their results in order, while threads are at the next few."""
+    pending: deque[Future[T]] = deque()
     with ThreadPoolExecutor(_CHUNKS_AHEAD) as pool:
-        for chunk, buffer in zip(chunks, itertools.cycle(buffers)):
-            pending.append(pool.submit(fill, chunk, buffer))
-            if len(pending) == len(buffers):
+        for read in reads:
+            pending.append(pool.submit(read))
+            if len(pending) > _CHUNKS_AHEAD:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -156,9 +156,6 @@ class CpuFields(CpuMemory):
         self._spread(_combine, -(-like.size // period), cost, *arguments)
 
     def dots(self, lefts: Sequence[Field], rights: Sequence[Field]) -> HostArray:
-        if not lefts or not rights:
-            vectors = max((field.vectors for field in (*lefts, *rights)), default=0)
-            return np.zeros((len(lefts), len(rights), vectors), np.complex128)
         like, vectors = lefts[0].data, lefts[0].vectors
         period = math.lcm(vectors, WIDEST_REGISTER)
         span = STRIP * period * (like.size // (STRIP * period * PARTIAL_SUMS) + 1)

@@ -89,7 +89,7 @@ def coarsen_blocks(
     work = np.empty(2 * uv_size + 144, np.complex64)
     uv, weighted, dense = at(work, 0), at(work, uv_size), at(work, 2 * uv_size)
     for block in range(start, stop):
-        clear(at(y, slots * block * square), slots * square)
+        clear(own_y := at(y, slots * block * square), slots * square)
         clear(at(x, block * square), square)
         for member in range(members.shape[1]):
             site = members[block, member]
@@ -117,8 +117,6 @@ def coarsen_blocks(
                         _expand_link(link, at(links, 36 * owner + 9 * (direction & 3)), direction)
                     _add_uv(uv, link, locate(source, neighbour), sizes, -weight if inside else 1.0)
                 if used:
-                    out = (
-                        at(x, block * square) if inside else at(y, (slots * block + slot) * square)
-                    )
+                    out = at(x, block * square) if inside else at(own_y, slot * square)
                     _add_vuv(out, left, uv, sizes)
                     clear(uv, uv_size)

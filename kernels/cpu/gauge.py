@@ -10,33 +10,12 @@ from mgsetup.kernels.cpu.heatbath import update_links
 from mgsetup.kernels.cpu.jit import allocating_kernel
 from mgsetup.kernels.cpu.memory import CpuMemory
 from mgsetup.kernels.cpu.pointers import at
-from mgsetup.kernels.cpu.products import assign
 from mgsetup.kernels.cpu.randomness import as_key
-from mgsetup.kernels.cpu.su3 import cross, entry, exponentiate, multiply_by, sum_paths, trace
+from mgsetup.kernels.cpu.su3 import entry, exponentiate, multiply_by, sum_paths, trace
 from mgsetup.kernels.records import Array, GaugeLinks
 from mgsetup.kernels.wilson import PLANES
 
 PLAQUETTES = np.array([(mu, nu, su3.backward(mu), su3.backward(nu)) for mu, nu in PLANES])
-
-
-@allocating_kernel
-def _defects(start: int, stop: int, links: Array, defects: Array) -> None:
-    """Fills (links, 2) with the squares of both defects."""
-    work = np.empty(9, np.complex128)
-    product = at(work, 0)
-    for index in range(start, stop):
-        link = at(links, 9 * index)
-        assign(product, link, 9)
-        multiply_by(product, link, True)
-        largest = total = 0.0
-        for element in range(9):
-            error = product[element] - (1.0 if element % 4 == 0 else 0.0)
-            square = error.real**2 + error.imag**2
-            largest, total = max(largest, square), total + square
-        error = cross(link, 0) * link[6] + cross(link, 1) * link[7] + cross(link, 2) * link[8] - 1
-        finite = total < math.inf
-        defects[index, 0] = largest if finite else math.inf
-        defects[index, 1] = error.real**2 + error.imag**2 if finite else math.inf
 
 
 @allocating_kernel
@@ -83,11 +62,18 @@ def _own_positions(links: GaugeLinks) -> Array:
 
 class CpuGauge(CpuMemory):
     def link_defects(self, links: Array) -> tuple[float, float]:
-        matrices = np.ascontiguousarray(links, np.complex128).reshape(-1, 3, 3)
-        squares = np.empty((len(matrices), 2))
-        self._spread(_defects, len(matrices), 2 * su3.PRODUCT_COST, matrices, squares)
-        unitarity, determinant = (math.sqrt(column.max(initial=0)) for column in squares.T)
-        return unitarity, determinant
+        matrices, largest = links.reshape(-1, 3, 3), [(0.0, 0.0)]
+
+        def measure(rows: slice) -> None:
+            some = matrices[rows]
+            with np.errstate(all="ignore"):
+                unitarity = abs(some @ some.conj().swapaxes(1, 2) - np.eye(3)).max()
+                determinant = abs(np.linalg.det(some) - 1).max()
+            largest.append((unitarity, determinant) if unitarity < math.inf else (math.inf,) * 2)
+
+        self._spread_rows(measure, len(matrices), su3.PRODUCT_COST)
+        unitarity, determinant = np.max(largest, axis=0)
+        return float(unitarity), float(determinant)
 
     def plaquette_sum(self, links: GaugeLinks) -> float:
         positions = _own_positions(links).ravel()

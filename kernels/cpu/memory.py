@@ -19,21 +19,8 @@ CACHE_LINE = 64
 
 
 class CpuMemory(Threaded):
-    @property
-    def name(self) -> str:
-        return "cpu"
-
-    @property
-    def description(self) -> str:
-        return f"CPU, {self.threads} thread{'s' if self.threads > 1 else ''}"
-
-    @property
-    def location(self) -> str:
-        return "host"
-
-    @property
-    def lowest_precision(self) -> Precision:
-        return "single"
+    name, location = "cpu", "host"
+    lowest_precision: Precision = "single"
 
     @property
     def compile_seconds(self) -> float:

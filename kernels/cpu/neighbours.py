@@ -23,14 +23,11 @@ def source_of(field: Field, neighbours: Neighbours, ghost_components: int) -> So
 
 
 def written_sites(sites: range, neighbours: Neighbours) -> Array:
-    if neighbours.sites is None:
+    if (listed := neighbours.sites) is None:
         return np.arange(sites.start, sites.stop, dtype=np.int32)
-    if (
-        len(neighbours.sites)
-        and not sites.start <= neighbours.sites.min() <= neighbours.sites.max() < sites.stop
-    ):
+    if len(listed) and not sites.start <= listed.min() <= listed.max() < sites.stop:
         raise IndexError(f"a listed site lies outside the output's {sites}")
-    return neighbours.sites
+    return listed
 
 
 @inlined

@@ -29,10 +29,6 @@ def register_type(dtype: Any, lanes: int | None = None) -> Any:
     return ir.VectorType(real, 2 * (lanes or lanes_of(dtype)))
 
 
-def rows_type(register: Any, rows: int) -> Any:
-    return ir.ArrayType(register, rows)
-
-
 def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}")
@@ -43,11 +39,8 @@ class Registers:
     """Emits instructions on the registers of one precision."""
 
     def __init__(self, context: Any, builder: Any, dtype: Any) -> None:
-        self.context = context
-        self.builder = builder
-        self.dtype = dtype
-        self.lanes = lanes_of(dtype)
-        self.type = register_type(dtype)
+        self.context, self.builder, self.dtype = context, builder, dtype
+        self.lanes, self.type = lanes_of(dtype), register_type(dtype)
 
     def split(self, aggregate: Any) -> list[Any]:
         return list(cgutils.unpack_tuple(self.builder, aggregate))
@@ -62,9 +55,8 @@ class Registers:
         return self.builder.fmul(left, right, flags=("contract",))
 
     def fuse(self, left: Any, right: Any, addend: Any) -> Any:
-        return call_llvm(
-            self.builder, f"fmuladd.{self._suffix(self.dtype)}", self.type, left, right, addend
-        )
+        name = f"fmuladd.{self._suffix(self.dtype)}"
+        return call_llvm(self.builder, name, self.type, left, right, addend)
 
     def permute(self, row: Any, origin: Callable[[int], int]) -> Any:
         """Element i of the result is element origin(i) of the row."""

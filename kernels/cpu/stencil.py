@@ -10,7 +10,14 @@ from mgsetup.kernels.cpu.memory import CpuMemory
 from mgsetup.kernels.cpu.neighbours import Source, locate, source_of, written_sites
 from mgsetup.kernels.cpu.pointers import at
 from mgsetup.kernels.cpu.products import accumulate, assign, clear
-from mgsetup.kernels.records import Array, Blocks, Field, Matrices, Neighbours, Terms
+from mgsetup.kernels.records import (
+    Array,
+    Field,
+    Matrices,
+    Neighbours,
+    Projection,
+    Terms,
+)
 
 
 @allocating_kernel
@@ -74,9 +81,8 @@ def _product_cost(field: Field) -> int:
 
 class CpuStencil(CpuMemory):
     def matrices(self, volume: int, slots: int, size: int) -> Matrices:
-        return Matrices(
-            self.empty((volume, slots, size, size), np.complex64), slots, size, "single"
-        )
+        data = self.empty((volume, slots, size, size), np.complex64)
+        return Matrices(data, slots, size, "single")
 
     def load_matrices(self, out: Matrices, values: Array, sites: Array) -> None:
         out.data[sites] = values
@@ -106,23 +112,14 @@ class CpuStencil(CpuMemory):
         return out
 
     def adjoint_links(self, links: Matrices, neighbours: Neighbours) -> Matrices:
-        volume = len(neighbours.table)
-        out = self.matrices(volume, links.slots, links.size)
-        sites = written_sites(range(volume), neighbours)
-
-        def transpose(rows: slice) -> None:
-            found = neighbours.table[sites[rows]]
-            for table, first, chosen in (
-                (links.data, 0, found < volume),
-                (neighbours.ghost, neighbours.first_ghost, found >= volume),
-            ):
-                row, direction = np.nonzero(chosen)
-                if len(row):
-                    back = (direction + links.slots // 2) % links.slots
-                    opposite = np.asarray(table)[found[chosen] - first, back]
-                    out.data[sites[rows][row], direction] = opposite.conj().swapaxes(1, 2)
-
-        self._spread_rows(transpose, len(sites), 10 * links.slots * links.size**2)
+        volume, slots = neighbours.table.shape
+        out = self.matrices(volume, slots, links.size)
+        for slot, found in enumerate(neighbours.table.T):
+            back, is_ghost = (slot + slots // 2) % slots, found >= volume
+            opposite = links.data[found % volume, back]
+            if neighbours.ghost is not None:
+                opposite[is_ghost] = neighbours.ghost[found[is_ghost] - volume, back]
+            np.conj(opposite.swapaxes(1, 2), out=out.data[:, slot])
         return out
 
     def apply_diagonal(self, out: Field, source: Field, diagonal: Matrices, dagger: bool) -> None:
@@ -145,48 +142,25 @@ class CpuStencil(CpuMemory):
         require_alike((len(source.sites), size, out.vectors), np.complex64, source.data)
         require_alike((*neighbours.table.shape, size, size), out.data.dtype, links.data)
         target = (sites, out.data, out.sites.start)
-        terms = (
-            source_of(source, neighbours, size),
-            links.data,
-            float(scale),
-            added_terms(out, plus),
-        )
+        terms = source_of(source, neighbours, size), links.data, scale * 1.0, added_terms(out, plus)
         self._spread(_hop, len(sites), links.slots * _product_cost(out), *target, *terms)
 
     def stencil_galerkin(
-        self,
-        basis: Field,
-        links: Matrices,
-        diagonal: Matrices | None,
-        weight: float,
-        shift: complex,
-        neighbours: Neighbours,
-        blocks: Blocks,
+        self, job: Projection, links: Matrices, diagonal: Matrices | None
     ) -> tuple[Matrices, Matrices]:
-        shape = (*neighbours.table.shape, basis.components, basis.components)
+        shape = (*job.neighbours.table.shape, job.basis.components, job.basis.components)
         require_alike(shape, np.complex64, links.data)
-        if diagonal is None:
-            term, shift = (links.data[:0], 0j), shift + 1
-        else:
-            term = (diagonal.data, 0j)
-        return self._coarsen(basis, links.data, term, False, weight, shift, neighbours, blocks)
+        term = (links.data[:0] if diagonal is None else diagonal.data), 0j
+        return self._coarsen(job, links.data, term, False, unit=diagonal is None)
 
     def _coarsen(
-        self,
-        basis: Field,
-        links: Array,
-        term: Term,
-        preconditioned: bool,
-        weight: float,
-        shift: complex,
-        neighbours: Neighbours,
-        blocks: Blocks,
+        self, job: Projection, links: Array, term: Term, inverse: bool, unit: bool
     ) -> tuple[Matrices, Matrices]:
-        count, width = blocks.members.shape
-        size = blocks.chiralities * basis.vectors
+        basis, blocks, shift = job.basis, job.blocks, job.shift + unit
+        (count, width), size = blocks.members.shape, blocks.chiralities * basis.vectors
         y, x = self.matrices(count, len(blocks.hops) - 1, size), self.matrices(count, 1, size)
-        geometry = (source_of(basis, neighbours, basis.components), blocks.members, blocks.hops)
-        operator = (float(weight), links, term, preconditioned)
+        geometry = (source_of(basis, job.neighbours, basis.components), blocks.members, blocks.hops)
+        operator = (float(job.weight), links, term, inverse)
         cost = 2 * width * basis.components * size * (basis.components + size)
         self._spread(coarsen_blocks, count, cost, y.data, x.data, *geometry, *operator)
         index = np.arange(size)

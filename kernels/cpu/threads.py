@@ -19,6 +19,7 @@ class Threaded:
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads: int = threads or config.NUMBA_NUM_THREADS
+        self.description = f"CPU, {self.threads} thread{'s' * (self.threads > 1)}"
         self._pool = ThreadPoolExecutor(self.threads, thread_name_prefix="mgsetup-cpu")
         self._blas = ThreadpoolController()
 

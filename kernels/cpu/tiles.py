@@ -10,11 +10,12 @@ Tiles add with `+`, and a real number scales one with `*`.
 import operator
 from typing import Any, TypeAlias
 
+from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from mgsetup.kernels.cpu.jit import intrinsic
-from mgsetup.kernels.cpu.registers import Registers, lanes_of, register_type, rows_type
+from mgsetup.kernels.cpu.registers import Registers, lanes_of, register_type
 
 Tile: TypeAlias = Any
 
@@ -29,7 +30,7 @@ class TileType(types.Type):  # type: ignore[misc]
 @register_model(TileType)
 class TileModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, tile: TileType) -> None:
-        super().__init__(manager, tile, rows_type(register_type(tile.dtype), tile.rows))
+        super().__init__(manager, tile, ir.ArrayType(register_type(tile.dtype), tile.rows))
 
 
 def _type_add(context: Any) -> Any:

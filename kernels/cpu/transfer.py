@@ -1,11 +1,12 @@
 """Block algebra: restriction, prolongation and the factors of a Cholesky QR."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 
 from mgsetup.kernels.cpu.fields import CpuFields, require_alike
-from mgsetup.kernels.cpu.jit import allocating_kernel, kernel
+from mgsetup.kernels.cpu.jit import allocating_kernel
 from mgsetup.kernels.cpu.pointers import at
 from mgsetup.kernels.cpu.products import accumulate, assign, clear
 from mgsetup.kernels.records import Array, Factors, Field, HostArray
@@ -49,38 +50,6 @@ def _transfer(
                 assign(values, result, count * vectors)
 
 
-@kernel
-def _factor(
-    start: int, stop: int, gram: Array, shift: float, factor: Array, inverse: Array, pivots: Array
-) -> None:
-    """Fills the zeroed `factor` and `inverse` with R and R⁻¹, `pivots` with min R_ii² / G_ii."""
-    size = gram.shape[1]
-    for index in range(start, stop):
-        pivots[index] = math.inf
-        for i in range(size):
-            diagonal = np.float64(gram[index, i, i].real)
-            for j in range(i, size):
-                factor[index, i, j] = gram[index, i, j]
-            factor[index, i, i] += shift * diagonal
-            for k in range(i):
-                above = factor[index, k, i].conjugate()
-                for j in range(i, size):
-                    factor[index, i, j] -= above * factor[index, k, j]
-            pivot = factor[index, i, i].real
-            if not 0 < pivot < math.inf:
-                pivots[index] = 0
-                break
-            pivots[index] = min(pivots[index], pivot / diagonal)
-            scale = 1 / math.sqrt(pivot)
-            factor[index, i, i] = pivot
-            for j in range(i, size):
-                factor[index, i, j] *= scale
-            inverse[index, i, i] = scale
-            for j in range(i):
-                for k in range(j, i):
-                    inverse[index, j, i] -= inverse[index, j, k] * factor[index, k, i] * scale
-
-
 class CpuTransfer(CpuFields):
     def restrict(self, out: Field, basis: Field, source: Field, aggregates: Array) -> None:
         self._transfer(out, basis, source, aggregates, restrict=True)
@@ -104,21 +73,21 @@ class CpuTransfer(CpuFields):
         inverse, product = (
             self.field(gram.sites, gram.components, size, "single") for _ in range(2)
         )
-        pivots = np.empty(len(gram.sites) * gram.components // size)
+        pivots = np.zeros(len(gram.sites) * gram.components // size)
 
         def squares(field: Field) -> Array:
             return field.data.reshape(-1, size, size)
 
         def factor(rows: slice) -> None:
-            grams = squares(gram)[rows]
-            upper, upper_inverse = np.zeros((2, *grams.shape), np.complex128)
-            _factor(0, len(grams), grams, float(shift), upper, upper_inverse, pivots[rows])
+            grams = squares(gram)[rows].astype(np.complex128)
+            diagonals = np.einsum("bii->bi", grams).real
             # A block with a bad pivot may hold anything, and `smallest_pivot` reports it.
-            with np.errstate(all="ignore"):
-                squares(inverse)[rows] = upper_inverse
-                squares(product)[rows] = (
-                    upper if earlier is None else upper @ squares(earlier)[rows]
-                )
+            with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+                upper = np.linalg.cholesky(grams * (1 + shift * np.eye(size)), upper=True)
+                squares(inverse)[rows] = np.linalg.inv(upper)
+                squares(product)[rows] = upper @ squares(earlier)[rows] if earlier else upper
+                ratios = np.einsum("bii->bi", upper).real ** 2 / diagonals
+                pivots[rows] = np.nan_to_num(ratios, posinf=0).min(axis=1)
 
         self._spread_rows(factor, len(pivots), 2 * size**3)
         return Factors(inverse, product, float(pivots.min(initial=math.inf)))

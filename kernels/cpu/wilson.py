@@ -13,17 +13,15 @@ from mgsetup.kernels.cpu.stencil import CpuStencil, invert_into
 from mgsetup.kernels.cpu.su3 import PRODUCT_COST
 from mgsetup.kernels.records import (
     Array,
-    Blocks,
     Field,
-    GaugeLinks,
     HostArray,
-    Matrices,
     Neighbours,
     Precision,
-    Terms,
+    Projected,
+    Projection,
     complex_type,
 )
-from mgsetup.kernels.wilson import SPINOR, HopLinks, SiteTerm
+from mgsetup.kernels.wilson import SPINOR, HopForm, HopLinks, LinkSites, SiteTerm
 
 IDENTITY = SiteTerm(None, True, "double", 1)
 # Operations on one vector of one site, as `_spread` counts them.
@@ -46,15 +44,10 @@ def _cost(field: Field, per_vector: int) -> int:
 
 class CpuWilson(CpuStencil):
     def hop_links(
-        self,
-        links: GaugeLinks,
-        positions: Array,
-        last_slice: Array,
-        factors: HostArray,
-        precision: Precision,
-        compress: bool,
+        self, sites: LinkSites, factors: HostArray, precision: Precision, compress: bool
     ) -> HopLinks:
         # Links stay whole: rebuilding a row would cost a CPU more than reading it.
+        links, _, positions, last_slice = sites
         out = self.empty((len(positions), 4, 3, 3), complex_type(precision))
         by_site, mu = links.data.reshape(-1, 4, 3, 3), np.arange(4)
 
@@ -65,18 +58,10 @@ class CpuWilson(CpuStencil):
         self._spread_rows(scale, len(out), 2 * PRODUCT_COST)
         return HopLinks(out, precision)
 
-    def clover(
-        self,
-        links: GaugeLinks,
-        positions: Array,
-        coefficients: Sequence[float],
-        rho: float,
-        rho_sites: range,
-    ) -> SiteTerm:
-        blocks = self.empty((len(positions), 2, 6, 6), np.complex128)
-        diagonal = np.ones(len(positions))
-        diagonal[rho_sites.start : rho_sites.stop] += rho
-        field = (link_data(links.data), positions, LEAVES, spin_weights(coefficients))
+    def clover(self, sites: LinkSites, csw: Sequence[float], rho: float, on: range) -> SiteTerm:
+        blocks, diagonal = self.empty((sites.volume, 2, 6, 6), np.complex128), np.ones(sites.volume)
+        diagonal[on.start : on.stop] += rho
+        field = (link_data(sites.links.data), sites.positions, LEAVES, spin_weights(csw))
         self._spread(clover_sites, len(blocks), 90 * PRODUCT_COST, blocks, *field, diagonal)
         return SiteTerm(blocks, True, "double")
 
@@ -107,53 +92,22 @@ class CpuWilson(CpuStencil):
         return out
 
     def wilson_hop(
-        self,
-        out: Field,
-        source: Field,
-        links: HopLinks,
-        neighbours: Neighbours,
-        scale: float,
-        *,
-        dagger: bool = False,
-        after: SiteTerm | None = None,
-        diagonal: tuple[float, SiteTerm, Field] | None = None,
-        plus: Terms = (),
-        adjoint_last: bool = False,
+        self, out: Field, source: Field, links: HopLinks, neighbours: Neighbours, form: HopForm
     ) -> None:
-        weight, term, field = diagonal or (0.0, IDENTITY, out)
+        weight, term, field = form.diagonal or (0.0, IDENTITY, out)
         values, sites = field.part(out.sites).data, written_sites(out.sites, neighbours)
         dtype = links.data.dtype
         require_alike((len(values), SPINOR, out.vectors), dtype, out.data, values)
         require_alike((len(source.sites), SPINOR, out.vectors), dtype, source.data)
-        self._spread(
-            hop_sites,
-            len(sites),
-            _cost(out, HOP_COST),
-            sites,
-            out.data,
-            out.sites.start,
-            source_of(source, neighbours, SPINOR // 2),
-            links.data,
-            float(scale),
-            dagger,
-            _plain(after or IDENTITY, out),
-            (float(weight), _plain(term, out), values),
-            added_terms(out, plus),
-            adjoint_last,
-        )
+        target = sites, out.data, out.sites.start
+        hop = source_of(source, neighbours, SPINOR // 2), links.data, float(form.scale), form.dagger
+        terms = _plain(form.after or IDENTITY, out), (float(weight), _plain(term, out), values)
+        last = added_terms(out, form.plus), form.adjoint_last
+        self._spread(hop_sites, len(sites), _cost(out, HOP_COST), *target, *hop, *terms, *last)
 
     def wilson_galerkin(
-        self,
-        basis: Field,
-        links: HopLinks,
-        term: SiteTerm,
-        preconditioned: bool,
-        kappa: float,
-        shift: complex,
-        neighbours: Neighbours,
-        blocks: Blocks,
-    ) -> tuple[Matrices, Matrices]:
+        self, job: Projection, links: HopLinks, term: SiteTerm, preconditioned: bool
+    ) -> Projected:
+        basis = job.basis
         require_alike((len(basis.sites), SPINOR, basis.vectors), links.data.dtype, basis.data)
-        shift = shift + 1 if preconditioned else shift
-        operator = (links.data, _plain(term, basis), preconditioned, kappa, shift)
-        return self._coarsen(basis, *operator, neighbours, blocks)
+        return self._coarsen(job, links.data, _plain(term, basis), preconditioned, preconditioned)

@@ -74,7 +74,9 @@ class Launcher:
         ]
         key = (kernel, size, *constants.values())
         if key not in self._ready:
-            self._prepare(key, kernel, constants, values, shapes, cost, overwritten)
+            candidates = [shapes] if isinstance(shapes, Shape) else list(shapes())
+            candidates = candidates[: 1 if cost.bytes < WORTH_TUNING else None]
+            self._ready[key] = self._prepare(kernel, constants, values, candidates, overwritten)
         function, shape, layout = self._ready[key]
         if isinstance(shapes, Shape):
             shape = shapes
@@ -90,22 +92,17 @@ class Launcher:
 
     def _prepare(
         self,
-        key: tuple[Any, ...],
         kernel: str,
         constants: Mapping[str, int],
         values: list[Any],
-        shapes: Shape | Callable[[], Sequence[Shape]],
-        cost: Cost,
+        candidates: list[Shape],
         overwritten: Array | None,
-    ) -> None:
+    ) -> tuple[Function, Shape, struct.Struct]:
         # Earlier kernels must not run on the compiler's clock.
         self.device.synchronize()
         started = time.perf_counter()
         file, _, name = kernel.partition(".")
         layout = struct.Struct("".join("d" if isinstance(v, float) else "q" for v in values))
-        candidates = [shapes] if isinstance(shapes, Shape) else list(shapes())
-        if cost.bytes < WORTH_TUNING:
-            del candidates[1:]
         texts = [source_text(file, {**constants, **shape.constants}) for shape in candidates]
 
         def compiled(text: str) -> Function:
@@ -122,9 +119,10 @@ class Launcher:
                     for function, shape in zip(pool.map(compiled, texts), candidates, strict=True)
                 ]
             best = self.tuner.choose(identity, trials, overwritten)
-        self._ready[key] = compiled(texts[best]), candidates[best], layout
+        function = compiled(texts[best])
         if threading.current_thread() is threading.main_thread():
             self.compile_seconds += time.perf_counter() - started
+        return function, candidates[best], layout
 
     def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
         """See `Backend.replayable`. A profile keeps the launches apart, to time each."""

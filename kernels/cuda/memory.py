@@ -1,15 +1,12 @@
 """Raw arrays on the GPU: the `Memory` part of the back end, and the base of the other parts."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from math import gcd, prod
-from typing import Any
 
 import numpy as np
 
 from mgsetup.kernels.cuda.device import Device
 from mgsetup.kernels.cuda.launcher import Cost, Launcher, cover
-from mgsetup.kernels.records import Array, HostArray, KernelUse, Precision
+from mgsetup.kernels.records import Array, Precision
 
 REAL_TYPES = {"double": np.float64, "single": np.float32, "half": np.float16}
 
@@ -24,41 +21,16 @@ class CudaMemory:
     lowest_precision: Precision = "half"
 
     def __init__(self, device: Device) -> None:
-        self.device = device
-        self.description = device.description
-        self.location = device.location
-        self.launch = Launcher(device)
+        self.device, self.launch = device, Launcher(device)
+        self.description, self.location = device.description, device.location
+        self.empty, self.staging, self.free_bytes = device.empty, device.staging, device.free_bytes
+        self.to_device, self.to_host = device.to_device, device.to_host
+        self.synchronize, self.side_stream = device.synchronize, device.side_stream
+        self.profile, self.replayable = self.launch.profile, self.launch.replayable
 
     @property
     def compile_seconds(self) -> float:
         return self.launch.compile_seconds
-
-    def profile(self) -> AbstractContextManager[list[KernelUse]]:
-        return self.launch.profile()
-
-    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
-        return self.device.empty(shape, dtype)
-
-    def to_device(self, array: HostArray | Array) -> Array:
-        return self.device.to_device(array)
-
-    def to_host(self, array: Array) -> HostArray:
-        return self.device.to_host(array)
-
-    def staging(self, shape: tuple[int, ...], dtype: Any) -> HostArray:
-        return self.device.staging(shape, dtype)
-
-    def synchronize(self) -> None:
-        self.device.synchronize()
-
-    def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
-        return self.launch.replayable(work)
-
-    def side_stream(self) -> AbstractContextManager[object]:
-        return self.device.side_stream()
-
-    def free_bytes(self) -> int:
-        return self.device.free_bytes()
 
     def peak_bytes(self) -> int:
         return self.device.peak_bytes

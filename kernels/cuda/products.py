@@ -8,7 +8,14 @@ import numpy as np
 
 from mgsetup.kernels.cuda.fields import CudaFields, half_quads
 from mgsetup.kernels.cuda.launcher import PRECISION_CODES, Cost, Shape, cover
-from mgsetup.kernels.records import Array, Blocks, Field, Matrices, Neighbours, Terms
+from mgsetup.kernels.records import (
+    Array,
+    Field,
+    Matrices,
+    Neighbours,
+    Projection,
+    Terms,
+)
 
 WARP = 32
 TILE = 8
@@ -64,9 +71,7 @@ class CudaProducts(CudaFields):
     def _product(
         self,
         mode: Mode,
-        out: Array,
-        left: Array,
-        right: Array,
+        arrays: tuple[Array, Array, Array],
         *,
         jobs: int,
         out_quads: int,
@@ -84,7 +89,8 @@ class CudaProducts(CudaFields):
         plus: Terms = (),
         overwritten: Array | None = None,
     ) -> None:
-        """See product.cu. Arrays end in the axes (lane, 4); `firsts` is for out, left and right."""
+        """See product.cu. `arrays` and `firsts` are out, left and right."""
+        out, left, right = arrays
         ghost, sites = (neighbours.ghost, neighbours.sites) if neighbours else (None, None)
         lanes, left_lanes = right.shape[-2], left.shape[-2]
         constants = {
@@ -125,17 +131,10 @@ class CudaProducts(CudaFields):
         )
 
     def _galerkin(
-        self,
-        basis: Field,
-        links: Array,
-        diagonal: Sequence[Any],
-        kind: dict[str, int],
-        weight: float,
-        shift: complex,
-        neighbours: Neighbours,
-        blocks: Blocks,
+        self, job: Projection, links: Array, diagonal: Sequence[Any], kind: dict[str, int]
     ) -> tuple[Matrices, Matrices]:
         """See galerkin.cu. `kind` holds the constants that describe the fine operator."""
+        basis, neighbours, blocks = job.basis, job.neighbours, job.blocks
         (count, width), vectors = blocks.members.shape, basis.vectors
         slots, size = len(blocks.hops), blocks.chiralities * vectors
         coarse = self.matrices(count, slots - 1, size), self.matrices(count, 1, size)
@@ -148,17 +147,11 @@ class CudaProducts(CudaFields):
             "VECTORS": vectors,
             "GHOSTS": neighbours.ghost is not None,
         }
-        pointers = (
-            basis.data,
-            neighbours.ghost,
-            links,
-            neighbours.table,
-            blocks.members,
-            blocks.hops,
-        )
+        tables = neighbours.table, blocks.members, blocks.hops
+        pointers = (basis.data, neighbours.ghost, links, *tables)
         volume = len(basis.sites)
         sizes = (count, width, volume, neighbours.first_ghost)
-        numbers = (float(weight), float(shift.real), float(shift.imag))
+        numbers = (float(job.weight), float(job.shift.real), float(job.shift.imag))
 
         def shapes() -> list[Shape]:
             dense = blocks.chiralities**2, 4, (8, 6)

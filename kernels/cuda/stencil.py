@@ -7,7 +7,14 @@ import numpy as np
 from mgsetup.kernels.cuda.launcher import PRECISION_CODES, Cost, Shape, cover
 from mgsetup.kernels.cuda.products import NO_TERM, CudaProducts, Mode, also_read
 from mgsetup.kernels.cuda.transfer import SHARED_BYTES
-from mgsetup.kernels.records import Array, Blocks, Field, Matrices, Neighbours, Terms
+from mgsetup.kernels.records import (
+    Array,
+    Field,
+    Matrices,
+    Neighbours,
+    Projection,
+    Terms,
+)
 
 SINGLE = {"MATRIX": PRECISION_CODES["single"]}
 
@@ -38,9 +45,8 @@ class CudaStencils(CudaProducts):
         return values
 
     def lower_matrices(self, source: Matrices) -> Matrices:
-        out, quads = self.empty(source.data.shape, np.float16), source.data.size // 4
-        arguments, cost = (out, source.data, quads), Cost(0, 3 * out.nbytes)
-        self.launch("matrix_moves.lower", SINGLE, arguments, cover(quads, 256), cost)
+        out = self.empty(source.data.shape, np.float16)
+        out[...] = source.data
         return replace(source, data=out, precision="half")
 
     def invert(self, diagonal: Matrices) -> Matrices:
@@ -63,9 +69,7 @@ class CudaStencils(CudaProducts):
         out, quads = self.matrices(len(links.data), links.slots, links.size), links.data.shape[2]
         self._product(
             Mode.MULTIPLY,
-            out.data,
-            links.data,
-            diagonal.data,
+            (out.data, links.data, diagonal.data),
             jobs=len(links.data) * links.slots,
             out_quads=quads,
             k_quads=quads,
@@ -89,9 +93,7 @@ class CudaStencils(CudaProducts):
     def apply_diagonal(self, out: Field, source: Field, diagonal: Matrices, dagger: bool) -> None:
         self._product(
             Mode.DIAGONAL,
-            out.data,
-            diagonal.data,
-            source.data,
+            (out.data, diagonal.data, source.data),
             jobs=len(out.sites),
             out_quads=out.data.shape[1],
             k_quads=out.data.shape[1],
@@ -112,9 +114,7 @@ class CudaStencils(CudaProducts):
     ) -> None:
         self._product(
             Mode.STENCIL,
-            out.data,
-            links.data,
-            source.data,
+            (out.data, links.data, source.data),
             jobs=len(out.sites if neighbours.sites is None else neighbours.sites),
             out_quads=out.data.shape[1],
             k_quads=out.data.shape[1],
@@ -130,15 +130,8 @@ class CudaStencils(CudaProducts):
         )
 
     def stencil_galerkin(
-        self,
-        basis: Field,
-        links: Matrices,
-        diagonal: Matrices | None,
-        weight: float,
-        shift: complex,
-        neighbours: Neighbours,
-        blocks: Blocks,
+        self, job: Projection, links: Matrices, diagonal: Matrices | None
     ) -> tuple[Matrices, Matrices]:
         kind = {"WILSON": False, "DIRECT": diagonal is not None, "BLOCKS": 0, "SHIFTED": False}
         term = (diagonal and diagonal.data, *NO_TERM[1:])
-        return self._galerkin(basis, links.data, term, kind, weight, shift, neighbours, blocks)
+        return self._galerkin(job, links.data, term, kind)

@@ -19,9 +19,7 @@ class CudaTransfers(CudaProducts):
     def restrict(self, out: Field, basis: Field, source: Field, aggregates: Array) -> None:
         self._product(
             Mode.RESTRICT,
-            out.data,
-            basis.data,
-            source.data,
+            (out.data, basis.data, source.data),
             jobs=len(aggregates),
             out_quads=(basis.vectors + 1) // 2,
             k_quads=half_quads(basis.components),
@@ -34,9 +32,7 @@ class CudaTransfers(CudaProducts):
     def prolong(self, out: Field, basis: Field, source: Field, aggregates: Array) -> None:
         self._product(
             Mode.PROLONG,
-            out.data,
-            basis.data,
-            source.data,
+            (out.data, basis.data, source.data),
             jobs=len(aggregates),
             out_items=aggregates.shape[1],
             out_quads=half_quads(basis.components),
@@ -72,9 +68,7 @@ class CudaTransfers(CudaProducts):
         partials = self.empty((jobs, quads, size, 4), np.float32)
         self._product(
             Mode.GRAM,
-            partials,
-            source.data,
-            source.data,
+            (partials, source.data, source.data),
             jobs=jobs,
             out_quads=quads,
             k_quads=half_quads(source.components),
@@ -92,9 +86,7 @@ class CudaTransfers(CudaProducts):
         stored = np.ascontiguousarray(padded.reshape(quads, 2, -1).transpose(0, 2, 1))
         self._product(
             Mode.ROTATE,
-            out.data,
-            source.data,
-            self.to_device(stored.view(np.float32)),
+            (out.data, source.data, self.to_device(stored.view(np.float32))),
             jobs=-(-len(source.sites) // ROTATED_SITES),
             out_items=ROTATED_SITES,
             extent=len(source.sites),

@@ -11,17 +11,15 @@ from mgsetup.kernels.cuda.memory import REAL_TYPES
 from mgsetup.kernels.cuda.products import NO_TERM, CudaProducts, added_arguments, also_read
 from mgsetup.kernels.records import (
     Array,
-    Blocks,
     Field,
-    GaugeLinks,
     HostArray,
-    Matrices,
     Neighbours,
     Precision,
-    Terms,
+    Projected,
+    Projection,
     complex_type,
 )
-from mgsetup.kernels.wilson import HopLinks, SiteTerm
+from mgsetup.kernels.wilson import HopForm, HopLinks, LinkSites, SiteTerm
 
 NO_BLOCKS, HERMITIAN, GENERAL = range(3)
 GROUP = 16
@@ -59,22 +57,16 @@ class CudaWilson(CudaProducts):
         return self.empty((-(-sites // GROUP), quads, GROUP, 4), REAL_TYPES[precision])
 
     def hop_links(
-        self,
-        links: GaugeLinks,
-        positions: Array,
-        last_slice: Array,
-        factors: HostArray,
-        precision: Precision,
-        compress: bool,
+        self, sites: LinkSites, factors: HostArray, precision: Precision, compress: bool
     ) -> HopLinks:
-        sites, factors = len(positions), np.asarray(factors, np.complex128)
-        out = self._grouped(sites, 12 if compress else 20, precision)
+        count, factors = len(sites.positions), np.asarray(factors, np.complex128)
+        out = self._grouped(count, 12 if compress else 20, precision)
         self.launch(
             "hop_links",
             {"MATRIX": PRECISION_CODES[precision], "COMPRESSED": compress},
-            (out, links.data, positions, last_slice, self.to_device(factors), sites),
-            cover(4 * sites),
-            Cost(216 * sites, out.nbytes + 576 * sites),
+            (out, sites.links.data, *sites[2:], self.to_device(factors), count),
+            cover(4 * count),
+            Cost(216 * count, out.nbytes + 576 * count),
         )
         if not compress:
             return HopLinks(out, precision)
@@ -82,17 +74,10 @@ class CudaWilson(CudaProducts):
         third_row = (factors / factors.conj() ** 2).astype(complex_type(precision))
         return HopLinks(out, precision, self.to_device(third_row))
 
-    def clover(
-        self,
-        links: GaugeLinks,
-        positions: Array,
-        coefficients: Sequence[float],
-        rho: float,
-        rho_sites: range,
-    ) -> SiteTerm:
-        volume = len(positions)
+    def clover(self, sites: LinkSites, csw: Sequence[float], rho: float, on: range) -> SiteTerm:
+        links, volume, positions, _ = sites
         out = self._grouped(volume, 18, "double")
-        numbers = (volume, rho_sites.start, rho_sites.stop, float(rho), *map(float, coefficients))
+        numbers = (volume, on.start, on.stop, float(rho), *map(float, csw))
         arguments = (out, positions, *numbers, *link_array_arguments(links))
         cost = Cost(72 * PRODUCT_FLOPS * volume, 2 * out.nbytes)
         self.launch("clover", {}, arguments, cover(volume), cost)
@@ -148,23 +133,11 @@ class CudaWilson(CudaProducts):
         return out
 
     def wilson_hop(
-        self,
-        out: Field,
-        source: Field,
-        links: HopLinks,
-        neighbours: Neighbours,
-        scale: float,
-        *,
-        dagger: bool = False,
-        after: SiteTerm | None = None,
-        diagonal: tuple[float, SiteTerm, Field] | None = None,
-        plus: Terms = (),
-        adjoint_last: bool = False,
+        self, out: Field, source: Field, links: HopLinks, neighbours: Neighbours, form: HopForm
     ) -> None:
-        count, lanes = (
-            len(out.sites if neighbours.sites is None else neighbours.sites),
-            out.data.shape[2],
-        )
+        scale, dagger, after, diagonal, plus, adjoint_last = form
+        count = len(out.sites if neighbours.sites is None else neighbours.sites)
+        lanes = out.data.shape[2]
         weight, term, local = diagonal or (0, None, None)
         (after_blocks, after_shifted), (blocks, shifted) = _term_kind(after), _term_kind(term)
         constants = {
@@ -214,21 +187,12 @@ class CudaWilson(CudaProducts):
         )
 
     def wilson_galerkin(
-        self,
-        basis: Field,
-        links: HopLinks,
-        term: SiteTerm,
-        preconditioned: bool,
-        kappa: float,
-        shift: complex,
-        neighbours: Neighbours,
-        blocks: Blocks,
-    ) -> tuple[Matrices, Matrices]:
+        self, job: Projection, links: HopLinks, term: SiteTerm, preconditioned: bool
+    ) -> Projected:
         kind = {
             "WILSON": True,
             "DIRECT": not preconditioned,
             "BLOCKS": _term_kind(term)[0],
             "SHIFTED": term.shift != 0,
         }
-        arguments = _term_arguments(term)
-        return self._galerkin(basis, links.data, arguments, kind, kappa, shift, neighbours, blocks)
+        return self._galerkin(job, links.data, _term_arguments(term), kind)

@@ -17,7 +17,7 @@ import tomlkit
 from mgsetup.bench.timing import Figure
 from mgsetup.errors import ComputationError
 from mgsetup.lattice.gauge import GaugeField
-from mgsetup.storage.formats import write_gauge
+from mgsetup.storage.formats.write import write_gauge
 
 CACHE_VARIABLES = ("CUPY_CACHE_DIR", "CUDA_CACHE_PATH", "NUMBA_CACHE_DIR", "MGSETUP_CACHE")
 BLOCK_BYTES = 16 << 20

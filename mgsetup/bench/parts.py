@@ -23,7 +23,8 @@ from mgsetup.multigrid.solve import random_source, solve, sources_that_fit
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.operators.protocol import Accuracy
 from mgsetup.parallel.grid import as_dims, spell
-from mgsetup.storage.formats import open_gauge, time_slices
+from mgsetup.storage.formats.detect import open_gauge
+from mgsetup.storage.formats.measure import time_slices
 from mgsetup.workspace.arrays import links_from_slabs
 
 BETA = 6.2

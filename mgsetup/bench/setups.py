@@ -11,25 +11,12 @@ from mgsetup.config.file import validated
 from mgsetup.config.setup import Setup
 from mgsetup.lattice.gauge import GaugeField
 from mgsetup.lattice.geometry import Lattice
-from mgsetup.pipeline.opening import run_setup
-from mgsetup.pipeline.session import Session
+from mgsetup.pipeline.opening import local_session
 from mgsetup.stages.registry import KINDS
 from mgsetup.storage.manifest import Provenance
 from mgsetup.workspace.fields import Workspace
-from mgsetup.workspace.progress import Reporter
 
 LEVEL_STAGES = tuple(kind.name for kind in KINDS.values() if kind.per_level)
-
-
-class _CpuClock(Reporter):
-    """Notes the process's CPU time as each stage begins."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.started: dict[str, float] = {}
-
-    def stage(self, name: str, **changes: Any) -> None:
-        self.started.setdefault(name, time.process_time())
 
 
 @dataclass(frozen=True)
@@ -56,28 +43,27 @@ class Timing:
         return Figure(name, self.seconds, "s", note)
 
 
-def run_once(
-    gauge: GaugeField, settings: Mapping[str, Any], reporter: Reporter | None = None
-) -> Session:
+def run_once(gauge: GaugeField, settings: Mapping[str, Any]) -> tuple[Timing, Workspace]:
     """On a lattice of its own, so that no table is left over from an earlier run."""
     gc.collect()
-    setup = validated(Setup, settings)
-    lattice = Lattice(
-        gauge.lattice.dims, gauge.lattice.backend, forced_partition=setup.forced_partition
-    )
-    return run_setup(setup, gauge=replace(gauge, lattice=lattice), reporter=reporter)
+    setup, given = validated(Setup, settings), gauge.lattice
+    lattice = Lattice(given.dims, given.backend, forced_partition=setup.forced_partition)
+    with local_session(setup, gauge=replace(gauge, lattice=lattice)) as session:
+        session.run("ghost")
+        started = time.process_time()
+        session.run(next(s for s in session.work.record.stages if s.kind == "verify").inputs[0])
+        cpu_seconds = time.process_time() - started
+        session.run()
+    return Timing(session.provenance, cpu_seconds), session.work
 
 
 def timed(gauge: GaugeField, settings: Mapping[str, Any]) -> tuple[Timing, Workspace]:
     """Runs again if the first run had to compile or tune."""
-    backend = gauge.lattice.backend
     while True:
-        clock, compiled = _CpuClock(), backend.compile_seconds
-        session = run_once(gauge, settings, clock)
-        if backend.compile_seconds == compiled:
-            verify = next(at for name, at in clock.started.items() if name.startswith("verify"))
-            return Timing(session.provenance, verify - clock.started["null-0"]), session.work
-        del session
+        compiled, result = gauge.lattice.backend.compile_seconds, run_once(gauge, settings)
+        if gauge.lattice.backend.compile_seconds == compiled:
+            return result
+        del result
 
 
 def with_yardstick(name: str, gauge: GaugeField, settings: Mapping[str, Any]) -> Iterator[Figure]:
@@ -88,5 +74,5 @@ def with_yardstick(name: str, gauge: GaugeField, settings: Mapping[str, Any]) ->
 
 def yardstick(name: str, gauge: GaugeField, settings: Mapping[str, Any]) -> Figure:
     levels = [{**level, "method": "cg"} for level in settings.get("level", [])]
-    session = run_once(gauge, {**settings, "method": "cg", "level": levels})
-    return Timing(session.provenance, 0).figure(f"{name}, CG recipe")
+    timing, _ = run_once(gauge, {**settings, "method": "cg", "level": levels})
+    return timing.figure(f"{name}, CG recipe")

@@ -61,8 +61,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except Exception as error:
-        from mgsetup.jobs.failure import describe
-        from mgsetup.jobs.messages import print_failure
+        from mgsetup.jobs.failure import describe, print_failure
 
         print_failure(failure := describe(error))
         return failure.exit_status

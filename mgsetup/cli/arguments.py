@@ -2,9 +2,11 @@
 
 import argparse
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar, get_args
+
+from mgsetup.kernels import BackendName
 
 Number = TypeVar("Number", int, float)
 
@@ -35,38 +37,31 @@ def between(least: Number, most: Number) -> Callable[[str], Number]:
     return number
 
 
-def add_json(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--json", action="store_true", help="print one JSON object; all else goes to standard error"
-    )
+EXTENTS: dict[str, Any] = {"type": extents, "metavar": "XxYxZxT"}
+_BACKEND_HELP = "default: cuda if there is a usable GPU, else cpu"
+_SHARED: dict[str, dict[str, Any]] = {
+    "setup": {"type": path, "metavar": "SETUP", "help": "a set-up file, or the folder of a run"},
+    "folder": {"type": path, "metavar": "DIR", "help": "a set-up folder"},
+    "--backend": {"choices": get_args(BackendName), "default": "auto", "help": _BACKEND_HELP},
+    "--grid": {**EXTENTS, "help": "ranks in each direction, such as 1x1x2x2"},
+    "--dims": {**EXTENTS, "help": "the lattice sizes, for a gauge file that does not state them"},
+    "--force": {"action": "store_true", "help": "replace what is to be written, if it exists"},
+    "--no-prefect": {"action": "store_true", "help": "compute the same, with no flow run"},
+    "--json": {"action": "store_true", "help": "print one JSON object, and all else to stderr"},
+}
 
 
-def add_backend(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--backend",
-        choices=["auto", "cpu", "cuda"],
-        default="auto",
-        help="default: cuda if there is a usable GPU, else cpu",
-    )
+def add(parser: argparse.ArgumentParser, *names: str) -> None:
+    for name in names:
+        parser.add_argument(name, **_SHARED[name])
 
 
-def add_grid(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--grid", type=extents, metavar="XxYxZxT", help="ranks in each direction, such as 1x1x2x2"
-    )
+def add_path(parser: argparse.ArgumentParser, names: str, shown: str, help: str = "") -> None:
+    parser.add_argument(*names.split(), type=path, metavar=shown, help=help)
 
 
-def add_setup(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "setup", type=path, metavar="SETUP", help="a set-up file, or a folder that a run has begun"
-    )
-
-
-def add_folder(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=path, metavar="DIR", help="a set-up folder")
-
-
-def add_no_prefect(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--no-prefect", action="store_true", help="compute the same, without a flow run in Prefect"
-    )
+def add_number(
+    parser: argparse.ArgumentParser, flag: str, default: Number, limits: Sequence[Number], help: str
+) -> None:
+    help += f" (default: {default})"
+    parser.add_argument(flag, type=between(*limits), default=default, metavar="N", help=help)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from mgsetup.bench.command import command_figures
 from mgsetup.bench.parts import BETA, Bench, read_gauge_file, standard_settings
@@ -24,18 +25,11 @@ PARTS = [*USUAL_PARTS, "yardstick", "light", "actions", "sizes", "halos", "comma
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     field = parser.add_mutually_exclusive_group()
-    field.add_argument(
-        "--dims",
-        type=arguments.extents,
-        help="of the field to generate (default: 32x32x32x64 on a GPU, else 8x8x8x8)",
-    )
-    field.add_argument("--gauge", type=arguments.path, metavar="FILE", help="use this field")
-    field.add_argument(
-        "--setup",
-        type=arguments.path,
-        metavar="FILE",
-        help="use this set-up file's field and settings; nothing is written to its output",
-    )
+    usual = "default: 32x32x32x64 on a GPU, else 8x8x8x8"
+    field.add_argument("--dims", type=arguments.extents, help=f"of a field to generate ({usual})")
+    file: dict[str, Any] = {"type": arguments.path, "metavar": "FILE"}
+    field.add_argument("--gauge", **file, help="use this field")
+    field.add_argument("--setup", **file, help="use its field and settings, and write nothing")
     parser.add_argument(
         "--parts",
         nargs="+",
@@ -44,8 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PART",
         help=f"{', '.join(PARTS)} or all (default: {' '.join(USUAL_PARTS)})",
     )
-    arguments.add_backend(parser)
-    arguments.add_json(parser)
+    arguments.add(parser, "--backend", "--json")
 
 
 def _bench(args: argparse.Namespace, backend: Backend) -> Bench:
@@ -84,4 +77,4 @@ def run(args: argparse.Namespace) -> None:
                 f"{figure.name:<40} {figure.value:>9.4g} {figure.unit:<7} {figure.note}".rstrip()
             )
             figures.append({"part": part, **asdict(figure)})
-    output.result({"device": device, "dims": dims, "figures": figures})
+    output.result(device=device, dims=dims, figures=figures)

@@ -1,4 +1,6 @@
-"""Deletes the checkpoints of a folder's earlier settings. Other people's files are left alone."""
+"""Deletes the checkpoints of a folder's earlier settings. Other people's files are left alone.
+
+Given an ensemble file, its drop setting applies."""
 
 import argparse
 from dataclasses import asdict
@@ -10,12 +12,7 @@ from mgsetup.report.units import size_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "folder",
-        type=arguments.path,
-        metavar="DIR",
-        help="a set-up's or an ensemble's folder or file; an ensemble file's drop setting applies",
-    )
+    arguments.add_path(parser, "folder", "DIR", "a set-up's or ensemble's folder or file")
     parser.add_argument(
         "--drop",
         nargs="+",
@@ -24,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also delete these stages' fields from a verified set-up, such as gauge or coarse-0",
     )
     parser.add_argument("--dry-run", action="store_true", help="only show what would be freed")
-    arguments.add_json(parser)
+    arguments.add(parser, "--json")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -35,4 +32,4 @@ def run(args: argparse.Namespace) -> None:
         rows = [[each.path, size_text(each.bytes), each.reason] for each in freed]
         output.table(["checkpoint", "size", "why"], rows)
     output.line(f"{'would free' if args.dry_run else 'freed'} {size_text(total)}")
-    output.result({"bytes": total, "dry_run": args.dry_run, "items": list(map(asdict, freed))})
+    output.result(bytes=total, dry_run=args.dry_run, items=list(map(asdict, freed)))

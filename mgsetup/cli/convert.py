@@ -10,21 +10,14 @@ from mgsetup.parallel.grid import spell
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", type=arguments.path, metavar="IN", help="a gauge file")
-    parser.add_argument("out", type=arguments.path, metavar="OUT", help="the file to write")
+    arguments.add_path(parser, "source", "IN", "a gauge file")
+    arguments.add_path(parser, "out", "OUT", "the file to write")
     parser.add_argument(
         "--format",
         choices=["hdf5", "ildg", "nersc", "ddalphaamg"],
         help="default: by the ending of OUT (.h5, .ildg, .lime, .nersc, .ddamg)",
     )
-    parser.add_argument(
-        "--dims",
-        type=arguments.extents,
-        metavar="XxYxZxT",
-        help="the lattice sizes, for a file that does not state them",
-    )
-    parser.add_argument("--force", action="store_true", help="replace OUT if it exists")
-    arguments.add_json(parser)
+    arguments.add(parser, "--dims", "--force", "--json")
 
 
 @unwinding_on_sigterm()
@@ -37,4 +30,4 @@ def run(args: argparse.Namespace) -> None:
         f"{args.out}: {done.format} from {done.source_format}, {spell(done.dims)}, "
         f"plaquette {done.plaquette:.10f}"
     )
-    output.result({"path": args.out, **vars(done)})
+    output.result(path=args.out, **vars(done))

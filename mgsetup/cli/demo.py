@@ -3,6 +3,7 @@
 import argparse
 import shlex
 from pathlib import Path
+from typing import Any
 
 from mgsetup.cli import arguments
 from mgsetup.cli.generate import generate_file
@@ -12,8 +13,9 @@ from mgsetup.cli.run import run_job
 from mgsetup.config.file import load_setup
 from mgsetup.jobs.job import Job
 from mgsetup.jobs.ranks import launched_place
-from mgsetup.storage.folder import Folder
-from mgsetup.workspace.record import checkpoint_of, read_record
+from mgsetup.report.page import write_report
+from mgsetup.report.tables import check_table
+from mgsetup.report.view import read_view
 
 DIMS, BETA, SEED, SWEEPS = (8, 8, 8, 16), 6.0, 1, 20
 SETUP = """\
@@ -35,39 +37,23 @@ vectors = 16
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "folder",
-        type=arguments.path,
-        nargs="?",
-        default=Path("mgsetup-demo"),
-        metavar="DIR",
-        help="where its files go (default: mgsetup-demo)",
-    )
-    arguments.add_backend(parser)
-    arguments.add_no_prefect(parser)
-    arguments.add_json(parser)
+    where: dict[str, Any] = {"type": arguments.path, "nargs": "?", "default": Path("mgsetup-demo")}
+    parser.add_argument("folder", **where, metavar="DIR", help="default: mgsetup-demo")
+    arguments.add(parser, "--backend", "--no-prefect", "--json")
 
 
 def _print_verification(folder: Path, output: Output) -> None:
-    stage = read_record(Folder(folder)).stage("verify")
-    manifest = checkpoint_of(Folder(folder), stage).manifest()
-    assert manifest
-    found = manifest.diagnostics
+    found = read_view(folder).stage("verify").figures
     output.line()
-    output.table(
-        ["level", "check", "deviation", "tolerance"],
-        [[c["level"], c["name"], f"{c['deviation']:.1e}", c["tolerance"]] for c in found["checks"]],
-    )
+    output.tables(check_table(found["checks"]))
     plain = found["bicgstab_history"]
     output.line(
-        f"\nmultigrid reaches a residual of {found['residual']:.0e} in {found['iterations']} "
+        f"multigrid reaches a residual of {found['residual']:.0e} in {found['iterations']} "
         f"iterations; BiCGStab reaches {plain[-1]:.0e} in {len(plain)}"
     )
 
 
 def run(args: argparse.Namespace) -> int:
-    from mgsetup.report.page import write_report
-
     output, gauge, file = Output(args.json), args.folder / "gauge.h5", args.folder / "setup.toml"
     args.folder.mkdir(parents=True, exist_ok=True)
     if not file.exists():

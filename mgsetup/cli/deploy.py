@@ -9,18 +9,17 @@ from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
 from mgsetup.cli.serve import add_timetable, timetable_of
 from mgsetup.ensemble.settings import load_ensemble
+from mgsetup.flows.schedules import deploy_passes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_timetable(parser)
     parser.add_argument("--pool", required=True, help="an existing work pool of type process")
-    arguments.add_json(parser)
+    arguments.add(parser, "--json")
 
 
 def run(args: argparse.Namespace) -> None:
     load_ensemble(args.file)
-    from mgsetup.flows.schedules import deploy_passes
-
     output, timetable = Output(args.json), timetable_of(args)
     identity = deploy_passes(timetable, args.pool, output.line)
-    output.result({"id": identity, "name": timetable.name, "pool": args.pool})
+    output.result(id=identity, name=timetable.name, pool=args.pool)

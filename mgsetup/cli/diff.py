@@ -4,7 +4,6 @@ import argparse
 from dataclasses import asdict
 
 from mgsetup.cli import arguments
-from mgsetup.cli.inspect import print_tables
 from mgsetup.cli.output import Output
 from mgsetup.report.compare import LevelComparison, changed_settings, compare_null_spaces
 from mgsetup.report.locate import open_view
@@ -14,9 +13,9 @@ from mgsetup.report.view import SetupView
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("a", type=arguments.path, metavar="A", help="a set-up folder")
-    parser.add_argument("b", type=arguments.path, metavar="B", help="another")
-    arguments.add_json(parser)
+    arguments.add_path(parser, "a", "A", "a set-up folder")
+    arguments.add_path(parser, "b", "B", "another")
+    arguments.add(parser, "--json")
 
 
 def _results(view: SetupView) -> dict[str, str]:
@@ -53,28 +52,21 @@ def run(args: argparse.Namespace) -> None:
     changed, ours, theirs = changed_settings(a.record, b.record), _results(a), _results(b)
     results = [[name, ours[name], theirs[name]] for name in ours]
     settings = [[name, *(value_text(v) or "-" for v in pair)] for name, pair in changed.items()]
-    print_tables(
-        [
-            Table("Results", ["", "A", "B"], results),
-            Table("Settings", ["setting", "A", "B"], settings),
-        ],
-        output,
-    )
+    output.tables(Table("Results", ["", "A", "B"], results))
+    output.tables(Table("Settings", ["setting", "A", "B"], settings))
     levels = list(compare_null_spaces(a, b))
     rows = [row for level in levels for row in _overlap_rows(level)]
     header = ["level", "overlap of the", "A in B", "B in A", "by chance"]
-    print_tables([Table("Overlap", header, rows)], output)
+    output.tables(Table("Overlap", header, rows))
     notes = [f"level {each.level}: {each.note}" for each in levels if each.note]
     if rows and "gauge content" in changed:
         notes.append("the gauge files differ, and an overlap is not gauge invariant")
     for note in notes + ["the settings are the same"] * (not changed):
         output.line(note)
     output.result(
-        {
-            "a": a.facts(),
-            "b": b.facts(),
-            "settings": changed,
-            "iterations": [view.slowest_solve.get("iterations") for view in (a, b)],
-            "levels": [asdict(level) for level in levels],
-        }
+        a=a.facts(),
+        b=b.facts(),
+        settings=changed,
+        iterations=[view.slowest_solve.get("iterations") for view in (a, b)],
+        levels=[asdict(level) for level in levels],
     )

@@ -13,9 +13,8 @@ from mgsetup.jobs.signals import stop_signals
 
 
 def add_ensemble(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=arguments.path, metavar="FILE", help="an ensemble file")
-    arguments.add_backend(parser)
-    arguments.add_grid(parser)
+    arguments.add_path(parser, "file", "FILE", "an ensemble file")
+    arguments.add(parser, "--backend", "--grid")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,8 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--retry-failed", action="store_true", help="try again those that earlier passes gave up"
     )
-    arguments.add_no_prefect(parser)
-    arguments.add_json(parser)
+    arguments.add(parser, "--no-prefect", "--json")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -53,12 +51,10 @@ def run(args: argparse.Namespace) -> int:
         output.line("once a cause is mended, --retry-failed tries them again")
     output.line(outcome.summary)
     output.result(
-        {
-            "output": ensemble.output,
-            "skipped": outcome.skipped,
-            "computed": outcome.computed,
-            "failed": [member.name for member in outcome.failed],
-            "configurations": list(map(asdict, outcome.members)),
-        }
+        output=ensemble.output,
+        skipped=outcome.skipped,
+        computed=outcome.computed,
+        failed=[member.name for member in outcome.failed],
+        configurations=list(map(asdict, outcome.members)),
     )
     return outcome.exit_status

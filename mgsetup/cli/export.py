@@ -12,17 +12,14 @@ _FORMAT_OF_FLAG = {"grid": "quda", "target": "quda", "basis": "ddalphaamg"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_folder(parser)
-    parser.add_argument(
-        "prefix", type=arguments.path, metavar="PREFIX", help="how the files' paths start"
-    )
+    arguments.add(parser, "folder")
+    arguments.add_path(parser, "prefix", "PREFIX", "how the files' paths start")
     parser.add_argument(
         "--format", choices=["quda", "ddalphaamg"], default="quda", help="default: quda"
     )
     parser.add_argument(
         "--grid",
-        type=arguments.extents,
-        metavar="XxYxZxT",
+        **arguments.EXTENTS,
         help="quda: the ranks that will load the vectors (default: 1x1x1x1)",
     )
     parser.add_argument(
@@ -33,8 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=["sbacchio", "mrottmann"],
         help="ddalphaamg: the fork whose gamma basis to use (default: sbacchio)",
     )
-    parser.add_argument("--force", action="store_true", help="replace files that exist")
-    arguments.add_json(parser)
+    arguments.add(parser, "--force", "--json")
 
 
 @unwinding_on_sigterm()
@@ -54,4 +50,4 @@ def run(args: argparse.Namespace) -> None:
         output.line()
     for warning in done.warnings:
         output.line(f"warning: {warning}")
-    output.result(vars(done))
+    output.result(**vars(done))

@@ -13,26 +13,19 @@ from mgsetup.kernels.protocol import Backend
 from mgsetup.kernels.records import Dims
 from mgsetup.lattice.heatbath import quenched_gauge
 from mgsetup.parallel.grid import spell
-from mgsetup.storage.formats import write_gauge
 from mgsetup.storage.formats.output import make_room
+from mgsetup.storage.formats.write import write_gauge
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("out", type=arguments.path, metavar="OUT", help="the file to write")
+    arguments.add_path(parser, "out", "OUT", "the file to write")
     parser.add_argument(
         "--dims", type=arguments.extents, default=(8, 8, 8, 16), help="default: 8x8x8x16"
     )
     parser.add_argument("--beta", type=float, default=6.0, help="default: 6.0")
-    parser.add_argument("--seed", type=arguments.between(0, 2**63), default=1, help="default: 1")
-    parser.add_argument(
-        "--sweeps",
-        type=arguments.between(0, 1_000_000),
-        default=200,
-        help="each is one heatbath pass and four of over-relaxation (default: 200)",
-    )
-    parser.add_argument("--force", action="store_true", help="replace OUT if it exists")
-    arguments.add_backend(parser)
-    arguments.add_json(parser)
+    arguments.add_number(parser, "--seed", 1, (0, 2**63), "of the random numbers")
+    arguments.add_number(parser, "--sweeps", 200, (0, 10**6), "1 heatbath + 4 over-relaxations")
+    arguments.add(parser, "--force", "--backend", "--json")
 
 
 def generate_file(
@@ -59,4 +52,4 @@ def run(args: argparse.Namespace) -> None:
     plaquette = generate_file(
         args.out, backend, args.dims, args.beta, args.seed, args.sweeps, output
     )
-    output.result({"path": args.out, "dims": args.dims, "plaquette": plaquette})
+    output.result(path=args.out, dims=args.dims, plaquette=plaquette)

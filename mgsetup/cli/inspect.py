@@ -5,7 +5,6 @@ which of the stored stages still hold for the file's present settings.
 """
 
 import argparse
-from collections.abc import Iterable
 from pathlib import Path
 
 from mgsetup.cli import arguments
@@ -14,49 +13,36 @@ from mgsetup.kernels.records import Dims
 from mgsetup.parallel.grid import spell
 from mgsetup.report.ensemble import member_table, read_ensemble_view, spread_table
 from mgsetup.report.locate import ensemble_at, is_settings_file, is_setup, open_view, stage_at
-from mgsetup.report.tables import Table, headline, listing, setup_tables, tables_of_stage
+from mgsetup.report.tables import headline, listing, setup_tables, tables_of_stage
 from mgsetup.report.units import size_text
 from mgsetup.report.view import SetupView, StageView
-from mgsetup.storage.formats import open_gauge, survey
+from mgsetup.storage.formats.detect import open_gauge
+from mgsetup.storage.formats.measure import survey
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", type=arguments.path, metavar="PATH")
-    parser.add_argument(
-        "--dims",
-        type=arguments.extents,
-        metavar="XxYxZxT",
-        help="the lattice sizes, for a gauge file that does not state them",
-    )
-    arguments.add_json(parser)
-
-
-def print_tables(tables: Iterable[Table], output: Output) -> None:
-    """Each table is followed by an empty line."""
-    for table in tables:
-        if table.rows:
-            output.table(table.header or [f"{table.title}:", ""], table.rows)
-            output.line()
+    arguments.add_path(parser, "path", "PATH")
+    arguments.add(parser, "--dims", "--json")
 
 
 def _show_setup(view: SetupView, output: Output) -> None:
-    print_tables(setup_tables(view), output)
+    output.tables(*setup_tables(view))
     for line in (*view.notes, headline(view)):
         output.line(line)
-    output.result(view.facts())
+    output.result(**view.facts())
 
 
 def _show_stage(view: StageView, output: Output) -> None:
-    print_tables(tables_of_stage(view), output)
+    output.tables(*tables_of_stage(view))
     stored = view.manifest.model_dump(mode="json", exclude={"files"}) if view.manifest else {}
-    output.result({"kind": "stage", **stored, **view.facts(), "settings": view.stage.settings})
+    output.result(kind="stage", **stored | view.facts() | {"settings": view.stage.settings})
 
 
 def _show_ensemble(path: Path, output: Output) -> None:
     view = read_ensemble_view(path)
-    print_tables([member_table(view, "Configurations", view.members), spread_table(view)], output)
+    output.tables(member_table(view, "Configurations", view.members), spread_table(view))
     output.line(view.headline)
-    output.result(view.facts())
+    output.result(**view.facts())
 
 
 def _show_gauge(path: Path, dims: Dims | None, output: Output) -> None:
@@ -73,11 +59,9 @@ def _show_gauge(path: Path, dims: Dims | None, output: Output) -> None:
         "unitarity defect": f"{found.unitarity_defect:.1e}",
         "time boundary": "antiperiodic sign built in" if found.time_sign_built_in else "periodic",
     }
-    print_tables([listing("Gauge file", shown)], output)
-    output.result(
-        {"kind": "gauge", "path": path, "format": file.format, "dims": file.dims, "bytes": size}
-        | vars(found)
-    )
+    output.tables(listing("Gauge file", shown))
+    facts = {"path": path, "format": file.format, "dims": file.dims, "bytes": size}
+    output.result(kind="gauge", **facts, **vars(found))
 
 
 def run(args: argparse.Namespace) -> None:

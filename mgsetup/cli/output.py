@@ -2,10 +2,11 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from mgsetup.jobs.messages import printable
+from mgsetup.jobs.failure import printable
+from mgsetup.report.tables import Table
 
 
 def _strict(value: Any) -> Any:
@@ -31,6 +32,13 @@ class Output:
         for row in cells:
             self.line("  ".join(map(str.ljust, row, widths)).rstrip())
 
-    def result(self, values: Mapping[str, Any]) -> None:
+    def tables(self, *tables: Table) -> None:
+        """Each that has rows, followed by an empty line."""
+        for table in tables:
+            if table.rows:
+                self.table(table.header or [f"{table.title}:", ""], table.rows)
+                self.line()
+
+    def result(self, /, **values: Any) -> None:
         if self.as_json and not self.silent:
             print(json.dumps(_strict(values)), flush=True)

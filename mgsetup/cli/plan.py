@@ -20,10 +20,7 @@ from mgsetup.stages.registry import directory_pattern
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_setup(parser)
-    arguments.add_backend(parser)
-    arguments.add_grid(parser)
-    arguments.add_json(parser)
+    arguments.add(parser, "setup", "--backend", "--grid", "--json")
 
 
 def _device(name: BackendName) -> tuple[str, int | None, str]:
@@ -53,13 +50,9 @@ def run(args: argparse.Namespace) -> None:
     peak = memory.peak_bytes + PROCESS_BYTES * (backend == "cpu")
 
     sizes = {stage.name: stored_bytes(record, stage) for stage in record.stages}
+    status = {name: "pending" if name in to_do else "reused" for name in sizes}
     stages = [
-        {
-            "name": name,
-            "status": "pending" if name in to_do else "reused",
-            "bytes": size,
-            "reason": to_do.get(name, ""),
-        }
+        {"name": name, "status": status[name], "bytes": size, "reason": to_do.get(name, "")}
         for name, size in sizes.items()
     ]
     lattices = level_dims(record.dims, record.levels)
@@ -75,10 +68,8 @@ def run(args: argparse.Namespace) -> None:
             f"level {number}: {spell(lattices[number])} in {spell(level.block)} blocks, "
             f"{level.vectors} vectors, {memory.batches[number]} at a time"
         )
-    output.table(
-        ["stage", "status", "size", "reason"],
-        [[s["name"], s["status"], size_text(sizes[str(s["name"])]), s["reason"]] for s in stages],
-    )
+    rows = [[name, status[name], size_text(sizes[name]), to_do.get(name, "")] for name in sizes]
+    output.table(["stage", "status", "size", "reason"], rows)
     output.line(f"disk: {size_text(disk)} in {folder.path}, {size_text(new_disk)} still to write")
     for note in disk_notes(folder.path, record, to_do):
         output.line(note)
@@ -86,14 +77,12 @@ def run(args: argparse.Namespace) -> None:
     if refusal:
         output.line(f"it does not fit here: even with the smallest batch, {refusal}")
     output.result(
-        {
-            "stages": stages,
-            "levels": levels,
-            "grid": grid,
-            "backend": backend,
-            "memory_bytes": peak,
-            "fits": None if available is None else not refusal,
-            "disk_bytes": disk,
-            "new_disk_bytes": new_disk,
-        }
+        stages=stages,
+        levels=levels,
+        grid=grid,
+        backend=backend,
+        memory_bytes=peak,
+        fits=None if available is None else not refusal,
+        disk_bytes=disk,
+        new_disk_bytes=new_disk,
     )

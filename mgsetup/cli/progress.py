@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from mgsetup.cli.output import Output
-from mgsetup.jobs.messages import printable
+from mgsetup.jobs.failure import printable
 from mgsetup.report.units import size_text
 from mgsetup.workspace.progress import JobStatus, Listener, StageStatus
 

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 
 from mgsetup.cli.output import Output
-from mgsetup.jobs.messages import print_failure
+from mgsetup.jobs.failure import print_failure
 from mgsetup.jobs.ranks import on_all_ranks
 from mgsetup.kernels import BackendName, open_backend
 from mgsetup.kernels.protocol import Backend
@@ -28,9 +28,7 @@ def on_ranks(args: argparse.Namespace, body: Callable[[Communicator, Output], No
 def fail_on_ranks(error: Exception) -> int:
     """For an error that precedes MPI, at whose start the other ranks would wait for this one."""
 
-    def fail(comm: Communicator) -> None:
+    def fail(comm: Communicator, output: Output) -> None:
         raise error
 
-    failure = on_all_ranks(fail, print_failure)
-    assert failure
-    return failure.exit_status
+    return on_ranks(argparse.Namespace(json=False), fail)

@@ -8,26 +8,15 @@ from mgsetup.report.page import write_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "path",
-        type=arguments.path,
-        metavar="PATH",
-        help="a set-up's or an ensemble's folder or file",
-    )
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=arguments.path,
-        metavar="FILE",
-        help="the page to write (default: report.html in the folder)",
-    )
+    arguments.add_path(parser, "path", "PATH", "a set-up's or ensemble's folder or file")
+    arguments.add_path(parser, "-o --output", "FILE", "default: report.html in the folder")
     parser.add_argument(
         "--force", action="store_true", help="replace FILE even if it is not an earlier report"
     )
-    arguments.add_json(parser)
+    arguments.add(parser, "--json")
 
 
 def run(args: argparse.Namespace) -> None:
     output, page = Output(args.json), write_report(args.path, args.output, args.force)
     output.line(f"wrote {page}")
-    output.result({"path": page})
+    output.result(path=page)

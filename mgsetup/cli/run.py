@@ -16,9 +16,8 @@ from mgsetup.config.setup import Setup
 from mgsetup.flows import quieten_prefect
 from mgsetup.flows.recording import record_with_server
 from mgsetup.jobs.attempts import Attempts
-from mgsetup.jobs.failure import JobFailedError
+from mgsetup.jobs.failure import JobFailedError, print_failure
 from mgsetup.jobs.job import Job
-from mgsetup.jobs.messages import print_failure
 from mgsetup.jobs.ranks import launched_place
 from mgsetup.jobs.signals import stop_signals
 from mgsetup.jobs.worker import EVERYTHING, execute
@@ -30,11 +29,7 @@ from mgsetup.workspace.record import read_record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_setup(parser)
-    arguments.add_backend(parser)
-    arguments.add_grid(parser)
-    arguments.add_no_prefect(parser)
-    arguments.add_json(parser)
+    arguments.add(parser, "setup", "--backend", "--grid", "--no-prefect", "--json")
 
 
 def setup_at(path: Path) -> Setup:
@@ -52,12 +47,10 @@ def _summarise(job: Job, status: JobStatus, seconds: float, output: Output) -> N
         f"{seconds:.1f} s; {size} in {job.folder.path}"
     )
     output.result(
-        {
-            "output": job.folder.path,
-            **status.model_dump(include={"backend", "device", "grid", "notes"}),
-            "stages": [stage.model_dump(exclude={"fraction"}) for stage in status.stages],
-            "wall_seconds": seconds,
-        }
+        output=job.folder.path,
+        **status.model_dump(include={"backend", "device", "grid", "notes"}),
+        stages=[stage.model_dump(exclude={"fraction"}) for stage in status.stages],
+        wall_seconds=seconds,
     )
 
 

@@ -26,58 +26,20 @@ from mgsetup.workspace.progress import JobStatus
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_setup(parser)
-    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
-    parser.add_argument(
-        "--blocks",
-        type=arguments.extents,
-        metavar="XxYxZxT",
-        help="default: the set-up's own, and those of about half and twice its volume",
-        **several,
-    )
-    parser.add_argument(
-        "--vectors",
-        type=arguments.between(1, MOST_VECTORS),
-        metavar="N",
-        help="default: the set-up's own, and about a third fewer and more",
-        **several,
-    )
-    parser.add_argument(
-        "--efforts",
-        type=arguments.between(-4.0, 6.0),
-        metavar="E",
-        help="default: the set-up's own, and one less and more",
-        **several,
-    )
-    parser.add_argument(
-        "--level",
-        type=arguments.between(0, MOST_LEVELS - 1),
-        default=0,
-        help="the level to vary (default: 0)",
-    )
-    parser.add_argument(
-        "--solves",
-        type=arguments.between(0, 10**9),
-        default=12,
-        metavar="N",
-        help="solves that one set-up serves, at each mass (default: 12, one propagator)",
-    )
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=arguments.path,
-        metavar="FILE",
-        help="the set-up file to write (default: NAME-best.toml beside SETUP)",
-    )
-    parser.add_argument("--force", action="store_true", help="replace FILE if it exists")
-    parser.add_argument(
-        "--scratch",
-        type=arguments.path,
-        metavar="DIR",
-        help="where checkpoints lie during the scan (default: beside the set-up's folder)",
-    )
-    arguments.add_backend(parser)
-    arguments.add_json(parser)
+    arguments.add(parser, "setup")
+    for flag, kind, shown, others in (
+        ("--blocks", arguments.extents, "XxYxZxT", "those of about half and twice its volume"),
+        ("--vectors", arguments.between(1, MOST_VECTORS), "N", "about a third fewer and more"),
+        ("--efforts", arguments.between(-4.0, 6.0), "E", "one less and more"),
+    ):
+        several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "type": kind}
+        parser.add_argument(flag, **several, metavar=shown, help=f"default: its own, and {others}")
+    arguments.add_number(parser, "--level", 0, (0, MOST_LEVELS - 1), "the level to vary")
+    arguments.add_number(parser, "--solves", 12, (0, 10**9), "solves per set-up, at each mass")
+    arguments.add_path(parser, "-o --output", "FILE", "default: NAME-best.toml beside SETUP")
+    arguments.add(parser, "--force")
+    arguments.add_path(parser, "--scratch", "DIR", "default: beside the set-up's folder")
+    arguments.add(parser, "--backend", "--json")
 
 
 def _facts(trial: Trial, solves: int) -> dict[str, Any]:
@@ -113,11 +75,8 @@ def _try_all(
         def show(status: JobStatus) -> None:
             for stage in status.stages:
                 if stage.status == "running":
-                    bar(
-                        "scan",
-                        (len(trials) + 0.5) / len(candidates),
-                        f"{stage.name} {stage.detail}",
-                    )
+                    done = (len(trials) + 0.5) / len(candidates)
+                    bar("scan", done, f"{stage.name} {stage.detail}")
 
         for number, candidate in enumerate(candidates, 1):
             try:
@@ -167,13 +126,11 @@ def _scan(args: argparse.Namespace, comm: Communicator, output: Output) -> None:
         write_setup(chosen, file, comment, args.force)
     output.line(f"\nwrote {file}: {best}")
     output.result(
-        {
-            "best": file,
-            "level": args.level,
-            "solves": args.solves,
-            "ranking": [_facts(trial, args.solves) for trial in ranking],
-            "skipped": [_facts(trial, args.solves) for trial in trials if trial.problem],
-        }
+        best=file,
+        level=args.level,
+        solves=args.solves,
+        ranking=[_facts(trial, args.solves) for trial in ranking],
+        skipped=[_facts(trial, args.solves) for trial in trials if trial.problem],
     )
 
 

@@ -4,15 +4,12 @@ With no Prefect server configured, it starts one on loopback.
 """
 
 import argparse
-from typing import TYPE_CHECKING
 
 from mgsetup.cli import arguments
 from mgsetup.cli.ensemble import add_ensemble
 from mgsetup.cli.output import Output
 from mgsetup.ensemble.settings import load_ensemble
-
-if TYPE_CHECKING:
-    from mgsetup.flows.schedules import Timetable
+from mgsetup.flows.schedules import Timetable, serve_passes
 
 
 def add_timetable(parser: argparse.ArgumentParser) -> None:
@@ -24,17 +21,10 @@ def add_timetable(parser: argparse.ArgumentParser) -> None:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_timetable(parser)
     parser.add_argument("--now", action="store_true", help="also run a pass at once")
-    parser.add_argument(
-        "--port",
-        type=arguments.between(1, 65535),
-        default=4200,
-        help="of the local server (default: 4200)",
-    )
+    arguments.add_number(parser, "--port", 4200, (1, 65535), "of the local server")
 
 
-def timetable_of(args: argparse.Namespace) -> "Timetable":
-    from mgsetup.flows.schedules import Timetable
-
+def timetable_of(args: argparse.Namespace) -> Timetable:
     parameters = {"backend": args.backend, "grid": args.grid}
     return Timetable(args.file.absolute(), args.cron, args.timezone, parameters)
 
@@ -43,6 +33,4 @@ def run(args: argparse.Namespace) -> None:
     output, pattern = Output(), load_ensemble(args.file).pattern
     if not pattern.matches():
         output.line(f"no file matches {pattern} yet")
-    from mgsetup.flows.schedules import serve_passes
-
     serve_passes(timetable_of(args), args.port, args.now, output.line)

@@ -15,24 +15,16 @@ from mgsetup.workspace.record import read_record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_folder(parser)
+    arguments.add(parser, "folder")
     parser.add_argument(
         "--source",
         choices=["point", "random"],
         default="random",
         help="sources at the origin, which give the pion correlator, or noise (default)",
     )
-    parser.add_argument(
-        "--tol",
-        type=arguments.between(1e-15, 0.5),
-        default=1e-10,
-        help="the true relative residual to reach (default: 1e-10)",
-    )
-    parser.add_argument(
-        "--target", type=int, default=1, metavar="N", help="which of a list of masses, from 1"
-    )
-    arguments.add_backend(parser)
-    arguments.add_json(parser)
+    arguments.add_number(parser, "--tol", 1e-10, (1e-15, 0.5), "the true relative residual")
+    parser.add_argument("--target", type=int, default=1, metavar="N", help="of a list of masses")
+    arguments.add(parser, "--backend", "--json")
 
 
 def _solve(args: argparse.Namespace, comm: Communicator, output: Output) -> None:
@@ -51,7 +43,7 @@ def _solve(args: argparse.Namespace, comm: Communicator, output: Output) -> None
     output.line(f"{iterations} iterations, true residual {residual:.2e}, {times['seconds']:.2f} s")
     if pion:
         output.table(["t", "pion"], [[t, f"{value:.12e}"] for t, value in enumerate(pion)])
-    output.result({"iterations": iterations, "residual": residual, "pion": pion, **point, **times})
+    output.result(iterations=iterations, residual=residual, pion=pion, **point, **times)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -12,6 +12,7 @@ from mgsetup.parallel.comm import Communicator
 from mgsetup.pipeline.folder_lock import pooled_damage
 from mgsetup.pipeline.opening import open_workspace
 from mgsetup.pipeline.reuse import stage_states
+from mgsetup.report.tables import check_table
 from mgsetup.stages.verify import check_rows, failed_checks, stored_field_checks
 from mgsetup.storage.errors import DamageError
 from mgsetup.storage.folder import Folder
@@ -19,9 +20,7 @@ from mgsetup.workspace.record import read_record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_folder(parser)
-    arguments.add_backend(parser)
-    arguments.add_json(parser)
+    arguments.add(parser, "folder", "--backend", "--json")
 
 
 def _verify(args: argparse.Namespace, comm: Communicator, output: Output) -> None:
@@ -29,7 +28,7 @@ def _verify(args: argparse.Namespace, comm: Communicator, output: Output) -> Non
     try:
         record = read_record(folder)
     except DamageError as error:
-        output.result({"ok": False, "problems": [str(error)], "stages": [], "checks": []})
+        output.result(ok=False, problems=[str(error)], stages=[], checks=[])
         raise
     states = stage_states(folder, record, partial(pooled_damage, comm))
     output.table(["stage", "state", ""], [[s.stage.name, s.state, s.reason] for s in states])
@@ -48,15 +47,9 @@ def _verify(args: argparse.Namespace, comm: Communicator, output: Output) -> Non
             problems += failed_checks(checks)
             rows += [{**row, "target": target + 1} for row in check_rows(checks)]
         output.line()
-        output.table(
-            ["target", "level", "check", "deviation", "tolerance"],
-            [
-                [r["target"], r["level"], r["name"], f"{r['deviation']:.1e}", r["tolerance"]]
-                for r in rows
-            ],
-        )
+        output.tables(check_table(rows))
     stages = [{"name": s.stage.name, "state": s.state, "reason": s.reason} for s in states]
-    output.result({"ok": not problems, "problems": problems, "stages": stages, "checks": rows})
+    output.result(ok=not problems, problems=problems, stages=stages, checks=rows)
     if problems:
         raise ComputationError("; ".join(problems))
     output.line("ok")

@@ -14,12 +14,12 @@ from pydantic_core import ErrorDetails
 from mgsetup.actions.protocol import Action
 from mgsetup.actions.registry import action_class
 from mgsetup.config.setup import Setup
-from mgsetup.config.wildcards import is_wild
 from mgsetup.errors import InputError
 from mgsetup.multigrid.settings import Level, Vectors
 from mgsetup.storage.tables import Table
 
 MOST_CHARACTERS = 1 << 20
+RANGE = re.compile(r"\{(\d{1,18})\.\.(\d{1,18})(?:\.\.(\d{1,18}))?\}")
 
 T = TypeVar("T", bound=Table)
 
@@ -119,6 +119,11 @@ def default_output(gauge: Path) -> str:
     """`setups/` and the file's name, less an extension that holds no configuration's number."""
     is_extension = re.fullmatch(r"\.([a-z]+|h5|hdf5)", gauge.suffix, re.IGNORECASE)
     return f"setups/{gauge.stem if is_extension else gauge.name}"
+
+
+def is_wild(text: str) -> bool:
+    """Whether a path holds a glob's wildcards, or a range such as {1000..2000..10}."""
+    return bool(re.search(r"[*?[]", RANGE.sub("*", text)))
 
 
 def _describes_ensemble(data: Mapping[str, Any], file: Path) -> bool:

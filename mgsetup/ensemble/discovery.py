@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from mgsetup.config.wildcards import RANGE, is_wild
+from mgsetup.config.file import RANGE, is_wild
 from mgsetup.errors import InputError
 
 Signature = tuple[int, int]

@@ -27,7 +27,6 @@ from mgsetup.ensemble.ledger import Entry, Member, is_ensemble
 from mgsetup.ensemble.ledger_writer import LedgerWriter, open_ledger
 from mgsetup.ensemble.retention import retain
 from mgsetup.ensemble.settings import Ensemble
-from mgsetup.ensemble.settling import may_still_grow, seconds_to_settle
 from mgsetup.ensemble.slots import Environment, local_slots, visible_gpus
 from mgsetup.errors import InputError
 from mgsetup.jobs.attempts import Attempts
@@ -44,6 +43,8 @@ from mgsetup.storage.folder import Folder
 from mgsetup.storage.tables import Extents
 
 BATCH_JOBS_AT_ONCE = 4
+GROWING_SECONDS = 3600.0
+"""How long a file that ends too early may lie untouched and still count as being written."""
 _BEING_WRITTEN = {"state": "waiting", "message": "its file is still being written"}
 _OUTDATED = "not done with these settings, and its gauge file is gone or no longer matched"
 
@@ -210,8 +211,9 @@ class Pass:
         self, configuration: Configuration, ledger: LedgerWriter, worker: Worker
     ) -> None:
         name, policy = configuration.name, self.ensemble.policy
-        settling = seconds_to_settle(configuration, self._seen, policy.settle_seconds)
-        if self._stop.wait(settling):
+        # A file server's clock may be ahead of ours.
+        touched = min(configuration.signature[1] / 1e9, self._seen)
+        if self._stop.wait(max(0.0, touched + policy.settle_seconds - time.time())):
             return
         if self._is_growing(configuration, ledger):
             verdict: dict[str, Any] = _BEING_WRITTEN
@@ -232,10 +234,10 @@ class Pass:
         try:
             check_setup(self._setup(configuration))
         except Exception as error:
-            name = configuration.name
-            return describe(error).kind == "truncated" and may_still_grow(
-                configuration, ledger.entries[name], ledger.earlier.get(name)
-            )
+            before = ledger.earlier.get(name := configuration.name)
+            seen_like_this = before and before.inputs == ledger.entries[name].inputs
+            recent = time.time() - configuration.signature[1] / 1e9 < GROWING_SECONDS
+            return describe(error).kind == "truncated" and recent and not seen_like_this
         return False
 
     def _set_up(

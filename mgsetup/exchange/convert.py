@@ -7,17 +7,14 @@ from pathlib import Path
 from mgsetup.errors import InputError
 from mgsetup.kernels.records import HostArray
 from mgsetup.lattice.gauge import require_unitary
-from mgsetup.storage import formats
+from mgsetup.storage.formats.detect import open_gauge
+from mgsetup.storage.formats.gauge_file import GaugeFile
+from mgsetup.storage.formats.measure import survey, time_slices
 from mgsetup.storage.formats.output import make_room
+from mgsetup.storage.formats.write import write_gauge
 
-FORMAT_OF_SUFFIX = {
-    ".h5": "hdf5",
-    ".hdf5": "hdf5",
-    ".ildg": "ildg",
-    ".lime": "ildg",
-    ".nersc": "nersc",
-    ".ddamg": "ddalphaamg",
-}
+FORMAT_OF_SUFFIX = {f".{name}": name for name in ("hdf5", "ildg", "nersc")}
+FORMAT_OF_SUFFIX |= {".h5": "hdf5", ".lime": "ildg", ".ddamg": "ddalphaamg"}
 
 
 @dataclass(frozen=True)
@@ -44,18 +41,18 @@ def convert(
             f"the name {target} does not tell the format: end it in "
             f"{', '.join(FORMAT_OF_SUFFIX)}, or give --format"
         )
-    file = formats.open_gauge(source, dims)
+    file = open_gauge(source, dims)
     make_room(target, overwrite)
-    found = formats.survey(file)
+    found = survey(file)
     require_unitary(str(source), found.unitarity_defect)
     slabs = _periodic_slices(file, found.time_sign_built_in)
-    formats.write_gauge(target, format, file.dims, slabs, found.plaquette)
+    write_gauge(target, format, file.dims, slabs, found.plaquette)
     return Conversion(file.format, format, file.dims, found.plaquette, found.time_sign_built_in)
 
 
-def _periodic_slices(file: formats.GaugeFile, signed: bool) -> Iterator[HostArray]:
+def _periodic_slices(file: GaugeFile, signed: bool) -> Iterator[HostArray]:
     remaining = file.dims[3]
-    for links in formats.time_slices(file):
+    for links in time_slices(file):
         remaining -= len(links)
         if signed and not remaining:
             links[-1, :, :, :, 3] *= -1

@@ -10,7 +10,6 @@ from mgsetup.parallel.grid import divide
 from mgsetup.pipeline.reuse import require_reusable, stage_states
 from mgsetup.storage.checkpoint import Checkpoint
 from mgsetup.storage.folder import Folder
-from mgsetup.storage.formats import quda_file_name, write_quda_vectors
 from mgsetup.storage.formats.ddalphaamg_vectors import ddalphaamg_input, write_ddalphaamg_vectors
 from mgsetup.storage.formats.output import make_room, replacing
 from mgsetup.storage.formats.quda_settings import (
@@ -21,6 +20,7 @@ from mgsetup.storage.formats.quda_settings import (
     quda_flags,
     quda_warnings,
 )
+from mgsetup.storage.formats.quda_vectors import quda_file_name, write_quda_vectors
 from mgsetup.workspace.record import SetupRecord, checkpoint_of, read_record
 
 

@@ -2,8 +2,9 @@
 
 import errno
 import os
+import sys
 import traceback
-from typing import Literal
+from typing import Literal, TextIO
 
 from mgsetup.errors import ComputationError, InputError, StoppedError
 from mgsetup.kernels import BackendUnavailableError
@@ -17,17 +18,8 @@ Kind = Literal["input", "truncated", "computation", "busy", "interrupted", "cras
 """`truncated` is bad input that may mend itself: another program may still be writing the file."""
 
 _EXIT_STATUS = {"input": 2, "truncated": 2, "interrupted": REQUEUE}
-_BAD_PATH = {
-    errno.EACCES,
-    errno.EEXIST,
-    errno.EISDIR,
-    errno.ELOOP,
-    errno.ENAMETOOLONG,
-    errno.ENOENT,
-    errno.ENOTDIR,
-    errno.EPERM,
-    errno.EROFS,
-}
+_BAD_PATH = {errno.EACCES, errno.EEXIST, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG}
+_BAD_PATH |= {errno.ENOENT, errno.ENOTDIR, errno.EPERM, errno.EROFS}
 
 
 class Failure(Document):
@@ -83,3 +75,19 @@ def describe(error: BaseException) -> Failure:
             )
     message = f"{type(error).__name__}: {error} (MGSETUP_DEBUG=1 prints the traceback)"
     return Failure(kind="crash", message=message)
+
+
+_CONTROL_CHARACTERS = {
+    code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"
+}
+
+
+def printable(text: str, stream: TextIO) -> str:
+    """Escapes what would steer a terminal, and what the stream cannot encode."""
+    encoding = stream.encoding or "utf-8"
+    return text.translate(_CONTROL_CHARACTERS).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def print_failure(failure: Failure) -> None:
+    label = "" if failure.kind == "interrupted" else "error: "
+    print(printable(f"mgsetup: {label}{failure.message}", sys.stderr), file=sys.stderr, flush=True)

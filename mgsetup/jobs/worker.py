@@ -18,9 +18,8 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from queue import Empty, SimpleQueue
 
-from mgsetup.jobs.failure import Failure
+from mgsetup.jobs.failure import Failure, print_failure
 from mgsetup.jobs.job import Job
-from mgsetup.jobs.messages import print_failure
 from mgsetup.jobs.ranks import launched_place, on_all_ranks
 from mgsetup.jobs.signals import stop_signals
 from mgsetup.kernels.protocol import Backend

@@ -1,6 +1,7 @@
 """Fields on a lattice: global sums, and moving them to and from arrays in lattice order."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,12 +22,8 @@ def like(
     precision: Precision | None = None,
 ) -> Field:
     """An undefined field that differs from `field` only as told."""
-    return lattice.backend.field(
-        field.sites if sites is None else sites,
-        field.components,
-        vectors or field.vectors,
-        precision or field.precision,
-    )
+    sites, vectors = field.sites if sites is None else sites, vectors or field.vectors
+    return lattice.backend.field(sites, field.components, vectors, precision or field.precision)
 
 
 def copy_of(lattice: Lattice, field: Field, precision: Precision | None = None) -> Field:
@@ -99,12 +96,8 @@ def _load_slabs(
 
 def field_slabs(lattice: Lattice, field: Field) -> Iterator[HostArray]:
     """The rank's box as host arrays (t, Z, Y, X, vector, component), zero on missing sites."""
-    return _unload_slabs(
-        lattice,
-        (field.vectors, field.components),
-        complex_type(field.precision),
-        lambda sites: lattice.backend.unload(field, sites),
-    )
+    shape, dtype = (field.vectors, field.components), complex_type(field.precision)
+    return _unload_slabs(lattice, shape, dtype, partial(lattice.backend.unload, field))
 
 
 def from_slabs(
@@ -123,12 +116,8 @@ def from_slabs(
 
 def matrix_slabs(lattice: Lattice, matrices: Matrices) -> Iterator[HostArray]:
     """The rank's box as host arrays (t, Z, Y, X, slot, row, column)."""
-    return _unload_slabs(
-        lattice,
-        (matrices.slots, matrices.size, matrices.size),
-        np.complex64,
-        lambda sites: lattice.backend.unload_matrices(matrices, sites),
-    )
+    shape, unload = (matrices.slots, matrices.size, matrices.size), lattice.backend.unload_matrices
+    return _unload_slabs(lattice, shape, np.complex64, partial(unload, matrices))
 
 
 def matrices_from_slabs(

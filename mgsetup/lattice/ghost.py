@@ -27,7 +27,7 @@ def _shift(lattice: Lattice, layers: Array, mu: int, step: int) -> Array:
     arriving = lattice.backend.empty(layers.shape, layers.dtype)
     steps = step * np.eye(4, dtype=int)[mu]
     send, receive = (Message(slice(None), lattice.neighbour_rank(s), 0) for s in (steps, -steps))
-    lattice.comm.exchange(lattice.backend, layers, [send], arriving, [receive])()
+    lattice.comm.exchange(lattice.backend, (layers, [send]), (arriving, [receive]))()
     return arriving
 
 

@@ -113,7 +113,7 @@ class Halo:
         plan = self._plans[source]
         outgoing = pack(plan.sites, plan.directions)
         ghost = backend.empty((len(plan.ghosts), *outgoing.shape[1:]), outgoing.dtype)
-        finish = lattice.comm.exchange(backend, outgoing, plan.sends, ghost, plan.receives)
+        finish = lattice.comm.exchange(backend, (outgoing, plan.sends), (ghost, plan.receives))
         return replace(self._neighbours, ghost=ghost, first_ghost=plan.ghosts.start), finish
 
     def ghosts(self, rows: Array) -> Neighbours:

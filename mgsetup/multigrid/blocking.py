@@ -22,9 +22,8 @@ class Blocking:
             for each in (corners.T, places)
         )
         positions = fine.backend.to_device(np.add.outer(self._corners, self._offsets).ravel())
-        self._members = fine.backend.gather(fine.device_numbers, positions).reshape(
-            len(corners), -1
-        )
+        members = fine.backend.gather(fine.device_numbers, positions)
+        self._members = members.reshape(len(corners), -1)
         self._aggregates: dict[range, Array] = {}
 
     def blocks(self, stencil: Stencil) -> Blocks:
@@ -41,9 +40,7 @@ class Blocking:
         odd = numbers >= self.fine.halves[1].start
         held = (numbers >= sites.start) & (numbers < sites.stop)
         chirality = np.where(held[..., None], np.array(self.shape.chirality)[1 * odd], -1)
-        chosen = (
-            chirality.reshape(len(corners), 1, -1) == np.arange(self.shape.chiralities)[:, None]
-        )
+        chosen = chirality.reshape(len(corners), 1, -1) == np.c_[: self.shape.chiralities]
         first = np.argsort(~chosen, kind="stable")[..., : chosen.sum(axis=-1).max()]
         return np.where(np.take_along_axis(chosen, first, -1), first, -1).astype(np.int32)
 

@@ -91,11 +91,7 @@ def build_transfer(
 def block_conditioning(transfer: Transfer) -> HostArray:
     """max R_ii / min R_ii for each local block and chirality: a bound on its condition number."""
     count = transfer.basis.vectors
-    coarse_axes = transfer.blocking.shape.chiralities, count
-    diagonals = np.concatenate(
-        [
-            np.einsum("bici->bci", slab.reshape(-1, count, *coarse_axes)).real
-            for slab in field_slabs(transfer.coarse, transfer.factor)
-        ]
-    )
+    shape = -1, count, transfer.blocking.shape.chiralities, count
+    slabs = field_slabs(transfer.coarse, transfer.factor)
+    diagonals = np.concatenate([np.einsum("bici->bci", s.reshape(shape)).real for s in slabs])
     return np.asarray(diagonals.max(axis=-1) / diagonals.min(axis=-1))

@@ -80,9 +80,7 @@ def _transfer_checks(hierarchy: Hierarchy, level: int) -> Iterator[Check]:
     if shift := hierarchy.shifts[level]:
         values = coarse.lattice.backend.to_host(to_array(coarse.lattice, probe))
         chiralities, vectors = coarse.shape.axes
-        shifts = np.repeat(
-            np.array([shift, shift.conjugate()][:chiralities], values.dtype), vectors
-        )
+        shifts = np.array([shift, shift.conjugate()][:chiralities], values.dtype).repeat(vectors)
         shifted = from_array(coarse.lattice, values * shifts, "single")
         combine(coarse.lattice, expected, (1, expected), (1, shifted))
     deviation = _deviation(coarse.lattice, _applied(coarse, probe), expected)

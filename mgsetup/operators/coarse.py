@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from mgsetup.errors import DivergenceError
-from mgsetup.kernels.records import Blocks, Field, Matrices, Precision, Terms
+from mgsetup.kernels.records import Blocks, Field, Matrices, Precision, Projection, Terms
 from mgsetup.lattice.field import like
 from mgsetup.lattice.halo import Halo
 from mgsetup.lattice.shape import FieldShape
@@ -58,19 +58,12 @@ class CoarseOperator:
         self, out: Field, source: Field, scale: float = 1, plus: Terms = (), dagger: bool = False
     ) -> None:
         backend, links = self.lattice.backend, self._links(dagger)
+        scale, rough = scale * self.link_weight, self.accuracy == "half"
         self.halo.sweep(
             out.sites,
             source.sites,
             lambda sites, _: backend.gather(source.data, sites, source.sites.start),
-            lambda neighbours: backend.stencil_hop(
-                out,
-                source,
-                links,
-                neighbours,
-                scale * self.link_weight,
-                plus,
-                self.accuracy == "half",
-            ),
+            lambda found: backend.stencil_hop(out, source, links, found, scale, plus, rough),
         )
 
     def diagonal(self, out: Field, source: Field, inverse: bool = False) -> None:
@@ -123,9 +116,8 @@ class CoarseOperator:
         links, diagonal = self.hat_links, None
         if not preconditioned:
             links, diagonal = backend.multiply(self.site_matrix, links), self.site_matrix
-        neighbours = self.halo.ghosts(basis.data)
-        weight = self.link_weight
-        return backend.stencil_galerkin(basis, links, diagonal, weight, shift, neighbours, blocks)
+        job = Projection(basis, self.halo.ghosts(basis.data), blocks, self.link_weight, shift)
+        return backend.stencil_galerkin(job, links, diagonal)
 
 
 def coarse_operator(

@@ -65,4 +65,4 @@ class Coarsenable(Operator, Protocol):
     def galerkin(
         self, basis: Field, blocks: Blocks, preconditioned: bool, shift: complex
     ) -> tuple[Matrices, Matrices]:
-        """Y and X of P†MP or P†A⁻¹MP, plus the shift; see `Backend.stencil_galerkin`."""
+        """Y and X of P†MP or P†A⁻¹MP, plus the shift; see `Projection`."""

@@ -20,34 +20,24 @@ class Message:
     tag: int
 
 
+Parcel = tuple[Array, Sequence[Message]]
+"""A buffer, and where its rows go or come from."""
+
+
 class Communicator(Protocol):
-    @property
-    def rank(self) -> int: ...
-
-    @property
-    def size(self) -> int: ...
-
-    @property
-    def local_rank(self) -> int:
-        """The rank among those on this node."""
-
-    @property
-    def local_size(self) -> int: ...
+    rank: int
+    size: int
+    local_rank: int
+    """The rank among those on this node."""
+    local_size: int
 
     def allgather(self, value: T) -> list[T]: ...
 
     def sum(self, values: HostArray) -> HostArray:
         """The sum in rank order, so every rank gets the same bits."""
 
-    def exchange(
-        self,
-        backend: Backend,
-        outgoing: Array,
-        sends: Sequence[Message],
-        incoming: Array,
-        receives: Sequence[Message],
-    ) -> Callable[[], None]:
-        """Starts the messages. `incoming` is filled once the returned function has been called."""
+    def exchange(self, backend: Backend, sent: Parcel, received: Parcel) -> Callable[[], None]:
+        """Starts the messages. `received` is filled once the returned function has been called."""
 
     def after_failure(self) -> "Communicator | None":
         """For a rank that has failed: ranks to talk to if all fail within seconds, else None.
@@ -59,10 +49,8 @@ class Communicator(Protocol):
 class SingleRank:
     """A world of one rank, which needs no MPI."""
 
-    rank = 0
-    size = 1
-    local_rank = 0
-    local_size = 1
+    rank = local_rank = 0
+    size = local_size = 1
 
     def allgather(self, value: T) -> list[T]:
         return [value]
@@ -70,14 +58,8 @@ class SingleRank:
     def sum(self, values: HostArray) -> HostArray:
         return values
 
-    def exchange(
-        self,
-        backend: Backend,
-        outgoing: Array,
-        sends: Sequence[Message],
-        incoming: Array,
-        receives: Sequence[Message],
-    ) -> Callable[[], None]:
+    def exchange(self, backend: Backend, sent: Parcel, received: Parcel) -> Callable[[], None]:
+        (outgoing, sends), (incoming, receives) = sent, received
         rows_by_tag = {message.tag: message.rows for message in sends}
         for message in receives:
             incoming[message.rows] = outgoing[rows_by_tag[message.tag]]

@@ -2,7 +2,7 @@
 
 import ctypes
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, cached_property
 from typing import NoReturn, TypeVar
 
@@ -10,8 +10,8 @@ import numpy as np
 from mpi4py import MPI
 
 from mgsetup.kernels.protocol import Backend
-from mgsetup.kernels.records import Array, HostArray
-from mgsetup.parallel.comm import Message
+from mgsetup.kernels.records import HostArray
+from mgsetup.parallel.comm import Parcel
 
 T = TypeVar("T")
 
@@ -47,14 +47,8 @@ class MpiRanks:
         self._world.Allgather(np.ascontiguousarray(values), parts)
         return np.asarray(parts.sum(axis=0))
 
-    def exchange(
-        self,
-        backend: Backend,
-        outgoing: Array,
-        sends: Sequence[Message],
-        incoming: Array,
-        receives: Sequence[Message],
-    ) -> Callable[[], None]:
+    def exchange(self, backend: Backend, sent: Parcel, received: Parcel) -> Callable[[], None]:
+        (outgoing, sends), (incoming, receives) = sent, received
         landing = incoming
         if isinstance(outgoing, np.ndarray) or takes_device_buffers():
             backend.synchronize()
@@ -62,13 +56,9 @@ class MpiRanks:
             outgoing = outgoing.get(out=backend.staging(outgoing.shape, outgoing.dtype))
             landing = backend.staging(incoming.shape, incoming.dtype)
         # MPI has no 16-bit float, and 4-byte words keep the counts of large halos in range.
-        requests = [
-            self._world.Irecv(landing[message.rows].view(np.int32), message.rank, message.tag)
-            for message in receives
-        ] + [
-            self._world.Isend(outgoing[message.rows].view(np.int32), message.rank, message.tag)
-            for message in sends
-        ]
+        world = self._world
+        requests = [world.Irecv(landing[m.rows].view(np.int32), m.rank, m.tag) for m in receives]
+        requests += [world.Isend(outgoing[m.rows].view(np.int32), m.rank, m.tag) for m in sends]
 
         def finish() -> None:
             MPI.Request.Waitall(requests)

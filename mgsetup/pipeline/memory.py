@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from math import prod
 
 from mgsetup.errors import InputError
-from mgsetup.kernels.records import Dims
+from mgsetup.kernels.records import COMPLEX_BYTES, Dims
 from mgsetup.lattice.gauge import LINK_SITE_BYTES
 from mgsetup.multigrid.bootstrap import bootstrap_block
 from mgsetup.parallel.grid import divide
-from mgsetup.stages.kind import COMPLEX_BYTES
 from mgsetup.workspace.record import SetupRecord
 
 TABLES_SITE_BYTES = 24
@@ -39,9 +38,8 @@ class _Model:
     def __init__(self, record: SetupRecord, grid: Dims, has_half: bool) -> None:
         self.record, self.grid, self.has_half = record, grid, has_half
         self.fine = record.setup.action.footprint(has_half)
-        self.cut = [
-            n > 1 or cut for n, cut in zip(grid, record.setup.forced_partition, strict=True)
-        ]
+        forced = record.setup.forced_partition
+        self.cut = [n > 1 or cut for n, cut in zip(grid, forced, strict=True)]
 
     def _local(self, level: int) -> Dims:
         return divide(self.record.layout(level).dims, self.grid, "grid")
@@ -64,16 +62,11 @@ class _Model:
     def _relaxing(self, number: int, room: float) -> tuple[int, int]:
         """The largest batch that fits in `room`, or 1, and the bytes that the stage then needs."""
         level, (dims, shape, stencil) = self.record.levels[number], self.record.layout(number)
-        vector, surface, fixed = (
-            self._vector_bytes(number),
-            self._surface(number),
-            self.record.setup.batch,
-        )
+        vector, surface = self._vector_bytes(number), self._surface(number)
+        fixed = self.record.setup.batch
         narrow = self.has_half and level.method == "filter" and not number
-        vectors, field = (
-            level.vectors * vector,
-            vector // (1 + narrow) // (1 + stencil.joins_parities),
-        )
+        vectors = level.vectors * vector
+        field = vector // (1 + narrow) // (1 + stencil.joins_parities)
         halos = 2 * surface * (1 if number else self.fine.halo_share)
         fewest = min(fixed or 1, level.vectors)
         for batch in range(fewest if fixed else level.vectors, fewest - 1, -1):
@@ -85,9 +78,8 @@ class _Model:
         block = bootstrap_block(self._local(number), dims, shape, stencil, products, level.vectors)
         if block and level.method == "filter":
             matrix, links = self._matrices(number, block)
-            needed = max(
-                needed, vectors + max(4 * matrix + 2 * links, round(2 * surface * vectors))
-            )
+            temporary = max(4 * matrix + 2 * links, round(2 * surface * vectors))
+            needed = max(needed, vectors + temporary)
         return batch, needed
 
     def plan(self, in_place: bool, available: float) -> MemoryPlan:

@@ -49,13 +49,10 @@ class Partials:
             scalars, attempt = saved.pop("scalars"), Attempt(**saved)
             if attempt.batch > largest_batch:
                 continue
-            lattice, kept = self._lattice, self._kept
-            fields = {
-                name: read_field(checkpoint, name, lattice)
-                if name == "vectors"
-                else read_field(checkpoint, name, lattice, precision, kept)
-                for name in manifest.arrays
-            }
+            fields = {}
+            for name in manifest.arrays:
+                form = () if name == "vectors" else (precision, self._kept)
+                fields[name] = read_field(checkpoint, name, self._lattice, *form)
             return IterationState(fields, scalars), attempt
         return None
 

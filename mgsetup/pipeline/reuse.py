@@ -8,7 +8,7 @@ from typing import Literal
 from mgsetup.config.levels import full_levels
 from mgsetup.config.setup import Setup
 from mgsetup.errors import ComputationError, InputError
-from mgsetup.pipeline.graph import stage_graph
+from mgsetup.stages.registry import stage_graph
 from mgsetup.storage.checkpoint import Checkpoint
 from mgsetup.storage.errors import DamageError, FormatError
 from mgsetup.storage.folder import Folder

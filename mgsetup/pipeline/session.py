@@ -66,13 +66,8 @@ class Session:
             self.committer.wait()
 
     def _compute(self, stage: Stage) -> Provenance:
-        work, reporter, committer, kind = (
-            self.work,
-            self.reporter,
-            self.committer,
-            KINDS[stage.kind],
-        )
-        lattice, memory = work.lattice(), self.memory
+        work, reporter, committer = self.work, self.reporter, self.committer
+        kind, lattice, memory = KINDS[stage.kind], work.lattice(), self.memory
         if any(self._comm.allgather(self.should_stop())):
             raise StoppedError(f"stopped before {stage.name}; run again to continue")
         reporter.stage(stage.name, status="running", detail="")

@@ -14,13 +14,16 @@ from mgsetup.errors import InputError
 from mgsetup.kernels.records import Dims
 from mgsetup.multigrid.settings import MOST_VECTORS, FullLevel, Level
 from mgsetup.parallel.grid import as_dims, spell
-from mgsetup.pipeline.graph import stage_graph
 from mgsetup.stages import null
+from mgsetup.stages.registry import stage_graph
 from mgsetup.storage.digest import join_digest, share_of_digest
+from mgsetup.storage.documents import read_quietly
 from mgsetup.storage.folder import Folder
-from mgsetup.storage.formats import GaugeFile, open_gauge, open_quda_vectors
+from mgsetup.storage.formats.detect import open_gauge
+from mgsetup.storage.formats.gauge_file import GaugeFile
 from mgsetup.storage.formats.hdf5 import refers_to_other_files
-from mgsetup.workspace.record import SetupRecord, Source, checkpoint_of, earlier_record, read_record
+from mgsetup.storage.formats.quda_vectors import open_quda_vectors
+from mgsetup.workspace.record import SetupRecord, Source, checkpoint_of, read_record
 
 
 @dataclass
@@ -30,6 +33,7 @@ class Request:
     setup: Setup
     folder: Folder | None
     earlier: SetupRecord | None
+    """If there is a sound one. A run needs none, since keys find the checkpoints."""
     dims: Dims = (0, 0, 0, 0)
     levels: list[FullLevel] = field(default_factory=list)
     files: dict[str, Path] = field(default_factory=dict)
@@ -68,9 +72,7 @@ class Request:
 
     def unhashed_record(self) -> SetupRecord:
         """The right stages under keys that match nothing stored."""
-        return self.record(
-            {name: Source(path=path, digest="") for name, path in self.files.items()}
-        )
+        return self.record({name: Source(path=at, digest="") for name, at in self.files.items()})
 
 
 def _stands_in(request: Request, name: str, path: Path) -> SetupRecord | None:
@@ -141,7 +143,8 @@ def check_setup(setup: Setup, given_gauge: tuple[Dims, Source] | None = None) ->
     folder = Folder(setup.output) if setup.output else None
     if folder and folder.path.exists() and not folder.path.is_dir():
         raise InputError(f"output {folder.path} is a file, not a folder")
-    request = Request(setup, folder, earlier_record(folder))
+    earlier = read_quietly(folder.record_path, SetupRecord) if folder else None
+    request = Request(setup, folder, earlier)
     if given_gauge:
         request.dims, request.known["gauge"] = given_gauge
     elif setup.gauge is None:
@@ -191,11 +194,8 @@ def hash_shares(request: Request, rank: int, ranks: int, cancelled: threading.Ev
 def hashed_record(request: Request, everyone: list[Shares] | None = None) -> SetupRecord:
     """From the shares of all ranks. Without them, this process hashes the files."""
     everyone = everyone or [hash_shares(request, 0, 1, threading.Event())]
-    return request.record(
-        {
-            name: source.model_copy(
-                update={"digest": join_digest([each[name][1] for each in everyone])}
-            )
-            for name, (source, _) in everyone[0].items()
-        }
-    )
+    hashed = {}
+    for name, (source, _) in everyone[0].items():
+        digest = join_digest([each[name][1] for each in everyone])
+        hashed[name] = source.model_copy(update={"digest": digest})
+    return request.record(hashed)

@@ -60,10 +60,7 @@ def _obstacle(a: SetupView, b: SetupView, level: int) -> str:
         if (found := view.stage(name)).state != "done":
             return f"{name} of {label} is {found.state}"
     if level == 0:
-        fields = "the fields differ in shape" * (
-            a.record.layout(0).shape != b.record.layout(0).shape
-        )
-        return "the lattices differ" if a.record.dims != b.record.dims else fields
+        return "the lattices differ" * (a.record.layout(0)[:2] != b.record.layout(0)[:2])
     bases = [view.of_kind("transfer")[level - 1].manifest for view in (a, b)]
     if len({basis and basis.content for basis in bases}) > 1:
         return "the coarse bases differ, so the vectors are not comparable"

@@ -27,9 +27,7 @@ def view_of_file(path: Path) -> SetupView:
         if request.files.get(name) == source.path and source.is_unchanged():
             request.known[name] = source
             del request.files[name]
-    record = hashed_record(
-        request,
-    )
+    record = hashed_record(request)
     return read_view(request.folder.path, None if record.stages == earlier.stages else record)
 
 

@@ -24,10 +24,6 @@ class Share:
     a_in_b: float
     b_in_a: float
 
-    @classmethod
-    def of(cls, pair: Any) -> "Share":
-        return cls(float(pair[0]), float(pair[1]))
-
 
 @dataclass(frozen=True)
 class BlockOverlap:
@@ -110,9 +106,9 @@ def overlap_of(
     if block:
         captured = np.split(inside / total.diagonal().real, counts[:1])
         blocks = BlockOverlap(
-            spaces=Share.of(common / pieces / counts),
-            vectors=Share.of([each.mean() for each in captured]),
-            chance=Share.of(counts[::-1] / shape.capacity(block)),
+            spaces=Share(*common / pieces / counts),
+            vectors=Share(*(each.mean() for each in captured)),
+            chance=Share(*counts[::-1] / shape.capacity(block)),
         )
-    whole = Share.of(_projections(total[None], counts[0])[0] / counts)
-    return Overlap(whole, Share.of(counts[::-1] / numbers), blocks)
+    whole = Share(*_projections(total[None], counts[0])[0] / counts)
+    return Overlap(whole, Share(*counts[::-1] / numbers), blocks)

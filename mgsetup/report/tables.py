@@ -85,12 +85,8 @@ def level_table(view: SetupView) -> Table:
     rows = []
     for number in range(len(view.record.levels) + 1):
         dims, shape, _ = view.record.layout(number)
-        row = [
-            str(number),
-            spell(dims),
-            str(shape.components),
-            f"{prod(dims) * shape.components:,}",
-        ]
+        unknowns = prod(dims) * shape.components
+        row = [str(number), spell(dims), str(shape.components), f"{unknowns:,}"]
         for level in view.record.levels[number:][:1]:
             made = "imported" if level.quda_file else _recipe_text(level)
             row += [spell(level.block), str(level.vectors), made]
@@ -119,18 +115,16 @@ def setup_tables(view: SetupView) -> list[Table]:
     return [overview_table(view), level_table(view), stage_table(view)]
 
 
-def check_table(verify: StageView) -> Table:
+def check_table(checks: Sequence[Mapping[str, Any]]) -> Table:
+    """With a column for the target, if they name theirs."""
+    places = [name for name in ("target", "level") if all(name in check for check in checks)]
     rows = [
-        [
-            str(check["level"]),
-            check["name"],
-            f"{check['deviation']:.1e}",
-            f"{check['tolerance']:.0e}",
-            "pass" if check["passed"] else "FAIL",
-        ]
-        for check in verify.figures.get("checks", [])
+        [str(check[name]) for name in (*places, "name")]
+        + [f"{check['deviation']:.1e}", f"{check['tolerance']:.0e}"]
+        + ["pass" if check["passed"] else "FAIL"]
+        for check in checks
     ]
-    return Table("Checks", ["level", "check", "deviation", "tolerance", "result"], rows)
+    return Table("Checks", [*places, "check", "deviation", "tolerance", "result"], rows)
 
 
 def tables_of_stage(view: StageView) -> list[Table]:
@@ -165,5 +159,5 @@ def tables_of_stage(view: StageView) -> list[Table]:
         Table("Fields", ["field", "shape", "axes", "type"], fields),
         listing("Settings", stage.settings),
         listing("Results", scalars),
-        check_table(view),
+        check_table(view.figures.get("checks", [])),
     ]

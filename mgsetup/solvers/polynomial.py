@@ -67,18 +67,9 @@ def jacobi_weights(step: int) -> tuple[float, float]:
 def filter_start(lattice: Lattice, start: Field, bound: float) -> IterationState:
     """`start` has entries of order one."""
     size = float(squared_norms(lattice, start).sum())
-    scalars = {
-        "bound": bound,
-        "raises": 0,
-        "degree": 0,
-        "earlier_degrees": 0,
-        "first_size": size,
-        "size": size,
-        "gain": 1.0,
-        "lift": 1.0,
-        "last_lift": 1.0,
-        "residual": 1.0,
-    }
+    scalars = {"bound": bound, "first_size": size, "size": size}
+    scalars |= dict.fromkeys(["raises", "degree", "earlier_degrees"], 0)
+    scalars |= dict.fromkeys(["gain", "lift", "last_lift", "residual"], 1.0)
     return IterationState({"x": start, "earlier": copy_of(lattice, start)}, scalars)
 
 

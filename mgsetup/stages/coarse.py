@@ -2,9 +2,10 @@
 
 from math import prod
 
+from mgsetup.kernels.records import COMPLEX_BYTES
 from mgsetup.multigrid.diagnostics import link_decay
 from mgsetup.parallel.grid import spell
-from mgsetup.stages.kind import COMPLEX_BYTES, Context, Definition, Graph, Product, StageKind
+from mgsetup.stages.kind import Context, Definition, Graph, Product, StageKind
 from mgsetup.workspace.arrays import matrix_slab
 from mgsetup.workspace.record import SetupRecord, Stage
 

@@ -6,14 +6,14 @@ from typing import Any
 from mgsetup.errors import InputError
 from mgsetup.lattice.gauge import LINK_SITE_BYTES, UNITARITY_TOLERANCE, GaugeField, checked_gauge
 from mgsetup.stages.kind import Context, Definition, Graph, Product, StageKind
-from mgsetup.storage.formats import open_gauge
+from mgsetup.storage.formats.detect import open_gauge
 from mgsetup.workspace.arrays import gauge_slab, links_from_slabs
 from mgsetup.workspace.reading import file_slabs
 from mgsetup.workspace.record import SetupRecord, Stage
 
 
 def _define(graph: Graph, level: int, target: int) -> Definition:
-    return [], {"content": graph.digest("gauge"), "dims": graph.dims}
+    return [], {"content": graph.digests["gauge"], "dims": graph.dims}
 
 
 def link_product(gauge: GaugeField, **more: Any) -> Product:

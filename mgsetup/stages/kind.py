@@ -1,5 +1,6 @@
 """What a kind of stage is: how it enters the graph, what it is given, and what it gives back."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -11,30 +12,52 @@ from mgsetup.lattice.gauge import GaugeField
 from mgsetup.multigrid.settings import FullLevel
 from mgsetup.operators.protocol import Operator
 from mgsetup.solvers.state import IterationState
+from mgsetup.storage.documents import fingerprint
 from mgsetup.storage.shards import Slab
 from mgsetup.workspace.fields import Workspace
 from mgsetup.workspace.progress import Reporter
 from mgsetup.workspace.record import SetupRecord, Stage
 
-COMPLEX_BYTES = 8
+KEY_VERSION = 1
+"""Not the format's version: another way to store the same field changes no key."""
 
 Definition = tuple[Sequence[Stage], Mapping[str, Any]]
-"""A stage's inputs, and the settings that change its result. Its key hashes both."""
+"""A stage's inputs, and the settings that change its result. Its key hashes both.
+
+Back end, grid, batch size, forced partitions and link compression change only the rounding.
+"""
 
 
-class Graph(Protocol):
+@dataclass
+class Graph:
     """A set-up whose stages are being defined."""
 
+    kinds: Mapping[str, "StageKind"]
     setup: Setup
     dims: Dims
     levels: Sequence[FullLevel]
+    digests: Mapping[str, str]
+    """Identify the outside content that a stage reads, by its name."""
+    defined: dict[str, Stage] = field(default_factory=dict)
 
-    def stage(self, kind: str, level: int = 0, target: int = 0) -> Stage: ...
+    def stage(self, kind: str, level: int = 0, target: int = 0) -> Stage:
+        name = self.kinds[kind].stage_name(level, target)
+        if name not in self.defined:
+            inputs, settings = self.kinds[kind].define(self, level, target)
+            self.defined[name] = Stage(
+                name=name,
+                kind=kind,
+                level=level,
+                target=target,
+                key=fingerprint([KEY_VERSION, kind, [stage.key for stage in inputs], settings]),
+                inputs=tuple(stage.name for stage in inputs),
+                settings=json.loads(json.dumps(settings)),
+            )
+        return self.defined[name]
 
-    def digest(self, kind: str, level: int = 0) -> str | None:
-        """Identifies the outside content that this stage reads, if any."""
-
-    def operator_settings(self, point: Point, level: int) -> dict[str, Any]: ...
+    def operator_settings(self, point: Point, level: int) -> dict[str, Any]:
+        settings = self.setup.action.key_settings(point, self.levels[:level])
+        return {**settings, "coarsening": self.setup.coarsening} if level else settings
 
 
 @dataclass

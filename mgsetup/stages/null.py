@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from mgsetup.errors import ComputationError, DivergenceError, InputError
-from mgsetup.kernels.records import Field
+from mgsetup.kernels.records import COMPLEX_BYTES, Field
 from mgsetup.lattice.field import from_slabs, squared_norms
 from mgsetup.lattice.noise import noise_key
 from mgsetup.multigrid.diagnostics import residual_ratios
 from mgsetup.multigrid.nullspace import NullSpace, Recipe, null_space
 from mgsetup.solvers.state import IterationState
 from mgsetup.stages.kind import (
-    COMPLEX_BYTES,
     Attempt,
     Context,
     Definition,
@@ -23,7 +22,7 @@ from mgsetup.stages.kind import (
     StageKind,
 )
 from mgsetup.storage.folder import Folder
-from mgsetup.storage.formats import open_quda_vectors
+from mgsetup.storage.formats.quda_vectors import open_quda_vectors
 from mgsetup.workspace.arrays import field_slab, read_field
 from mgsetup.workspace.fields import Workspace
 from mgsetup.workspace.reading import file_slabs
@@ -35,7 +34,8 @@ SEED_STRIDE = 1_000_003
 
 
 def _define(graph: Graph, number: int, target: int) -> Definition:
-    setup, level, digest = graph.setup, graph.levels[number], graph.digest("null", number)
+    setup, level = graph.setup, graph.levels[number]
+    digest = graph.digests.get(KIND.stage_name(number))
     inputs = [graph.stage("transfer", number - 1) if number else graph.stage("ghost")]
     if level.quda_file:
         return inputs, {"vectors": level.vectors, "imported": digest}

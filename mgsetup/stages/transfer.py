@@ -6,9 +6,10 @@ Only the triangular factors are stored: V is as large as the vectors and follows
 from math import prod
 from typing import Any
 
+from mgsetup.kernels.records import COMPLEX_BYTES
 from mgsetup.multigrid.diagnostics import transfer_figures
 from mgsetup.parallel.grid import spell
-from mgsetup.stages.kind import COMPLEX_BYTES, Context, Definition, Graph, Product, StageKind
+from mgsetup.stages.kind import Context, Definition, Graph, Product, StageKind
 from mgsetup.workspace.arrays import field_slab
 from mgsetup.workspace.record import SetupRecord, Stage
 

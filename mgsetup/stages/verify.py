@@ -42,10 +42,8 @@ def stored_field_checks(work: Workspace) -> list[Check]:
             worst = max(worst, abs(stored - next(iter(slab.chunks))).max())
     checks = [Check("stored ghosts = boundary links", 0, float(max(comm.allgather(worst))), 0.0)]
     for level in range(len(work.record.levels)):
-        transfer, stored_in = (
-            work.transfer(level),
-            work.checkpoint(work.record.find("transfer", level)),
-        )
+        transfer = work.transfer(level)
+        stored_in = work.checkpoint(work.record.find("transfer", level))
         lattice, factor = transfer.coarse, read_field(stored_in, "factors", transfer.coarse)
         combine(lattice, factor, (1, factor), (-1, transfer.factor))
         error, size = (squared_norms(lattice, field).sum() for field in (factor, transfer.factor))

@@ -115,9 +115,7 @@ class Workspace:
 
     def _stored_coarse_stage(self, level: int, point: Point) -> Stage | None:
         targets = self.action.targets
-        stage = (
-            self.record.find("coarse", level, targets.index(point)) if point in targets else None
-        )
+        stage = point in targets and self.record.find("coarse", level, targets.index(point))
         return stage if stage and stage.name in self._stored else None
 
     def _load_operator(self, stage: Stage, point: Point) -> CoarseOperator:

@@ -14,7 +14,7 @@ from mgsetup.lattice.shape import FieldShape
 from mgsetup.lattice.stencil import Stencil
 from mgsetup.multigrid.settings import FullLevel
 from mgsetup.storage.checkpoint import Checkpoint
-from mgsetup.storage.documents import Document, read_document, read_quietly
+from mgsetup.storage.documents import Document, read_document
 from mgsetup.storage.folder import Folder
 
 
@@ -103,13 +103,6 @@ def read_record(folder: Folder) -> SetupRecord:
         raise InputError(f"{folder.path} is a file; name the set-up's output folder")
     record = read_document(folder.record_path, SetupRecord)
     if record is None:
-        problem = (
-            f"it has no {folder.record_path.name}" if folder.path.is_dir() else "no such folder"
-        )
+        problem = "it has no mgsetup.json" if folder.path.is_dir() else "no such folder"
         raise InputError(f"{folder.path} is not a set-up folder: {problem}")
     return record
-
-
-def earlier_record(folder: Folder | None) -> SetupRecord | None:
-    """The record if there is a sound one. A run needs none, since keys find the checkpoints."""
-    return read_quietly(folder.record_path, SetupRecord) if folder else None

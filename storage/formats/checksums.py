@@ -79,7 +79,7 @@ def xor_parts(parts: Iterable[Checksum]) -> Checksum:
     return tuple(int(np.bitwise_xor.reduce(column)) for column in zip(*parts, strict=True))
 
 
-def nersc_sum(stored: NDArray[Any], byte_order: str) -> Checksum:
+def nersc_sum(stored: NDArray[Any], ranks: object = None, *, byte_order: str) -> Checksum:
     return (int(stored.reshape(-1).view(f"{byte_order}u4").sum(dtype=np.uint32)),)
 
 

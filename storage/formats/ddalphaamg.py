@@ -2,27 +2,13 @@
 
 import struct
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
-from mgsetup.storage.formats.checksums import Checksum
-from mgsetup.storage.formats.gauge_file import GaugeFile
 from mgsetup.storage.formats.links import Links
-from mgsetup.storage.formats.slab import Box, Dims, SiteArray
+from mgsetup.storage.formats.slab import Dims
 
 # T, Z, Y, X and three times the plaquette. openQCD's is the same, but for the order of the sizes.
 HEADER = struct.Struct("<4id")
-
-
-@dataclass(frozen=True, kw_only=True)
-class DDalphaAMGFile(GaugeFile):
-    format = "ddalphaamg"
-
-    sites: SiteArray
-
-    def _read_slab(self, box: Box, out: Links) -> Checksum:
-        out[..., ::-1, :, :] = self.sites.read(box).view("<c16").reshape(out.shape)
-        return ()
 
 
 def write_ddalphaamg(path: Path, dims: Dims, slabs: Iterable[Links], plaquette: float) -> None:

@@ -1,18 +1,19 @@
 """What every gauge format offers. A format supplies its header's facts and one slab."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mgsetup.storage.errors import FormatError
 from mgsetup.storage.formats.checksums import Checksum, require_equal, xor_parts
 from mgsetup.storage.formats.fields import StatedPlaquette
-from mgsetup.storage.formats.links import LINK_SHAPE, SITE_BYTES, Links
-from mgsetup.storage.formats.slab import Box, Dims
+from mgsetup.storage.formats.links import LINK_SHAPE, SITE_BYTES, Links, unpack_rows
+from mgsetup.storage.formats.slab import Box, Dims, SiteArray
 
 # How far rounding moves a plaquette between the writer's links and the stored ones.
 DOUBLE_ROUNDING = 1e-10
@@ -34,13 +35,13 @@ def wrong_group(path: Path, colours: int) -> FormatError:
 class GaugeFile(ABC):
     """A gauge file whose header has been checked. It holds no open handle, and pickles."""
 
-    format: ClassVar[str]
-
+    format: str
     path: Path
     dims: Dims
     stated_plaquette: StatedPlaquette | None = None
     stated_checksum: Checksum = ()
     rounding: float = DOUBLE_ROUNDING
+    join_sums: Callable[[Iterable[Checksum]], Checksum] = xor_parts
 
     def read(self, origin: Sequence[int], extent: Sequence[int]) -> tuple[Links, Checksum]:
         """A box's links as stored, (T, Z, Y, X, 4, 3, 3), and its part of the checksum."""
@@ -48,12 +49,12 @@ class GaugeFile(ABC):
         links = np.empty((*box.shape, *LINK_SHAPE), np.complex128)
         with np.errstate(all="ignore"):  # Damaged numbers are for the caller's checks to name.
             parts = [self._read_slab(slab, links[times]) for times, slab in box.slabs(SITE_BYTES)]
-        return links, self._combine(parts)
+        return links, self.join_sums(parts)
 
     def check_checksums(self, parts: Iterable[Checksum]) -> None:
         """`parts` come from boxes that tile the lattice, in any order."""
         if self.stated_checksum:
-            require_equal(self.path, self.stated_checksum, self._combine(parts))
+            require_equal(self.path, self.stated_checksum, self.join_sums(parts))
 
     def plaquette_matches(self, measured: float, margin: float = 0.0) -> bool:
         if self.stated_plaquette is None:
@@ -72,5 +73,18 @@ class GaugeFile(ABC):
     def _read_slab(self, box: Box, out: Links) -> Checksum:
         """Fills `out`, and returns the box's part of the checksum."""
 
-    def _combine(self, parts: Iterable[Checksum]) -> Checksum:
-        return xor_parts(parts)
+
+@dataclass(frozen=True, kw_only=True)
+class RowFile(GaugeFile):
+    """Two or three rows of each link, site after site."""
+
+    sites: SiteArray
+    dtype: np.dtype[Any]
+    sums: Callable[[NDArray[Any], NDArray[np.int64]], Checksum] | None = None
+    """Of the stored bytes of some sites, given their ranks."""
+    time_link_first: bool = False
+
+    def _read_slab(self, box: Box, out: Links) -> Checksum:
+        stored = self.sites.read(box)
+        unpack_rows(stored, self.dtype, out[..., ::-1, :, :] if self.time_link_first else out)
+        return self.sums(stored, box.site_ranks(self.dims)) if self.sums else ()

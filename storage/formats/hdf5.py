@@ -3,14 +3,17 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mgsetup.storage.errors import FormatError, TruncatedError
-from mgsetup.storage.formats.gauge_file import wrong_group
-from mgsetup.storage.formats.slab import Dims, SiteArray, checked_dims, first_bytes
+from mgsetup.storage.formats.checksums import Checksum, pyquda_sums
+from mgsetup.storage.formats.gauge_file import GaugeFile, wrong_group
+from mgsetup.storage.formats.links import Links
+from mgsetup.storage.formats.slab import Box, Dims, SiteArray, checked_dims, first_bytes
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
 
@@ -133,3 +136,29 @@ def attribute_text(value: Any) -> str:
     """A number or string attribute, be it a scalar or an array of one."""
     values = np.ravel(value)
     return str(values.astype(str)[0] if values.size == 1 else value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hdf5File(GaugeFile):
+    datasets: tuple[str, ...]
+    """One for all directions, or one for each."""
+    time_first: bool = True
+    summed: tuple[str, ...] = ()
+    """Those that have PyQUDA's checksum."""
+    sites: SiteArray | None = None
+    """See `plain_sites`."""
+
+    def _read_slab(self, box: Box, out: Links) -> Checksum:
+        sums: Checksum = ()
+        if self.sites:
+            self.sites.read_into(box, out)
+            return sums
+        where = box.slices if self.time_first else box.slices[::-1]
+        out = out if self.time_first else out.transpose(3, 2, 1, 0, 4, 5, 6)
+        targets = np.moveaxis(out, 4, 0) if self.datasets[1:] else out[None]
+        with opened(self.path) as file:
+            for name, target in zip(self.datasets, targets, strict=True):
+                target[...] = stored = file[name][where]
+                if name in self.summed:
+                    sums += pyquda_sums(stored, box.site_ranks(self.dims))
+        return sums

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,18 @@ import numpy as np
 
 from mgsetup.storage.errors import FormatError
 from mgsetup.storage.formats import lime
-from mgsetup.storage.formats.checksums import Checksum, scidac_sums
+from mgsetup.storage.formats.checksums import scidac_sums
 from mgsetup.storage.formats.fields import StatedPlaquette, parse_plaquette
-from mgsetup.storage.formats.gauge_file import ASK_FOR_SIZES, GaugeFile, rounding_of, wrong_group
-from mgsetup.storage.formats.links import SITE_BYTES, Links, starts_unitary, unpack_rows
+from mgsetup.storage.formats.gauge_file import (
+    ASK_FOR_SIZES,
+    GaugeFile,
+    RowFile,
+    rounding_of,
+    wrong_group,
+)
+from mgsetup.storage.formats.links import SITE_BYTES, Links, starts_unitary
 from mgsetup.storage.formats.measure import clearly_higher, sample_plaquette
-from mgsetup.storage.formats.slab import Box, Dims, SiteArray, checked_dims, dims_text, read_bytes
+from mgsetup.storage.formats.slab import Dims, checked_dims, dims_text, read_bytes
 
 _FORMAT, _INFO = "ildg-format", "xlf-info"
 _SIZES = ("lx", "ly", "lz", "lt")
@@ -24,23 +30,6 @@ _NAMESPACE = (
     ' xmlns="http://www.lqcd.org/ildg" xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance"'
     ' xsi:schemaLocation="http://www.lqcd.org/ildg/filefmt.xsd"'
 )
-
-
-@dataclass(frozen=True, kw_only=True)
-class IldgFile(GaugeFile):
-    format = "ildg"
-
-    sites: SiteArray
-    dtype: np.dtype[Any]
-
-    def _read_slab(self, box: Box, out: Links) -> Checksum:
-        stored = self.sites.read(box)
-        unpack_rows(stored, self.dtype, out)
-        return scidac_sums(stored, box.site_ranks(self.dims)) if self.stated_checksum else ()
-
-
-class ScidacFile(IldgFile):
-    format = "scidac"
 
 
 def open_ildg(path: Path, given_dims: Dims | None) -> GaugeFile:
@@ -58,12 +47,14 @@ def open_ildg(path: Path, given_dims: Dims | None) -> GaugeFile:
             f"{path}: the file holds {field.data.length // site_bytes} sites but does not say "
             f"in what shape; {ASK_FOR_SIZES}"
         )
-    file = (IldgFile if field.data.type == lime.ILDG_DATA else ScidacFile)(
+    file = RowFile(
+        format="ildg" if field.data.type == lime.ILDG_DATA else "scidac",
         path=path,
         dims=dims,
         sites=field.sites(dims, site_bytes),
         dtype=dtype,
         stated_checksum=field.stated_checksum(),
+        sums=scidac_sums if field.stated_checksum() else None,
         stated_plaquette=_stated_plaquette(field),
         rounding=rounding_of(dtype.itemsize, rows),
     )
@@ -72,7 +63,7 @@ def open_ildg(path: Path, given_dims: Dims | None) -> GaugeFile:
     return file
 
 
-def _require_best_order(file: IldgFile) -> None:
+def _require_best_order(file: RowFile) -> None:
     """Sizes given with t first fit the file's length too, and nothing later would show it."""
     samples = {
         dims: sample_plaquette(replace(file, dims=dims, sites=replace(file.sites, dims=dims)))

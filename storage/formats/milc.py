@@ -1,34 +1,21 @@
 """MILC version 5 gauge files: single precision, in the byte order of their first word."""
 
 import struct
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from mgsetup.storage.errors import FormatError, TruncatedError
-from mgsetup.storage.formats.checksums import Checksum, milc_sums
-from mgsetup.storage.formats.gauge_file import SINGLE_ROUNDING, GaugeFile
-from mgsetup.storage.formats.links import SITE_BYTES, Links, unpack_rows
-from mgsetup.storage.formats.slab import Box, Dims, SiteArray, checked_dims, read_bytes
+from mgsetup.storage.formats.checksums import milc_sums
+from mgsetup.storage.formats.gauge_file import SINGLE_ROUNDING, GaugeFile, RowFile
+from mgsetup.storage.formats.links import SITE_BYTES
+from mgsetup.storage.formats.slab import Dims, SiteArray, checked_dims, read_bytes
 
 BYTE_ORDERS = {struct.pack(f"{order}i", 20103): order for order in "<>"}
 
 _HEADER = "4x4i64xi2I"
 _HEADER_BYTES = struct.calcsize(_HEADER)
-
-
-@dataclass(frozen=True, kw_only=True)
-class MilcFile(GaugeFile):
-    format = "milc"
-
-    sites: SiteArray
-    byte_order: str
-
-    def _read_slab(self, box: Box, out: Links) -> Checksum:
-        stored = self.sites.read(box)
-        unpack_rows(stored, np.dtype(f"{self.byte_order}c8"), out)
-        return milc_sums(stored, box.site_ranks(self.dims), self.byte_order)
 
 
 def open_milc(path: Path, given_dims: Dims | None) -> GaugeFile:
@@ -45,11 +32,13 @@ def open_milc(path: Path, given_dims: Dims | None) -> GaugeFile:
         )
     sites = SiteArray(path, _HEADER_BYTES, dims, SITE_BYTES // 2)
     sites.require_rest_of_file()
-    return MilcFile(
+    return RowFile(
+        format="milc",
         path=path,
         dims=dims,
         sites=sites,
-        byte_order=byte_order,
+        dtype=np.dtype(f"{byte_order}c8"),
+        sums=partial(milc_sums, byte_order=byte_order),
         stated_checksum=(sum29, sum31),
         rounding=SINGLE_ROUNDING,
     )

@@ -1,7 +1,6 @@
 """mgsetup's own gauge file: an HDF5 dataset `gauge` of shape (T, Z, Y, X, 4, 3, 3)."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,29 +9,13 @@ import numpy as np
 from mgsetup.storage.container import SparseImage, reserve
 from mgsetup.storage.errors import FormatError
 from mgsetup.storage.formats import hdf5
-from mgsetup.storage.formats.checksums import Checksum
 from mgsetup.storage.formats.fields import parse_integer, parse_plaquette
 from mgsetup.storage.formats.gauge_file import GaugeFile, rounding_of
 from mgsetup.storage.formats.links import LINK_SHAPE, SITE_BYTES, Links
-from mgsetup.storage.formats.slab import Box, Dims, SiteArray
+from mgsetup.storage.formats.slab import Dims
 
 DATASET = "gauge"
 FORMAT_VERSION = 1
-
-
-@dataclass(frozen=True, kw_only=True)
-class NativeFile(GaugeFile):
-    format = "hdf5"
-
-    sites: SiteArray | None
-
-    def _read_slab(self, box: Box, out: Links) -> Checksum:
-        if self.sites:
-            self.sites.read_into(box, out)
-        else:
-            with hdf5.opened(self.path) as file:
-                out[...] = file[DATASET][box.slices]
-        return ()
 
 
 def open_native(path: Path, file: Any) -> GaugeFile:
@@ -50,7 +33,9 @@ def open_native(path: Path, file: Any) -> GaugeFile:
         )
     plaquette = attribute("plaquette")
     dims = hdf5.lattice_shape(path, dataset, LINK_SHAPE)[::-1]
-    return NativeFile(
+    return hdf5.Hdf5File(
+        format="hdf5",
+        datasets=(DATASET,),
         path=path,
         dims=dims,
         sites=hdf5.plain_sites(dataset, dims, SITE_BYTES),

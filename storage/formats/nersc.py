@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -12,29 +12,13 @@ import numpy as np
 from mgsetup.storage.errors import FormatError, TruncatedError
 from mgsetup.storage.formats.checksums import Checksum, add_parts, nersc_sum, parse_sum
 from mgsetup.storage.formats.fields import parse_integer, parse_plaquette
-from mgsetup.storage.formats.gauge_file import GaugeFile, rounding_of, wrong_group
-from mgsetup.storage.formats.links import SITE_BYTES, Links, starts_unitary, unpack_rows
-from mgsetup.storage.formats.slab import Box, Dims, SiteArray, checked_dims, read_bytes
+from mgsetup.storage.formats.gauge_file import GaugeFile, RowFile, rounding_of, wrong_group
+from mgsetup.storage.formats.links import SITE_BYTES, Links, starts_unitary
+from mgsetup.storage.formats.slab import Dims, SiteArray, checked_dims, read_bytes
 
 MAGIC = b"BEGIN_HEADER"
 
 _MAX_HEADER_BYTES = 2**16
-
-
-@dataclass(frozen=True, kw_only=True)
-class NerscFile(GaugeFile):
-    format = "nersc"
-
-    sites: SiteArray
-    dtype: np.dtype[Any]
-
-    def _read_slab(self, box: Box, out: Links) -> Checksum:
-        stored = self.sites.read(box)
-        unpack_rows(stored, self.dtype, out)
-        return nersc_sum(stored, self.dtype.byteorder)
-
-    def _combine(self, parts: Iterable[Checksum]) -> Checksum:
-        return add_parts(parts)
 
 
 def open_nersc(path: Path, given_dims: Dims | None) -> GaugeFile:
@@ -46,11 +30,14 @@ def open_nersc(path: Path, given_dims: Dims | None) -> GaugeFile:
     sites = SiteArray(path, offset, dims, 12 * rows * dtype.itemsize)
     sites.require_rest_of_file()
     checksum, plaquette = header.get("CHECKSUM"), header.get("PLAQUETTE")
-    return NerscFile(
+    return RowFile(
+        format="nersc",
         path=path,
         dims=dims,
         sites=sites,
         dtype=dtype,
+        sums=partial(nersc_sum, byte_order=dtype.byteorder),
+        join_sums=add_parts,
         stated_checksum=(parse_sum(path, "CHECKSUM", checksum),) if checksum else (),
         stated_plaquette=parse_plaquette(path, plaquette) if plaquette else None,
         rounding=rounding_of(dtype.itemsize, rows),
@@ -101,7 +88,7 @@ def write_nersc(path: Path, dims: Dims, slabs: Iterable[Links], plaquette: float
         file.seek(len(_header(dims, plaquette, trace, checksum)))
         for slab in slabs:
             stored = slab.astype(">c16", order="C")
-            checksum = add_parts([checksum, nersc_sum(stored, ">")])
+            checksum = add_parts([checksum, nersc_sum(stored, byte_order=">")])
             trace += np.einsum("...ii->...", slab.real).sum() / (12 * prod(dims))
             file.write(stored.data)
         file.seek(0)

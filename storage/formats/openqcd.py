@@ -13,8 +13,6 @@ from mgsetup.storage.formats.slab import Box, SiteArray
 
 @dataclass(frozen=True, kw_only=True)
 class OpenQCDFile(GaugeFile):
-    format = "openqcd"
-
     offset: int
 
     def _read_slab(self, box: Box, out: Links) -> Checksum:

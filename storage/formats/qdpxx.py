@@ -1,26 +1,11 @@
 """QDP++'s HDF5 gauge files: one (T, Z, Y, X, 4) dataset of 3×3 matrices, under any name."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mgsetup.storage.formats import hdf5
-from mgsetup.storage.formats.checksums import Checksum
 from mgsetup.storage.formats.gauge_file import GaugeFile
-from mgsetup.storage.formats.links import LINK_SHAPE, Links
-from mgsetup.storage.formats.slab import Box
-
-
-@dataclass(frozen=True, kw_only=True)
-class QdpxxFile(GaugeFile):
-    format = "qdpxx"
-
-    dataset: str
-
-    def _read_slab(self, box: Box, out: Links) -> Checksum:
-        with hdf5.opened(self.path) as file:
-            out[...] = file[self.dataset][box.slices]
-        return ()
+from mgsetup.storage.formats.links import LINK_SHAPE
 
 
 def find_datasets(shapes: hdf5.Shapes) -> list[str]:
@@ -29,4 +14,4 @@ def find_datasets(shapes: hdf5.Shapes) -> list[str]:
 
 def open_qdpxx(path: Path, file: Any, dataset: str) -> GaugeFile:
     dims = hdf5.lattice_shape(path, file[dataset], LINK_SHAPE)[::-1]
-    return QdpxxFile(path=path, dims=dims, dataset=dataset)
+    return hdf5.Hdf5File(format="qdpxx", path=path, dims=dims, datasets=(dataset,))

@@ -6,37 +6,19 @@ not say which it is.
 
 import math
 import posixpath
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from mgsetup.storage.errors import FormatError
 from mgsetup.storage.formats import hdf5
-from mgsetup.storage.formats.checksums import Checksum
 from mgsetup.storage.formats.gauge_file import ASK_FOR_SIZES, GaugeFile
-from mgsetup.storage.formats.links import Links
 from mgsetup.storage.formats.measure import clearly_higher, sample_plaquette
-from mgsetup.storage.formats.slab import Box, Dims, dims_text
+from mgsetup.storage.formats.slab import Dims, dims_text
 
 
-@dataclass(frozen=True, kw_only=True)
-class QluaFile(GaugeFile):
-    format = "qlua"
-
-    group: str
-    time_first: bool
-
-    def _read_slab(self, box: Box, out: Links) -> Checksum:
-        where = box.slices if self.time_first else box.slices[::-1]
-        target = out if self.time_first else out.transpose(3, 2, 1, 0, 4, 5, 6)
-        with hdf5.opened(self.path) as file:
-            for mu, name in enumerate(_datasets(self.group)):
-                target[..., mu, :, :] = file[name][where]
-        return ()
-
-
-def _datasets(group: str) -> list[str]:
-    return [posixpath.join(group, str(mu)) for mu in range(4)]
+def _datasets(group: str) -> tuple[str, ...]:
+    return tuple(posixpath.join(group, str(mu)) for mu in range(4))
 
 
 def find_groups(shapes: hdf5.Shapes) -> list[str]:
@@ -46,8 +28,8 @@ def find_groups(shapes: hdf5.Shapes) -> list[str]:
 
 def open_qlua(path: Path, file: Any, group: str, given_dims: Dims | None) -> GaugeFile:
     shape = hdf5.one_lattice_shape(path, [file[name] for name in _datasets(group)])
-    x_first = QluaFile(path=path, dims=shape, group=group, time_first=False)
-    t_first = QluaFile(path=path, dims=shape[::-1], group=group, time_first=True)
+    t_first = hdf5.Hdf5File(format="qlua", path=path, dims=shape[::-1], datasets=_datasets(group))
+    x_first = replace(t_first, dims=shape, time_first=False)
     symmetric = x_first.dims == t_first.dims
     if given_dims and not symmetric:
         return t_first if given_dims == t_first.dims else x_first

@@ -91,9 +91,9 @@ class Box:
         t, z, y, x = self.coordinates()
         return ((t * dims[2] + z) * dims[1] + y) * dims[0] + x
 
-    def slabs(self, site_bytes: int) -> Iterator[tuple[slice, "Box"]]:
+    def slabs(self, site_bytes: int, most: int = 0) -> Iterator[tuple[slice, "Box"]]:
         """Runs of whole time slices, each with its place along this box's first array axis."""
-        step = max(1, SLAB_BYTES // (math.prod(self.extent[:3]) * site_bytes))
+        step = max(1, (most or SLAB_BYTES) // (math.prod(self.extent[:3]) * site_bytes))
         for start in range(0, self.extent[3], step):
             length = min(step, self.extent[3] - start)
             origin = (*self.origin[:3], self.origin[3] + start)

@@ -2,11 +2,14 @@
 
 import struct
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from mgsetup.storage.errors import FormatError, TruncatedError
-from mgsetup.storage.formats.ddalphaamg import HEADER, DDalphaAMGFile
+from mgsetup.storage.formats.ddalphaamg import HEADER
 from mgsetup.storage.formats.fields import StatedPlaquette
-from mgsetup.storage.formats.gauge_file import ASK_FOR_SIZES, GaugeFile
+from mgsetup.storage.formats.gauge_file import ASK_FOR_SIZES, GaugeFile, RowFile
 from mgsetup.storage.formats.links import SITE_BYTES
 from mgsetup.storage.formats.measure import measure, sample_plaquette
 from mgsetup.storage.formats.openqcd import OpenQCDFile
@@ -51,14 +54,14 @@ def _readings(path: Path) -> list[GaugeFile]:
     if len(header) < HEADER.size:
         raise TruncatedError(f"{path}: the file is truncated inside its header")
     t, *space, trace = HEADER.unpack(header)
-    plaquette = StatedPlaquette(trace / 3)
     sites = SiteArray(path, HEADER.size, (*space[::-1], t), SITE_BYTES)
     sites.require_rest_of_file()
-    dd = DDalphaAMGFile(path=path, dims=sites.dims, sites=sites, stated_plaquette=plaquette)
+    facts: dict[str, Any] = {"path": path, "stated_plaquette": StatedPlaquette(trace / 3)}
+    layout: dict[str, Any] = {"sites": sites, "dtype": np.dtype("<c16"), "time_link_first": True}
+    dd = RowFile(format="ddalphaamg", dims=sites.dims, **layout, **facts)
     if any(size % 2 for size in sites.dims):
         return [dd]
-    dims = (*space, t)
-    return [dd, OpenQCDFile(path=path, dims=dims, offset=HEADER.size, stated_plaquette=plaquette)]
+    return [dd, OpenQCDFile(format="openqcd", dims=(*space, t), offset=HEADER.size, **facts)]
 
 
 def _corner_matches(file: GaugeFile) -> bool:

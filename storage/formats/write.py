@@ -11,14 +11,12 @@ from mgsetup.storage.formats.native import write_native
 from mgsetup.storage.formats.nersc import write_nersc
 from mgsetup.storage.formats.output import covering, replacing
 
-_WRITERS = {
+WRITERS = {
     "hdf5": write_native,
     "ildg": write_ildg,
     "nersc": write_nersc,
     "ddalphaamg": write_ddalphaamg,
 }
-
-WRITABLE_FORMATS = tuple(_WRITERS)
 
 
 def write_gauge(
@@ -29,8 +27,8 @@ def write_gauge(
     plaquette: float,
 ) -> None:
     """Streams (t, Z, Y, X, 4, 3, 3) slabs to `path`, which is replaced whole or not at all."""
-    if format not in _WRITERS:
-        raise FormatError(f"{path}: cannot write {format!r}, only {', '.join(_WRITERS)}")
+    if format not in WRITERS:
+        raise FormatError(f"{path}: cannot write {format!r}, only {', '.join(WRITERS)}")
     sizes = tuple(dims)
     with replacing(Path(path)) as temporary:
-        _WRITERS[format](temporary, sizes, covering(sizes, LINK_SHAPE, time_slices), plaquette)
+        WRITERS[format](temporary, sizes, covering(sizes, LINK_SHAPE, time_slices), plaquette)

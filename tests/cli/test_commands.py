@@ -15,7 +15,7 @@ from mgsetup.cli import COMMANDS, demo
 from mgsetup.cli.output import Output
 from mgsetup.cli.progress import job_display
 from mgsetup.report.units import size_text
-from mgsetup.storage.formats import open_gauge
+from mgsetup.storage.formats.detect import open_gauge
 from mgsetup.workspace.progress import JobStatus, StageStatus
 from tests.reference.gauge import plaquette
 from tests.support.case import (

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from mgsetup.ensemble.ledger import LEDGER_NAME
-from mgsetup.storage.formats import write_gauge
+from mgsetup.storage.formats.write import write_gauge
 from tests.reference.gauge import plaquette, random_links
 from tests.support.campaign import running
 from tests.support.case import ACTION, BACKEND, call, finish, flip_bit, result_of, toml, wait_for

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from mgsetup.cli import main
-from mgsetup.storage.formats import WRITABLE_FORMATS, open_gauge
-from tests.formats import writers
+from mgsetup.storage.formats.detect import open_gauge
+from mgsetup.storage.formats.write import WRITERS
+from tests.storage.formats import writers
 from tests.storage.formats.command import fails, succeeds
 from tests.storage.formats.fields import DIMS, field, plaquette, read_whole
 
@@ -34,7 +35,7 @@ def test_the_ending_picks_the_format(source, name, format, path, sample_bytes, c
     np.testing.assert_array_equal(read_whole(open_gauge(out)), field())
 
 
-@pytest.mark.parametrize("format", WRITABLE_FORMATS)
+@pytest.mark.parametrize("format", WRITERS)
 def test_a_built_in_time_sign_is_taken_out(format, path, thin_slabs, capsys):
     signed, out = field(), path.with_name("cfg.1000")
     signed[-1, :, :, :, 3] *= -1

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from mgsetup.cli import main
-from tests.formats import gammas, lyncs, writers
 from tests.reference import wilson
+from tests.storage.formats import gammas, lyncs, writers
 from tests.storage.formats.command import fails, succeeds
 from tests.storage.formats.fields import field
 

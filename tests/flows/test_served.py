@@ -113,39 +113,6 @@ def test_a_single_batch_run_shows_every_stage_and_ends_abandoned_runs(tmp_path, 
     assert states == ["CRASHED", "RUNNING"]
 
 
-def test_a_pass_outlives_its_server(campaign, server):
-    campaign.add(1)
-    script = f"""
-import httpx
-from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
-from mgsetup.cli import main
-from mgsetup.flows import ensemble, passes
-
-polls, work_through = [], passes.Pass._work_through
-
-def refuse(_, request):
-    polls.extend([request] * ("/flow_runs/" in request.url.path))
-    raise httpx.ConnectError("refused")
-
-def without_server(*arguments):
-    httpx.HTTPTransport.handle_request = httpx.AsyncHTTPTransport.handle_async_request = refuse
-    ensemble.CANCEL_POLL_SECONDS = 0
-    with temporary_settings({{PREFECT_CLIENT_MAX_RETRIES: 1}}):
-        assert not ensemble._cancellation()() and len(polls) == 1
-    work_through(*arguments)
-
-passes.Pass._work_through = without_server
-raise SystemExit(main({list(map(str, campaign.command))}))
-"""
-    environment = {**os.environ, **server.environment, "PREFECT_CLIENT_MAX_RETRIES": "0"}
-    environment["DO_NOT_TRACK"] = "1"
-    answer = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
-    lines = answer.stdout.decode().splitlines()
-    assert answer.returncode == 0, answer.stderr.decode()
-    assert "cfg_1: Prefect has no full record of this set-up: refused" in lines
-    assert lines[-1] == "1 of 1 done (1 new)"
-
-
 def test_a_scheduled_pass_picks_up_a_new_configuration(server):
     campaign = server.campaign
     eventually(lambda: campaign.states() == {"cfg_1": "done", "cfg_2": "done"})

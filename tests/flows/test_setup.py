@@ -1,5 +1,7 @@
 """The Prefect flow, on the embedded server. What it recorded is read from its database."""
 
+import json
+import os
 import signal
 import socket
 import sqlite3
@@ -10,18 +12,16 @@ from contextlib import closing
 import psutil
 import pytest
 
-from mgsetup.config.file import load_setup
-from mgsetup.jobs.failure import JobFailedError
-from mgsetup.jobs.follower import Follower
-from mgsetup.jobs.job import Job
-from mgsetup.jobs.launchers import LocalLauncher
+from mgsetup.jobs.launchers import find_mpiexec, mpi_environment
 from tests.support.case import (
     BACKEND,
     ENDLESS,
     ROOT,
     STAGES,
+    computed,
     finish,
     has_ended,
+    stages_from,
     start,
     wait_for,
 )
@@ -62,7 +62,7 @@ def test_run_records_every_stage_as_a_task_even_behind_a_proxy(case, prefect_hom
     assert tasks_of(prefect_home, "odd {name}") == [(name, "COMPLETED") for name in STAGES]
 
 
-def test_a_killed_run_leaves_no_process_and_no_running_flow(case, prefect_home):
+def test_a_killed_run_leaves_no_process_and_the_next_run_ends_its_flow(case, prefect_home):
     process = start("run", case.set(output="killed", **ENDLESS).file)
     try:
         wait_for(lambda: case.is_in("null-0") and has_started(prefect_home, "killed"))
@@ -71,7 +71,25 @@ def test_a_killed_run_leaves_no_process_and_no_running_flow(case, prefect_home):
         process.kill()
     finish(process, -signal.SIGKILL)
     wait_for(lambda: family and all(map(has_ended, family)), 20)
-    assert state_of(prefect_home, "killed") == ["FAILED"]
+    finish(start("run", case.set(output="next", level=[], batch=None, tolerance=None).file))
+    assert state_of(prefect_home, "killed") == ["CRASHED"]
+
+
+def test_a_run_with_nothing_to_do_starts_no_server(case, tmp_path):
+    case.run()
+    out, _ = finish(start("run", case.file, environment={"PREFECT_HOME": str(tmp_path / "home")}))
+    assert "0 stages computed" in out and not (tmp_path / "home").exists()
+
+
+def test_under_mpiexec_there_is_one_flow_and_one_message(case, prefect_home):
+    case.write_gauge(0.9 * case.links)
+    launcher = {"prefix": [*find_mpiexec(), "-n", "2"], "environment": mpi_environment()}
+    _, err = finish(start("run", case.set(output="ranks").file, **launcher), 2)
+    assert err.count("mgsetup: error") == 1 and "not unitary" in err
+    case.write_gauge(case.links / 0.9)
+    out, _ = finish(start("run", case.file, "--json", **launcher))
+    assert json.loads(out)["grid"] == [1, 1, 1, 2]
+    assert state_of(prefect_home, "ranks").count("COMPLETED") == 1
 
 
 def has_started(home, flow_run):
@@ -81,39 +99,66 @@ def has_started(home, flow_run):
         return False
 
 
-LAUNCH = """
-import sys
-from mgsetup.config.file import load_setup
-from mgsetup.flows.server import await_task_records, prefect_server
+FLOWS = """
+import json, runpy, sys
+from pathlib import Path
+from prefect import flow
+import mgsetup
+from mgsetup.config_file import load_setup
+from mgsetup.flows import tasks
+from mgsetup.flows.server import expect_tasks, prefect_server
 from mgsetup.flows.setup import setup_flow
 
+def ended(name, count, flow, *arguments):
+    state = flow.with_options(flow_run_name=name)(*arguments, return_state=True)
+    expect_tasks(state.state_details.flow_run_id, count)
+    return state
+
 with prefect_server():
-    flow = setup_flow.with_options(flow_run_name="launched")
-    state = flow(load_setup(sys.argv[1]), sys.argv[2], return_state=True)
-    await_task_records(state.state_details.flow_run_id, 3)
-print(state.message)
+    exec(sys.argv[1])
 """
 
 
-def test_the_flow_launches_its_job_and_the_failing_stage_fails_its_task(case, prefect_home):
-    case.write_gauge(case.links.astype("complex64"))
-    command = [sys.executable, "-c", LAUNCH, case.set(links=12).file, BACKEND]
-    process = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=400)
-    assert "links = 12 needs" in process.stdout, process.stderr
-    expected = [("gauge", "COMPLETED"), ("ghost", "COMPLETED"), ("null-0", "FAILED")]
-    assert tasks_of(prefect_home, "launched") == expected
+def flows(code, environment=None):
+    """Runs these lines where a server is, and returns the last that they print."""
+    command, environment = [sys.executable, "-c", FLOWS, code], os.environ | (environment or {})
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()[-1]
 
 
-def test_a_launcher_stops_an_abandoned_job_and_names_a_killed_one(case):
-    setup = load_setup(case.set(**ENDLESS).file)
-    launcher = LocalLauncher()
-    with launcher.launch(job := Job(setup=setup, backend=BACKEND)):
-        wait_for(lambda: case.is_in("null-0"))
-    assert job.failure().exit_status == 75
-    assert list(case.folder.glob("null-0/*partial*/manifest.json"))
+def test_the_failing_stage_fails_its_task(case, prefect_home):
+    case.set(action={"kappa": 0.3, "csw": 4.5})
+    message = flows(f"print(ended('bad', 9, setup_flow, load_setup('{case.file}')).message)")
+    assert "the solve stopped" in message
+    expected = [(name, "FAILED" if name == "verify" else "COMPLETED") for name in STAGES]
+    assert tasks_of(prefect_home, "bad") == expected
 
-    with launcher.launch(job := Job(setup=setup, backend=BACKEND)) as launched:
-        follower = Follower(job, launched)
-        psutil.Process(follower.wait(lambda status: bool(status.stages)).pid).kill()
-        with pytest.raises(JobFailedError, match="ended by signal 9"):
-            follower.wait()
+
+def test_the_example_stops_where_it_likes_and_a_run_finishes(case, prefect_home):
+    example = "runpy.run_path('examples/own_flow.py')['careful_setup']"
+    assert flows(f"print(ended('own', 4, {example}, '{case.file}', 0.0).result())") == "None"
+    assert len(tasks_of(prefect_home, "own")) == 4
+    assert computed(case.run()) == stages_from("transfer-0")
+
+
+@pytest.mark.parametrize("grid", [None, (1, 1, 1, 2)])
+def test_another_action_runs_part_of_the_flow_and_then_all(case, prefect_home, grid):
+    case.set(action={"kind": "laplacian", "hopping": [0.9, 0.5], "reach": 3})
+    name, plug_in = f"laplacian on {grid}", f"{ROOT / 'tests/actions/plug_in'}:{ROOT}"
+    code = f"""
+setup, options = load_setup("{case.file}"), ("{BACKEND}", {grid})
+
+@flow
+def part():
+    with mgsetup.open_session(setup, *options) as session:
+        return tasks.coarsen(session, 0).figures["singular_values"]
+
+assert part()["X"]
+status = ended("{name}", 12, setup_flow, setup, *options).result()
+print(json.dumps(status.model_dump()))
+"""
+    status = json.loads(flows(code, {"PYTHONPATH": plug_in}))
+    rest = [*stages_from("null-1"), "coarse-0@2", "coarse-1@2", "verify@2"]
+    assert computed(status) == rest and tuple(status["grid"]) == (grid or (1, 1, 1, 1))
+    assert dict(tasks_of(prefect_home, name)) == dict.fromkeys(STAGES + rest, "COMPLETED")

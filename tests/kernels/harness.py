@@ -103,10 +103,9 @@ class Box:
         padding = [(depth, depth) for depth in self.depth[::-1]] + [(0, 0)] * 3
         return GaugeLinks(self.backend.to_device(np.pad(links, padding, "wrap")), self.depth)
 
-    def positions(self, ghosts=True):
-        coordinates = self.coordinates if ghosts else self.coordinates[: self.volume]
+    def positions(self):
         padded = np.add(self.dims, np.multiply(2, self.depth))
-        flat = np.ravel_multi_index((coordinates + self.depth).T[::-1], padded[::-1])
+        flat = np.ravel_multi_index((self.coordinates + self.depth).T[::-1], padded[::-1])
         return table(self.backend, flat)
 
     def last_slice(self):

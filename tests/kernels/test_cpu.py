@@ -11,6 +11,8 @@ import pytest
 from mgsetup.kernels.cpu import threads
 from mgsetup.kernels.cpu.allowance import allowances
 from mgsetup.kernels.cpu.backend import CpuBackend
+from mgsetup.kernels.records import Projection
+from mgsetup.kernels.wilson import HopForm
 from tests.kernels.harness import Box, entries_of, table, values_of
 from tests.kernels.wilson_inputs import KAPPA, WilsonInputs
 
@@ -22,13 +24,17 @@ def _results(backend):
     backend.heatbath(inputs.gauge.data, 6.0, 1, False)
     links, term = inputs.hop_links("single")[0], inputs.term("inverse", "single")[0]
     source, basis = (box.field(box.random(7, 12, seed)) for seed in range(2))
-    backend.wilson_hop(basis, source, links, box.reach(), KAPPA, after=term, plus=[(1.0, basis)])
+    backend.wilson_hop(
+        basis, source, links, box.reach(), HopForm(KAPPA, after=term, plus=[(1.0, basis)])
+    )
     backend.combine(basis, np.full((2, 7), 0.1j), [basis, source])
     gram = backend.field(coarse.sites, 14, 7, "single")
     _, aggregates = box.aggregates((2, 2, 2, 2))
     backend.restrict(gram, basis, basis, aggregates)
     backend.prolong(basis, basis, backend.cholesky(gram, None, 0.0).inverse, aggregates)
-    y, x = backend.wilson_galerkin(basis, links, term, True, KAPPA, 0j, box.reach(), blocks)
+    y, x = backend.wilson_galerkin(
+        Projection(basis, box.reach(), blocks, KAPPA, 0j), links, term, True
+    )
     hopped = backend.field(coarse.sites, 14, 7, "single")
     backend.stencil_hop(hopped, gram, y, coarse.reach(), KAPPA, ())
     return [
@@ -69,13 +75,15 @@ def test_arguments_that_would_run_out_of_bounds_are_refused():
     links, _ = WilsonInputs(box).hop_links("single")
     even, odd = (box.field(box.random(4, 12, 0), sites=sites) for sites in box.parities)
     with pytest.raises(IndexError, match="neighbour lies outside"):
-        backend.wilson_hop(even, odd, links, box.reach(), 1.0)
+        backend.wilson_hop(even, odd, links, box.reach(), HopForm(1.0))
     with pytest.raises(IndexError, match="outside the output"):
-        backend.wilson_hop(even, odd, links, box.reach(sites=odd.sites), 1.0)
+        backend.wilson_hop(even, odd, links, box.reach(sites=odd.sites), HopForm(1.0))
     with pytest.raises(IndexError, match="outside the source"):
         backend.pack_spinors(odd, table(backend, [0]), table(backend, [3]), False)
     with pytest.raises(ValueError, match="expected contiguous complex64"):
-        backend.wilson_hop(even, box.field(box.random(4, 12, 0), "double"), links, box.reach(), 1.0)
+        backend.wilson_hop(
+            even, box.field(box.random(4, 12, 0), "double"), links, box.reach(), HopForm(1.0)
+        )
     with pytest.raises(ValueError, match="expected contiguous complex64"):
         backend.dots([even], [box.field(box.random(4, 12, 0))])
 

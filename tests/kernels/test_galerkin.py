@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from mgsetup.kernels.records import Projection
 from tests.kernels.harness import Box, assert_close, entries_of
 from tests.kernels.wilson_inputs import KAPPA, WilsonInputs
 from tests.reference.coarse import block_qr, chiral_shift, galerkin
@@ -50,7 +51,7 @@ def test_wilson_galerkin(backend, vectors, dims, block, cut, kind):
 
     reach = box.reach_of(basis.data)
     actual = backend.wilson_galerkin(
-        basis, links, term, preconditioned, KAPPA, SHIFT, reach, blocks
+        Projection(basis, reach, blocks, KAPPA, SHIFT), links, term, preconditioned
     )
     diagonal = np.linalg.inv(twin_term) if preconditioned else twin_term
     expected = galerkin(
@@ -88,5 +89,7 @@ def test_stencil_galerkin(backend, finer, vectors, dims, block, cut, has_diagona
     diagonal = box.matrices(twin_diagonal) if has_diagonal else None
 
     reach = box.reach_of(basis.data)
-    actual = backend.stencil_galerkin(basis, links, diagonal, KAPPA, SHIFT, reach, blocks)
+    actual = backend.stencil_galerkin(
+        Projection(basis, reach, blocks, KAPPA, SHIFT), links, diagonal
+    )
     _check(backend, coarse, actual, galerkin(twin_basis, twin_links, twin_diagonal, KAPPA, block))

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from mgsetup.kernels.wilson import SiteTerm
+from mgsetup.kernels.wilson import HopForm, SiteTerm
 from tests.kernels.harness import Box, assert_close, supported, table, values_of
 from tests.kernels.wilson_inputs import WilsonInputs
 from tests.reference import wilson
@@ -98,7 +98,7 @@ def test_hop(backend, case):
         inner, edge = box.inner_and_edge(written)
         reaches = [box.reach(sites=inner), box.reach(read, packed, edge)]
     for reach in reaches:
-        backend.wilson_hop(out, source, links, reach, SCALE, **options)
+        backend.wilson_hop(out, source, links, reach, HopForm(SCALE, **options))
     assert_close(values_of(backend, out), box.local(expected)[written], matrices)
 
 
@@ -108,7 +108,7 @@ def test_hop_writes_only_the_listed_sites(backend, sites):
     links, twin_links = WilsonInputs(box).hop_links("double")
     psi, before = box.random(1, 12, 0), box.random(1, 12, 1)
     out = box.field(before, "double")
-    backend.wilson_hop(out, box.field(psi, "double"), links, box.reach(sites=sites), 1.0)
+    backend.wilson_hop(out, box.field(psi, "double"), links, box.reach(sites=sites), HopForm(1.0))
     expected = box.local(before)
     expected[sites] = box.local(_hop_twin(twin_links, psi, False))[sites]
     assert_close(values_of(backend, out), expected, "double")
@@ -155,6 +155,6 @@ def test_clover_adds_rho_on_some_sites(backend, cut):
 @pytest.mark.parametrize("shift", [-1, np.nan])
 def test_a_term_without_an_inverse_is_refused(backend, shift):
     box = Box(backend, (2, 2, 2, 2))
-    unit = backend.clover(WilsonInputs(box).gauge, box.positions(), [0.0] * 6, 0.0, range(0))
+    unit = backend.clover(WilsonInputs(box).sites, [0.0] * 6, 0.0, range(0))
     with pytest.raises(ZeroDivisionError):
         backend.convert_term(SiteTerm(unit.blocks, True, "double", complex(shift)), "double", True)

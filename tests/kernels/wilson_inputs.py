@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mgsetup.kernels.wilson import PLANES, SiteTerm
+from mgsetup.kernels.wilson import PLANES, LinkSites, SiteTerm
 from tests.reference import wilson
 from tests.reference.coarse import chiral_shift
 from tests.reference.gauge import random_links
@@ -18,20 +18,19 @@ class WilsonInputs:
         self.backend = box.backend
         self.links = random_links(box.dims, seed=1, disorder=0.5)
         self.gauge = box.gauge_links(self.links)
+        self.sites = LinkSites(self.gauge, box.volume, box.positions(), box.last_slice())
 
     def hop_links(self, precision, compress=False, spread=False):
         """Anisotropic links with a boundary angle in three directions."""
         phases = np.exp(1j * np.pi * np.divide(ANGLES, self.box.dims if spread else 1))
         factors = np.column_stack([phases if spread else np.ones(4), phases])
         factors[:3] /= ANISOTROPY
-        tables = (self.box.positions(), self.box.last_slice())
-        links = self.backend.hop_links(self.gauge, *tables, factors, precision, compress)
+        links = self.backend.hop_links(self.sites, factors, precision, compress)
         return links, wilson.hopping_links(self.links, ANISOTROPY, ANGLES, spread)
 
     def clover(self, rho=0.0, rho_sites=range(0)):
         coefficients = [KAPPA * (CSW_TIME if mu == 3 else CSW_SPACE) for mu, _ in PLANES]
-        positions = self.box.positions(ghosts=False)
-        term = self.backend.clover(self.gauge, positions, coefficients, rho, rho_sites)
+        term = self.backend.clover(self.sites, coefficients, rho, rho_sites)
         twin = wilson.site_term(self.links, kappa=KAPPA, csw_space=CSW_SPACE, csw_time=CSW_TIME)
         shifted = np.isin(self.box.numbers, rho_sites)[..., None, None]
         return term, twin + rho * shifted * np.eye(12)

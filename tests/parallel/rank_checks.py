@@ -77,7 +77,7 @@ class LazyDevice:
 def check_that_a_staged_halo_has_left_its_buffer(comm):
     device, after, before = LazyDevice(comm.rank), comm.rank + 1, comm.rank - 1
     send, receive = (Message(slice(None), rank % comm.size, 0) for rank in (after, before))
-    comm.exchange(device, device, [send], device, [receive])()
+    comm.exchange(device, (device, [send]), (device, [receive]))()
     assert device.value == receive.rank
 
 

@@ -154,7 +154,7 @@ def test_recommitting_and_removing_spare_other_peoples_files(tmp_path):
         (checkpoint.directory / name).touch()
     commit(tmp_path)
     (checkpoint.directory / "null-0.h5.aaaaaaaaaaaa.part").touch()
-    Folder(tmp_path).sweep()
+    Folder(tmp_path).sweep("null-0|gauge")
     assert {p.name for p in checkpoint.directory.iterdir()} == {
         *theirs,
         "manifest.json",
@@ -184,7 +184,7 @@ def test_a_rank_that_never_delivers_commits_nothing(tmp_path):
     with pytest.raises(InterruptedError, match="rank 1"):
         checkpoint.commit({"list": Slab.whole(np.ones(2), ["step"])}, Provenance(), {}, team)
     assert checkpoint.manifest() is None
-    Folder(tmp_path).sweep()
+    Folder(tmp_path).sweep("null-0|gauge")
     assert list(tmp_path.iterdir()) == []
 
 

@@ -44,17 +44,6 @@ KERNEL move_listed(ARGS ListArgs args) {
   }
 }
 
-struct LowerArgs {
-  HalfQuad* out;
-  const Quad<float>* source;
-  Index quads;
-};
-
-KERNEL lower(ARGS LowerArgs args) {
-  if (thread_index() < args.quads)
-    narrow(Quad<float>(args.source[thread_index()]), args.out[thread_index()]);
-}
-
 struct AdjointArgs {
   Entry* out;
   const Entry* links;

@@ -10,7 +10,6 @@ from mgsetup.actions.protocol import Action, Footprint, LinkNumbers, Point
 from mgsetup.actions.wilson.clients import wilson_notes
 from mgsetup.actions.wilson.operator import (
     SHAPE,
-    SITE_PRODUCTS,
     WilsonOperator,
     WilsonParameters,
     wilson_operator,
@@ -23,21 +22,10 @@ from mgsetup.storage.formats.quda_settings import ClientNotes
 from mgsetup.storage.tables import Angles, Positive, Positives, Real, Reals
 
 CLOVER_SITE_BYTES = 72 * 8
-KEYED_SETTINGS = {
-    *("kappa", "mass", "csw", "csw_space", "csw_time", "mu", "anisotropy", "rho", "parity"),
-    *(
-        "time_boundary",
-        "boundary_angles",
-        "boundary_spread",
-        "even_odd",
-        "stout_steps",
-        "stout_weight",
-    ),
-}
-KEYED_PARAMETERS = {
-    *("kappa", "mu", "csw_space", "csw_time", "anisotropy", "rho"),
-    *("angles", "spread", "parity", "symmetric"),
-}
+_SHARED_NAMES = {"kappa", "mu", "csw_space", "csw_time", "anisotropy", "rho", "parity"}
+KEYED_PARAMETERS = {*_SHARED_NAMES, "angles", "spread", "symmetric"}
+KEYED_SETTINGS = {*_SHARED_NAMES, "mass", "csw", "even_odd", "stout_steps", "stout_weight"}
+KEYED_SETTINGS |= {"time_boundary", "boundary_angles", "boundary_spread"}
 """Stored keys hold those settings in this spelling, even at defaults. Neither set may grow."""
 
 
@@ -154,14 +142,12 @@ class Wilson(Action):
         )
 
     def key_settings(self, point: Point, coarsened: Sequence[FullLevel]) -> dict[str, Any]:
-        settings = {
-            k: v for k, v in asdict(self.parameters(point)).items() if k in KEYED_PARAMETERS
-        }
+        given = asdict(self.parameters(point))
+        settings = {name: value for name, value in given.items() if name in KEYED_PARAMETERS}
         if coarsened:
             settings["mu_factors"] = [f if point["mu"] else 1.0 for f in _mu_factors(coarsened)]
-        return settings | self.model_dump(
-            mode="json", exclude=KEYED_SETTINGS, exclude_defaults=True
-        )
+        newer = self.model_dump(mode="json", exclude=KEYED_SETTINGS, exclude_defaults=True)
+        return settings | newer
 
     def effective_settings(self) -> dict[str, Any]:
         smearing = self.link_stages.get("smear", {"stout_steps": 0, "stout_weight": None})
@@ -179,9 +165,8 @@ class Wilson(Action):
         clover = CLOVER_SITE_BYTES * any([self.csw, self.csw_space, self.csw_time, self.rho])
         links, double = (320 + 160 + 96, 384) if has_half else (288, LINK_SITE_BYTES)
         released = (160 + clover // 4) * has_half
-        return Footprint(
-            links + clover, double + clover, links, double, released, SITE_PRODUCTS, 0.5
-        )
+        own = links + clover, double + clover
+        return Footprint(*own, links, double, released, WilsonOperator.site_products, 0.5)
 
     def operator(self, gauge: GaugeField, point: Point, links: LinkNumbers) -> WilsonOperator:
         return wilson_operator(gauge, replace(self.parameters(point), links=links))

@@ -11,17 +11,10 @@ def wilson_notes(
     given: WilsonParameters, mu_factors: Sequence[float], smearing: Mapping[str, Any] | None = None
 ) -> ClientNotes:
     csw, mu = given.csw_space, given.mu
-    action: list[object] = ["--dslash-type", "clover" if csw else "wilson"]
-    if mu:
-        action[1:] = [
-            "twisted-clover" if csw else "twisted-mass",
-            "--flavor",
-            "singlet",
-            "--mu",
-            mu,
-        ]
-    if csw:
-        action += ["--clover-csw", csw, "--compute-clover", "true"]
+    kind = ("twisted-clover" if csw else "twisted-mass") if mu else "clover" if csw else "wilson"
+    action: list[object] = ["--dslash-type", kind]
+    action += ["--flavor", "singlet", "--mu", mu] if mu else []
+    action += ["--clover-csw", csw, "--compute-clover", "true"] if csw else []
     flags: list[list[object]] = [
         action,
         ["--kappa", given.kappa, "--anisotropy", given.anisotropy],

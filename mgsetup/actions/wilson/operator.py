@@ -13,8 +13,16 @@ from typing import Literal, Self
 import numpy as np
 
 from mgsetup.errors import InputError
-from mgsetup.kernels.records import Blocks, Field, HostArray, Matrices, Precision, Terms
-from mgsetup.kernels.wilson import PLANES, HopLinks, SiteTerm
+from mgsetup.kernels.records import (
+    Blocks,
+    Field,
+    HostArray,
+    Precision,
+    Projected,
+    Projection,
+    Terms,
+)
+from mgsetup.kernels.wilson import PLANES, HopForm, HopLinks, LinkSites, SiteTerm
 from mgsetup.lattice.field import like
 from mgsetup.lattice.gauge import GaugeField
 from mgsetup.lattice.geometry import Lattice
@@ -25,7 +33,6 @@ from mgsetup.operators.even_odd import split_sites
 from mgsetup.operators.protocol import Accuracy
 
 SHAPE = FieldShape((4, 3), BY_HALF)
-SITE_PRODUCTS = 8 * 18 + 72
 COMPRESSIBLE_DEFECT = {"double": 1e-13, "half": 1e-4}
 """How far from SU(3) links may be for a rebuilt third row to be as good as a stored one."""
 
@@ -78,8 +85,8 @@ class _Coefficients:
             positions += coordinates[mu] + extended.depth[mu]
             is_last = (coordinates[mu] + (lattice.origin[mu] + 1)) % lattice.dims[mu] == 0
             last_slice[is_last] |= 1 << mu
-        self._positions = self.backend.to_device(positions)
-        self._last_slice = self.backend.to_device(last_slice)
+        tables = map(self.backend.to_device, (positions, last_slice))
+        self._sites = LinkSites(extended, lattice.volume, *tables)
         self._links: dict[tuple[Precision, bool], HopLinks] = {}
         self._terms: dict[tuple[Precision, bool], SiteTerm] = {}
         lowest = self.backend.lowest_precision
@@ -106,14 +113,9 @@ class _Coefficients:
         compress &= self.action.links != 18 and self._defect < COMPRESSIBLE_DEFECT.get(precision, 0)
         if (precision, compress) not in self._links:
             factors = self.action.link_factors(self.gauge.lattice)
-            self._links[precision, compress] = self.backend.hop_links(
-                self.gauge.with_ghosts(),
-                self._positions,
-                self._last_slice,
-                factors * self.action.kappa if precision == "half" else factors,
-                precision,
-                compress,
-            )
+            factors = factors * self.action.kappa if precision == "half" else factors
+            links = self.backend.hop_links(self._sites, factors, precision, compress)
+            self._links[precision, compress] = links
         return self._links[precision, compress]
 
     def term(self, precision: Precision, inverse: bool) -> SiteTerm:
@@ -129,13 +131,10 @@ class _Coefficients:
                 shift = 1 / (1 + twist) if inverse else 1 + twist
                 self._terms[precision, inverse] = SiteTerm(None, True, precision, shift)
             return
-        clover = self.backend.clover(
-            self.gauge.with_ghosts(),
-            self._positions[: lattice.volume],
-            [action.kappa * (action.csw_time if mu == 3 else action.csw_space) for mu, _ in PLANES],
-            action.rho,
-            self.split[0],
-        )
+        csw = [
+            action.kappa * (action.csw_time if mu == 3 else action.csw_space) for mu, _ in PLANES
+        ]
+        clover = self.backend.clover(self._sites, csw, action.rho, self.split[0])
         clover = replace(clover, shift=twist)
         singular = False
         for key in dict.fromkeys(wanted):
@@ -151,7 +150,7 @@ class _Coefficients:
 class WilsonOperator:
     """`Reducible` and `Coarsenable`. Made by `wilson_operator`."""
 
-    shape, stencil, site_products = SHAPE, NEAREST, SITE_PRODUCTS
+    shape, stencil, site_products = SHAPE, NEAREST, 8 * 18 + 72
 
     def __init__(self, coefficients: _Coefficients, accuracy: Accuracy) -> None:
         self._coefficients = coefficients
@@ -172,49 +171,29 @@ class WilsonOperator:
     def release(self) -> None:
         self._coefficients.release()
 
-    def _hop(
-        self,
-        out: Field,
-        source: Field,
-        scale: float,
-        *,
-        dagger: bool = False,
-        inverse_after: bool = False,
-        diagonal: tuple[float, Field] | None = None,
-        plus: Terms = (),
-        adjoint_last: bool = False,
-    ) -> None:
+    def _hop(self, out: Field, source: Field, form: HopForm) -> None:
         """`Backend.wilson_hop` of κH across ranks."""
-        backend, term = self._backend, self._coefficients.term
-        links = self._coefficients.links(self._stored, self._compress)
-        after = term(self._stored, True) if inverse_after else None
-        local = diagonal and (diagonal[0], term(self._stored, False), diagonal[1])
+        backend, links = self._backend, self._coefficients.links(self._stored, self._compress)
+        if self._stored != "half":
+            form = form._replace(scale=form.scale * self.kappa)
         self.halo.sweep(
             out.sites,
             source.sites,
-            lambda sites, directions: backend.pack_spinors(source, sites, directions, dagger),
-            lambda neighbours: backend.wilson_hop(
-                out,
-                source,
-                links,
-                neighbours,
-                scale if self._stored == "half" else scale * self.kappa,
-                dagger=dagger,
-                after=after,
-                diagonal=local,
-                plus=plus,
-                adjoint_last=adjoint_last,
-            ),
+            lambda sites, directions: backend.pack_spinors(source, sites, directions, form.dagger),
+            lambda neighbours: backend.wilson_hop(out, source, links, neighbours, form),
         )
 
+    def _term(self, inverse: bool = False) -> SiteTerm:
+        return self._coefficients.term(self._stored, inverse)
+
     def apply(self, out: Field, source: Field, dagger: bool = False) -> None:
-        self._hop(out, source, -1, dagger=dagger, diagonal=(1, source))
+        self._hop(out, source, HopForm(-1, dagger, diagonal=(1, self._term(), source)))
 
     def diagonal(self, out: Field, source: Field, inverse: bool = False) -> None:
-        self._backend.apply_term(out, source, self._coefficients.term(self._stored, inverse), False)
+        self._backend.apply_term(out, source, self._term(inverse), False)
 
     def hop(self, out: Field, source: Field, scale: float = 1, plus: Terms = ()) -> None:
-        self._hop(out, source, scale, inverse_after=True, plus=plus)
+        self._hop(out, source, HopForm(scale, after=self._term(True), plus=plus))
 
     def normal(self, out: Field, source: Field, scale: float = 1, plus: Terms = ()) -> None:
         # With S the asymmetric form, this is S†S or S†A⁻†A⁻¹S: four hops and nothing else.
@@ -223,28 +202,24 @@ class WilsonOperator:
         if eliminated:
             self.hop(between, source)
         if self.symmetric:
-            self._hop(image, between, -1, inverse_after=True, plus=[(1, source)], adjoint_last=True)
+            form = HopForm(-1, after=self._term(True), plus=[(1, source)], adjoint_last=True)
         else:
-            self._hop(image, between, -1, diagonal=(1, source))
+            form = HopForm(-1, diagonal=(1, self._term(), source))
+        self._hop(image, between, form)
         if eliminated:
-            self._hop(between, image, 1, dagger=True, inverse_after=True)
+            self._hop(between, image, HopForm(1, dagger=True, after=self._term(True)))
         else:
             between = image
-        self._hop(out, between, -scale, dagger=True, diagonal=(scale, image), plus=plus)
+        diagonal = scale, self._term(), image
+        self._hop(out, between, HopForm(-scale, dagger=True, diagonal=diagonal, plus=plus))
 
     def galerkin(
         self, basis: Field, blocks: Blocks, preconditioned: bool, shift: complex
-    ) -> tuple[Matrices, Matrices]:
-        return self._backend.wilson_galerkin(
-            basis,
-            self._coefficients.links("single", False),
-            self._coefficients.term("single", preconditioned),
-            preconditioned,
-            self.kappa,
-            shift,
-            self.halo.ghosts(basis.data),
-            blocks,
-        )
+    ) -> Projected:
+        job = Projection(basis, self.halo.ghosts(basis.data), blocks, self.kappa, shift)
+        links = self._coefficients.links("single", False)
+        term = self._coefficients.term("single", preconditioned)
+        return self._backend.wilson_galerkin(job, links, term, preconditioned)
 
 
 def wilson_operator(gauge: GaugeField, action: WilsonParameters) -> WilsonOperator:

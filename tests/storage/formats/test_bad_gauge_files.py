@@ -9,8 +9,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from mgsetup.storage.errors import FormatError, TruncatedError
-from mgsetup.storage.formats import open_gauge, survey
-from tests.formats import writers
+from mgsetup.storage.formats.detect import open_gauge
+from mgsetup.storage.formats.measure import survey
+from tests.storage.formats import writers
 from tests.storage.formats.fields import DIMS, field, plaquette, read_whole
 from tests.storage.formats.writers import FORMATS
 

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from mgsetup.storage.errors import FormatError
-from mgsetup.storage.formats import open_gauge, survey
-from tests.formats import writers
+from mgsetup.storage.formats.detect import open_gauge
+from mgsetup.storage.formats.measure import survey
+from tests.storage.formats import writers
 from tests.storage.formats.fields import (
     DIMS,
     boxes,
@@ -131,7 +132,8 @@ def test_survey_finds_the_built_in_time_sign_and_the_unitarity_defect(path, thin
 def test_h5py_loads_only_for_hdf5_files(path, sample_bytes):
     path.write_bytes(sample_bytes("ildg"))
     program = (
-        "import sys; from mgsetup.storage.formats import open_gauge, survey;"
+        "import sys; from mgsetup.storage.formats.detect import open_gauge;"
+        "from mgsetup.storage.formats.measure import survey;"
         "survey(open_gauge(sys.argv[1])); sys.exit('h5py' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program, path], check=False).returncode == 0

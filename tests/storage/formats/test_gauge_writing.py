@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 from mgsetup.storage.errors import FormatError
-from mgsetup.storage.formats import WRITABLE_FORMATS, open_gauge, survey, write_gauge
-from tests.formats import lyncs, writers
+from mgsetup.storage.formats.detect import open_gauge
+from mgsetup.storage.formats.measure import survey
+from mgsetup.storage.formats.write import WRITERS, write_gauge
+from tests.storage.formats import lyncs, writers
 from tests.storage.formats.fields import DIMS, field, plaquette, read_whole
 
 
@@ -15,7 +17,7 @@ def write(path, format, links=None):
     write_gauge(path, format, DIMS, np.split(links, [1, 4]), plaquette(field()))
 
 
-@pytest.mark.parametrize("format", WRITABLE_FORMATS)
+@pytest.mark.parametrize("format", WRITERS)
 def test_a_written_file_reads_back_exactly(format, path):
     write(path, format, np.asfortranarray(field()))
     file = open_gauge(path)
@@ -27,7 +29,7 @@ def test_a_written_file_reads_back_exactly(format, path):
     assert list(path.parent.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("format", WRITABLE_FORMATS)
+@pytest.mark.parametrize("format", WRITERS)
 @pytest.mark.parametrize("wrong", [field()[:7], field()[:, :5], np.tile(field(), (2,) + (1,) * 6)])
 def test_a_failed_write_leaves_the_old_file(format, wrong, path):
     path.write_text("precious")
@@ -37,7 +39,7 @@ def test_a_failed_write_leaves_the_old_file(format, wrong, path):
     assert list(path.parent.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("format", WRITABLE_FORMATS)
+@pytest.mark.parametrize("format", WRITERS)
 def test_a_disk_without_room_is_reported_with_the_name(format, path):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (field().nbytes // 2, limits[1]))

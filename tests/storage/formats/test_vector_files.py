@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from mgsetup.storage.errors import FormatError, TruncatedError
-from mgsetup.storage.formats import open_gauge, open_quda_vectors, write_quda_vectors
 from mgsetup.storage.formats.ddalphaamg_vectors import SPIN_ROTATIONS, write_ddalphaamg_vectors
-from tests.formats import gammas, lyncs, writers
+from mgsetup.storage.formats.detect import open_gauge
+from mgsetup.storage.formats.quda_vectors import open_quda_vectors, write_quda_vectors
+from tests.storage.formats import gammas, lyncs, writers
 from tests.storage.formats.fields import DIMS, boxes, cut, read_whole
 
 
