@@ -89,7 +89,8 @@ def coarsen_blocks(
     work = np.empty(2 * uv_size + 144, np.complex64)
     uv, weighted, dense = at(work, 0), at(work, uv_size), at(work, 2 * uv_size)
     for block in range(start, stop):
-        clear(own_y := at(y, slots * block * square), slots * square)
+        own_y = at(y, slots * block * square)
+        clear(own_y, slots * square)
         clear(at(x, block * square), square)
         for member in range(members.shape[1]):
             site = members[block, member]
