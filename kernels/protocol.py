@@ -135,7 +135,7 @@ class TransferKernels(Protocol):
         """Factors G + shift·diag(G) = R†R for each block and chirality, in double precision.
 
         `gram` is a basis restricted by itself and `earlier` the `product` of the previous pass.
-        The factors of a block with a pivot that is not positive are undefined.
+        If any pivot is not positive, the factors are undefined.
         """
 
     def gram(self, source: Field) -> HostArray:

@@ -81,7 +81,7 @@ class CpuTransfer(CpuFields):
         def factor(rows: slice) -> None:
             grams = squares(gram)[rows].astype(np.complex128)
             diagonals = np.einsum("bii->bi", grams).real
-            # A block with a bad pivot may hold anything, and `smallest_pivot` reports it.
+            # A failure leaves the pivots at zero, which `smallest_pivot` reports.
             with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
                 upper = np.linalg.cholesky(grams * (1 + shift * np.eye(size)), upper=True)
                 squares(inverse)[rows] = np.linalg.inv(upper)
