@@ -94,7 +94,7 @@ def test_under_mpiexec_there_is_one_flow_and_one_message(case, prefect_home):
 
 def has_started(home, flow_run):
     try:
-        return (home / "prefect.db").exists() and state_of(home, flow_run) == ["RUNNING"]
+        return (home / "prefect.db").exists() and tasks_of(home, flow_run)
     except sqlite3.OperationalError:  # The server is still creating its tables.
         return False
 
@@ -130,7 +130,7 @@ def flows(code, environment=None):
 def test_the_failing_stage_fails_its_task(case, prefect_home):
     case.set(action={"kappa": 0.3, "csw": 4.5})
     message = flows(f"print(ended('bad', 9, setup_flow, load_setup('{case.file}')).message)")
-    assert "the solve stopped" in message
+    assert "verify: " in message and "check the action" in message
     expected = [(name, "FAILED" if name == "verify" else "COMPLETED") for name in STAGES]
     assert tasks_of(prefect_home, "bad") == expected
 
