@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 from uuid import UUID
 
 from prefect import artifacts, get_run_logger
 from prefect.client.orchestration import get_client
 from prefect.exceptions import CancelledRun, FailedRun
 from prefect.runtime import flow_run
-from prefect.states import Cancelled
+from prefect.states import Cancelled, State
 
 from mgsetup.flows.outage import in_background, wait_for
 from mgsetup.flows.recovery import register_run
@@ -25,6 +25,7 @@ from mgsetup.jobs.failure import JobFailedError
 from mgsetup.jobs.session import SessionHandle
 from mgsetup.report.summary import setup_markdown
 from mgsetup.storage.documents import fingerprint
+from mgsetup.workspace.progress import JobStatus
 
 REPORT_SECONDS = 3.0
 
@@ -96,11 +97,6 @@ def attended(things: str, progress: Callable[[], tuple[int, int]]) -> Iterator[t
         wait_for(thread)
 
 
-def _mark_cancelled(message: str) -> None:
-    with get_client(sync_client=True) as client:
-        client.set_flow_run_state(cast(UUID, flow_run.id), Cancelled(message=message), force=True)
-
-
 @contextmanager
 def reported(session: SessionHandle) -> Iterator[None]:
     """Gives the running flow the session's news, progress and summary."""
@@ -114,9 +110,16 @@ def reported(session: SessionHandle) -> Iterator[None]:
         with attended("stages", progress) as cancelled:
             attempts.stoppers.append(cancelled.is_set)
             yield
+    except JobFailedError:
+        if not attempts.stopped:
+            raise
     finally:
         if (status := attempts.status).stages:
             log("; ".join([f"ran on {status.device}", *status.notes]))
             publish_summary(attempts.job.folder.path, setup_markdown)
-        if attempts.stopped and attempts.failure:
-            wait_for(in_background(partial(_mark_cancelled, attempts.failure.message)))
+
+
+def outcome(session: SessionHandle) -> JobStatus | State[Any]:
+    """What a `reported` flow returns. Prefect would take an exception for a failure."""
+    failure = session.attempts.failure
+    return Cancelled(message=failure.message) if failure else session.attempts.status

@@ -1,12 +1,14 @@
 """The flow of one set-up. The folder, never Prefect's cache, says what is done, so running the
 flow again resumes it."""
 
-from prefect import flow
+from typing import Any
+
+from prefect import State, flow
 from prefect.runtime import flow_run
 
 from mgsetup.config.setup import Setup
 from mgsetup.flows import tasks
-from mgsetup.flows.reporting import reported
+from mgsetup.flows.reporting import outcome, reported
 from mgsetup.jobs.session import open_session
 from mgsetup.kernels import BackendName
 from mgsetup.storage.tables import Extents
@@ -21,7 +23,7 @@ def _folder_name() -> str:
 @flow(name="mgsetup-setup", flow_run_name=_folder_name, persist_result=False)
 def setup_flow(
     setup: Setup, backend: BackendName = "auto", grid: Extents | None = None
-) -> JobStatus:
+) -> JobStatus | State[Any]:
     """Runs or resumes a set-up here or under Slurm. Take `setup` from `config_file.load_setup`."""
     with open_session(setup, backend=backend, grid=grid) as session, reported(session):
         tasks.load_gauge(session)
@@ -31,4 +33,4 @@ def setup_flow(
             tasks.build_transfer(session, level)
             tasks.coarsen(session, level)
         tasks.verify(session)
-    return session.attempts.status
+    return outcome(session)

@@ -9,7 +9,6 @@ from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
 from mgsetup.cli.serve import add_timetable, timetable_of
 from mgsetup.ensemble.settings import load_ensemble
-from mgsetup.flows.schedules import deploy_passes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     load_ensemble(args.file)
+    from mgsetup.flows.schedules import deploy_passes
+
     output, timetable = Output(args.json), timetable_of(args)
     identity = deploy_passes(timetable, args.pool, output.line)
     output.result(id=identity, name=timetable.name, pool=args.pool)

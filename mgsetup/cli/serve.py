@@ -4,12 +4,15 @@ With no Prefect server configured, it starts one on loopback.
 """
 
 import argparse
+from typing import TYPE_CHECKING
 
 from mgsetup.cli import arguments
 from mgsetup.cli.ensemble import add_ensemble
 from mgsetup.cli.output import Output
 from mgsetup.ensemble.settings import load_ensemble
-from mgsetup.flows.schedules import Timetable, serve_passes
+
+if TYPE_CHECKING:
+    from mgsetup.flows.schedules import Timetable
 
 
 def add_timetable(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_number(parser, "--port", 4200, (1, 65535), "of the local server")
 
 
-def timetable_of(args: argparse.Namespace) -> Timetable:
+def timetable_of(args: argparse.Namespace) -> "Timetable":
+    from mgsetup.flows.schedules import Timetable
+
     parameters = {"backend": args.backend, "grid": args.grid}
     return Timetable(args.file.absolute(), args.cron, args.timezone, parameters)
 
@@ -33,4 +38,6 @@ def run(args: argparse.Namespace) -> None:
     output, pattern = Output(), load_ensemble(args.file).pattern
     if not pattern.matches():
         output.line(f"no file matches {pattern} yet")
+    from mgsetup.flows.schedules import serve_passes
+
     serve_passes(timetable_of(args), args.port, args.now, output.line)

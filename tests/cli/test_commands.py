@@ -171,7 +171,7 @@ def test_nothing_follows_the_json_on_a_terminal(case):
 
 def test_sizes_and_json(capsys):
     assert list(map(size_text, [0, 999, 999_999, 4.83e9])) == ["0 B", "999 B", "1 MB", "4.83 GB"]
-    Output(as_json=True).result({"deviation": float("nan")})
+    Output(as_json=True).result(deviation=float("nan"))
     assert json.loads(capsys.readouterr().out) == {"deviation": None}
 
 

@@ -41,7 +41,8 @@ class QueueRanks:
     def sum(self, values):
         return sum(self.allgather(values.copy()))
 
-    def exchange(self, backend, outgoing, sends, incoming, receives):
+    def exchange(self, backend, sent, received):
+        (outgoing, sends), (incoming, receives) = sent, received
         posted = self.allgather({(m.rank, m.tag): outgoing[m.rows].copy() for m in sends})
         for message in receives:
             incoming[message.rows] = posted[message.rank][self.rank, message.tag]
