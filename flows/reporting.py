@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any, cast
 from uuid import UUID
 
-from prefect import artifacts, get_run_logger
+from prefect import State, artifacts, get_run_logger
 from prefect.client.orchestration import get_client
 from prefect.exceptions import CancelledRun, FailedRun
 from prefect.runtime import flow_run
-from prefect.states import Cancelled, State
+from prefect.states import Cancelled
 
 from mgsetup.flows.outage import in_background, wait_for
 from mgsetup.flows.recovery import register_run
