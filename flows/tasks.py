@@ -19,6 +19,8 @@ _UNCACHED: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False}
 def _logged(session: SessionHandle, name: str) -> StageResult:
     stage = session.run(name)
     get_run_logger().info("%s in %.2f s: %s", stage.status, stage.seconds, stage.detail)
+    for text in session.new_warnings():
+        get_run_logger().warning("%s", text)
     return stage
 
 

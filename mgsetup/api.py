@@ -1,6 +1,7 @@
 """The Python API: build or load a hierarchy, and apply its parts to NumPy or CuPy arrays."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from math import prod
@@ -15,7 +16,7 @@ from mgsetup.errors import ComputationError, InputError
 from mgsetup.jobs.session import open_session as open_session
 from mgsetup.kernels import BackendName, BackendUnavailableError, open_backend
 from mgsetup.kernels.protocol import Backend
-from mgsetup.kernels.records import Array, Field, Precision, complex_type
+from mgsetup.kernels.records import Array, Field, HostArray, Precision, complex_type
 from mgsetup.lattice.field import from_array, like, to_array
 from mgsetup.lattice.gauge import GaugeField, checked_gauge
 from mgsetup.lattice.geometry import Lattice
@@ -23,12 +24,13 @@ from mgsetup.multigrid.solve import solve, sources_that_fit
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.parallel.grid import as_dims
 from mgsetup.pipeline.opening import open_workspace, run_setup
-from mgsetup.storage.errors import DamageError, FolderBusyError, FormatError
+from mgsetup.storage.errors import DamageError, DroppedError, FolderBusyError, FormatError
 from mgsetup.storage.folder import Folder
 from mgsetup.workspace.fields import Workspace
 from mgsetup.workspace.record import read_record
 
 MOST_AT_ONCE = 24
+SINGLE_RANGE = 1e32
 
 
 @contextmanager
@@ -52,6 +54,19 @@ def _is_on_gpu(array: Array, backend: Backend) -> bool:
     if on_gpu and backend.name != "cuda":
         raise InputError("a CuPy array needs the cuda back end")
     return on_gpu
+
+
+def _scales(batch: Array, precision: Precision) -> HostArray:
+    """Powers of two that keep the squares of each field within single precision's range."""
+    if precision == "double":
+        return np.ones(len(batch))
+    largest = np.array([float(abs(field).max()) or 1 for field in batch])
+    if not np.all((largest > 1 / SINGLE_RANGE) & (largest < SINGLE_RANGE)):
+        raise InputError(
+            f"this works in single precision, so a field's largest entry must lie between "
+            f"{1 / SINGLE_RANGE:.0e} and {SINGLE_RANGE:.0e}"
+        )
+    return np.asarray(np.exp2(np.round(np.log2(largest))))
 
 
 class Multigrid:
@@ -145,15 +160,18 @@ class Multigrid:
         if not np.isfinite(array).all():
             raise InputError("the field holds numbers that are not finite")
         batch = array.reshape(-1, *shape[:4], prod(shape[4:]))
+        scales = _scales(batch, precision)
         empty = backend.empty if on_gpu else np.empty
         result = empty((len(batch), *out_shape[:4], prod(out_shape[4:])), complex_type(precision))
         step = max(1, min(MOST_AT_ONCE, sources_that_fit(self._cycle)))
         for first in range(0, len(batch), step):
             values = np.moveaxis(batch[first : first + step], 0, 4).astype(result.dtype, order="C")
+            scale = scales[first : first + step, None].astype(values.real.dtype)
+            values /= (scale := backend.to_device(scale) if on_gpu else scale)
             image = work(from_array(operators[level].lattice, values, precision))
             values = to_array(operators[out_level].lattice, image)
             values = values if on_gpu else backend.to_host(values)
-            result[first : first + step] = np.moveaxis(values, 4, 0)
+            result[first : first + step] = np.moveaxis(values * scale, 4, 0)
         return result.reshape(*array.shape[: -len(shape)], *out_shape)
 
 
@@ -183,7 +201,14 @@ def build(
         )
         device = _opened(backend)
         field = None if gauge is None else _gauge_field(gauge, device)
-        return Multigrid(run_setup(settings, device, gauge=field).work)
+        try:
+            multigrid = Multigrid((session := run_setup(settings, device, gauge=field)).work)
+        except DroppedError:
+            session = run_setup(settings, device, gauge=field, restore=True)
+            multigrid = Multigrid(session.work)
+    for text in session.reporter.status.warnings:
+        warnings.warn(text, stacklevel=2)
+    return multigrid
 
 
 def load(

@@ -5,6 +5,10 @@ class InputError(ValueError):
     """Bad input: exit status 2, never retried."""
 
 
+class NoResourcesError(InputError):
+    """The machine or its batch system cannot take the work now. No configuration is to blame."""
+
+
 class ComputationError(RuntimeError):
     """A failed computation or check: exit status 1."""
 

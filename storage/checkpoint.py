@@ -7,9 +7,10 @@ A commit goes: every rank writes and syncs its file under a temporary name and l
 rank 0 collects the receipts, renames the files, syncs the directory, and writes the manifest
 atomically. Ranks agree through the receipts, so a commit needs no MPI and can run in any thread.
 
-Only files with our own names are ever deleted.
+Only files with our own names are ever deleted, and none behind a symbolic link.
 """
 
+import errno
 import itertools
 import os
 import re
@@ -36,7 +37,7 @@ from mgsetup.storage.documents import (
     temporary_path,
     write_document,
 )
-from mgsetup.storage.errors import DamageError
+from mgsetup.storage.errors import DamageError, DroppedError
 from mgsetup.storage.manifest import Input, Manifest, Provenance, Shape, StoredFile
 from mgsetup.storage.reading import read_box
 
@@ -66,6 +67,11 @@ class Checkpoint:
     def is_partial(self) -> bool:
         return PARTIAL in self.key
 
+    @property
+    def is_linked(self) -> bool:
+        """Then its files may be another folder's."""
+        return self.directory.is_symlink() or self.directory.parent.is_symlink()
+
     def manifest(self) -> Manifest | None:
         """None unless committed. Raises `DamageError` for a manifest that changed."""
         manifest = read_document(self.directory / MANIFEST, Manifest)
@@ -79,7 +85,10 @@ class Checkpoint:
         if manifest is None:
             raise DamageError(f"{self.directory / MANIFEST} is missing")
         if manifest.dropped:
-            raise DamageError(f"the fields of {self.directory} were dropped to save space")
+            raise DroppedError(
+                f"the fields of {self.directory} were dropped to save space; "
+                "`mgsetup run --restore` brings them back"
+            )
         return manifest
 
     def commit(
@@ -168,8 +177,10 @@ class Checkpoint:
     def size(self) -> int:
         return sum(path.stat().st_size for path in self.own_files())
 
-    def remove(self) -> None:
+    def remove(self, written_here: bool = False) -> None:
         """Deletes our files, and the directories if that empties them."""
+        if self.is_linked and not written_here:
+            return
         (self.directory / MANIFEST).unlink(missing_ok=True)
         for path in self.own_files():
             path.unlink()
@@ -179,16 +190,27 @@ class Checkpoint:
 
     def drop_fields(self) -> None:
         """Deletes the fields and keeps the manifest."""
-        if manifest := self.manifest():
-            dropped = manifest.model_copy(update={"dropped": True})
+        if self.is_linked or not (manifest := self.manifest()):
+            return
+        dropped = manifest.model_copy(update={"dropped": True})
+        try:
             write_document(self.directory / MANIFEST, dropped)
-            self.sweep()
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            # The other order, in which a crash leaves a stage that counts as damaged.
+            for file in manifest.files:
+                (self.directory / file.name).unlink(missing_ok=True)
+            write_document(self.directory / MANIFEST, dropped)
+        self.sweep()
 
     def sweep(self) -> None:
         """Deletes what a killed run left. The caller holds the folder's lock."""
         try:
             manifest = self.manifest()
         except DamageError:
+            return
+        if self.is_linked:
             return
         if manifest is None:
             self.remove()

@@ -1,7 +1,9 @@
 """Small JSON files that appear whole or not at all, with a format version and a checksum."""
 
+import errno
 import json
 import os
+import re
 import secrets
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +17,7 @@ from mgsetup.storage.errors import DamageError, FormatError
 FORMAT_VERSION = 1
 TEMPORARY = r"\.[0-9a-f]{12}\.part"
 """How the name of a file ends until it is committed."""
+_HEAD = b'{\n "format_version": '
 
 
 class Document(BaseModel):
@@ -47,8 +50,26 @@ def sync_directory(directory: Path) -> None:
         os.close(descriptor)
 
 
+def is_foreign(path: Path) -> bool:
+    """Whether another's file has this name. One of ours that is damaged still begins or ends as
+    ours do, or is what a power cut leaves."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(len(_HEAD)).rstrip(b"\0")
+            if _HEAD.startswith(head):
+                return False
+            file.seek(max(0, path.stat().st_size - 64))
+            return not re.search(rb'\n "checksum": "[0-9a-f]{16}"\n}\n$', file.read())
+    except OSError as error:
+        return isinstance(error, IsADirectoryError)
+
+
 def write_document(path: Path, document: Document, *, durable: bool = True) -> None:
     """Replaces `path` atomically. A `durable` document also survives a power cut."""
+    if is_foreign(path):
+        raise FileExistsError(
+            errno.EEXIST, "it is not a file of mgsetup's; move it away", str(path)
+        )
     body = {"format_version": FORMAT_VERSION, **document.model_dump(mode="json")}
     text = json.dumps({**body, "checksum": fingerprint(body)}, indent=1)
     temporary = temporary_path(path, new_token())

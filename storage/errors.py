@@ -13,5 +13,9 @@ class DamageError(RuntimeError):
     """A file that we stored is missing or has changed. The message names it."""
 
 
+class DroppedError(DamageError):
+    """Fields that are needed were deleted on purpose."""
+
+
 class FolderBusyError(RuntimeError):
     """Another live process holds the folder's lock."""

@@ -1,6 +1,7 @@
 """A set-up's output folder.
 
     mgsetup.json           the current settings and stage keys
+    mgsetup.verified.json  the last verified ones, once others have taken their place
     mgsetup.status.json    how the latest job stands; mgsetup.error.json if it failed
     mgsetup.stop           asks a job to save and stop
     mgsetup.probe.*.part   shows for a moment that all ranks see this folder
@@ -19,21 +20,31 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from mgsetup.storage.checkpoint import PARTIAL, Checkpoint
-from mgsetup.storage.documents import TEMPORARY, temporary_path
-from mgsetup.storage.errors import FolderBusyError
+from mgsetup.storage.documents import TEMPORARY, is_foreign, temporary_path
+from mgsetup.storage.errors import FolderBusyError, FormatError
 
+VERIFIED = "mgsetup.verified.json"
 _KEY = re.compile(rf"[0-9a-f]{{16}}({PARTIAL}\d+)?")
-_LEFTOVER = re.compile(rf"mgsetup\.(json|status\.json|error\.json|stop|probe){TEMPORARY}")
+_LEFTOVER = re.compile(rf"mgsetup\.(json|(verified|status|error)\.json|stop|probe){TEMPORARY}")
 _LOCK_PATIENCE = 2.0
 """Seconds: outlasts a killed run's last moments, and anyone who only asks `is_busy`."""
 
 
 class Folder:
     def __init__(self, path: Path) -> None:
-        self.path, self.record_path = path, path / "mgsetup.json"
+        """Given its file `mgsetup.verified.json`, the folder is seen with those settings."""
+        self.record_path = path if path.name == VERIFIED else path / "mgsetup.json"
+        self.path = path = self.record_path.parent
+        self.verified_path = path / VERIFIED
         self.status_path = path / "mgsetup.status.json"
         self.error_path = path / "mgsetup.error.json"
         self.stop_path, self.lock_path = path / "mgsetup.stop", path / "mgsetup.lock"
+
+    def require_ours(self) -> None:
+        """Says before any work if a run would have to replace another program's file."""
+        documents = self.record_path, self.verified_path, self.status_path, self.error_path
+        for path in filter(is_foreign, (*documents, self.stop_path)):
+            raise FormatError(f"{path} is not a file of mgsetup's; move it, or use another output")
 
     def probe_path(self, token: str) -> Path:
         return temporary_path(self.path / "mgsetup.probe", token)

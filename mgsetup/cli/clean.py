@@ -21,12 +21,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also delete these stages' fields from a verified set-up, such as gauge or coarse-0",
     )
     parser.add_argument("--dry-run", action="store_true", help="only show what would be freed")
+    last = "the last verified set-up and the last copy of the links"
+    parser.add_argument("--force", action="store_true", help=f"do not spare {last}")
     arguments.add(parser, "--json")
 
 
 def run(args: argparse.Namespace) -> None:
     output = Output(args.json)
-    freed = clean_path(args.folder, args.drop, args.dry_run, output.line)
+    freed = clean_path(args.folder, args.drop, args.dry_run, args.force, output.line)
     total = sum(each.bytes for each in freed)
     if freed:
         rows = [[each.path, size_text(each.bytes), each.reason] for each in freed]

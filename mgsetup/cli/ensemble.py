@@ -35,9 +35,8 @@ def run(args: argparse.Namespace) -> int:
         plain = Pass(ensemble, args.backend, args.grid, args.retry_failed, line, progress)
         plain.should_stop = signalled.is_set
         plain.check()
-        if args.no_prefect:
-            outcome = plain.run()
-        else:
+        # Prefect would take far longer to start than such a pass.
+        if not (outcome := plain.run() if args.no_prefect else plain.run_if_idle()):
             quieten_prefect()
             from mgsetup.flows.ensemble import recorded_pass
             from mgsetup.flows.server import check_server, prefect_server

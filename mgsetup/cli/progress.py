@@ -95,6 +95,7 @@ def job_display(output: Output) -> Iterator[Listener]:
                     bar(stage.name, 1, "")
                     once(stage.name, stage_line(stage))
                 elif stage.status != "pending":
+                    shown.discard(stage.name)  # Poor vectors are made again.
                     detail = "writing" if stage.status == "writing" else stage.detail
                     bar(stage.name, min(stage.fraction, 0.99), detail)
 

@@ -23,20 +23,24 @@ from mgsetup.jobs.signals import stop_signals
 from mgsetup.jobs.worker import EVERYTHING, execute
 from mgsetup.pipeline.reuse import finished_states
 from mgsetup.report.units import size_text
-from mgsetup.storage.folder import Folder
+from mgsetup.storage.folder import VERIFIED, Folder
 from mgsetup.workspace.progress import JobStatus
 from mgsetup.workspace.record import read_record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add(parser, "setup", "--backend", "--grid", "--no-prefect", "--json")
+    parser.add_argument(
+        "--restore", action="store_true", help="bring back fields that were dropped"
+    )
 
 
 def setup_at(path: Path) -> Setup:
     """From a set-up file, or from the record of a folder."""
-    if not path.is_dir():
+    if not (path.is_dir() or path.name == VERIFIED):
         return load_setup(path)
-    return read_record(Folder(path)).setup.model_copy(update={"output": path.absolute()})
+    folder = Folder(path.absolute())
+    return read_record(folder).setup.model_copy(update={"output": folder.path})
 
 
 def _summarise(job: Job, status: JobStatus, seconds: float, output: Output) -> None:
@@ -112,7 +116,9 @@ def run_job(job: Job, output: Output, with_prefect: bool) -> int:
 
 def run(args: argparse.Namespace) -> int:
     try:
-        job = Job(setup=setup_at(args.setup), backend=args.backend, grid=args.grid)
+        job = Job(
+            setup=setup_at(args.setup), backend=args.backend, grid=args.grid, restore=args.restore
+        )
     except Exception as error:
         return fail_on_ranks(error)
     return run_job(job, Output(args.json), not args.no_prefect)

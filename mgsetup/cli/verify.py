@@ -11,6 +11,7 @@ from mgsetup.multigrid.verify import check_identities
 from mgsetup.parallel.comm import Communicator
 from mgsetup.pipeline.folder_lock import pooled_damage
 from mgsetup.pipeline.opening import open_workspace
+from mgsetup.pipeline.quality import stored_warnings
 from mgsetup.pipeline.reuse import stage_states
 from mgsetup.report.tables import check_table
 from mgsetup.stages.verify import check_rows, failed_checks, stored_field_checks
@@ -28,7 +29,7 @@ def _verify(args: argparse.Namespace, comm: Communicator, output: Output) -> Non
     try:
         record = read_record(folder)
     except DamageError as error:
-        output.result(ok=False, problems=[str(error)], stages=[], checks=[])
+        output.result(ok=False, problems=[str(error)], stages=[], checks=[], notes=[])
         raise
     states = stage_states(folder, record, partial(pooled_damage, comm))
     output.table(["stage", "state", ""], [[s.stage.name, s.state, s.reason] for s in states])
@@ -48,8 +49,13 @@ def _verify(args: argparse.Namespace, comm: Communicator, output: Output) -> Non
             rows += [{**row, "target": target + 1} for row in check_rows(checks)]
         output.line()
         output.tables(check_table(rows))
+    notes = stored_warnings(
+        record, {s.stage.name: s.manifest for s in states if s.reusable and s.manifest}
+    )
+    for note in notes:
+        output.line(note)
     stages = [{"name": s.stage.name, "state": s.state, "reason": s.reason} for s in states]
-    output.result(ok=not problems, problems=problems, stages=stages, checks=rows)
+    output.result(ok=not problems, problems=problems, stages=stages, checks=rows, notes=notes)
     if problems:
         raise ComputationError("; ".join(problems))
     output.line("ok")

@@ -5,6 +5,7 @@ lattice decides is filled in by `levels`.
 """
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -77,6 +78,10 @@ class Setup(Relaxation):
     @property
     def vector_point(self) -> Point:
         return self.action.vector_point(self.vectors)
+
+    @property
+    def input_files(self) -> list[Path]:
+        return [path for path in (self.gauge, *(each.quda_file for each in self.level)) if path]
 
     @property
     def forced_partition(self) -> tuple[bool, bool, bool, bool]:

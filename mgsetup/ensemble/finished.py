@@ -5,6 +5,7 @@ from pathlib import Path
 
 import xxhash
 
+from mgsetup.pipeline.quality import complaint
 from mgsetup.pipeline.reuse import StageState
 from mgsetup.stages.registry import KINDS
 from mgsetup.storage.checkpoint import MANIFEST
@@ -59,3 +60,9 @@ def figures_of(finished: list[StageState]) -> Figures:
         solve_seconds=slowest["solve_seconds"],
         bytes=sum(each.size for each in manifests),
     )
+
+
+def complaints(finished: list[StageState]) -> str:
+    solves = [each for each in finished if each.stage.kind == "verify"]
+    notes = (complaint(s.stage.name, s.manifest.diagnostics) for s in solves if s.manifest)
+    return "; ".join(note for each in notes for note in each)

@@ -1,25 +1,30 @@
 """How each configuration of an ensemble stands. Needs no device, and is safe beside a pass.
 
     mgsetup.ensemble.json   the ledger, written by the one pass that holds mgsetup.lock
+    mgsetup.ensemble.log    what that pass has changed since, a line for each entry
     <name>/                 a set-up folder for each configuration
 
 The set-up folders say what is done. The ledger adds attempts and failures, and remembers the
 verdict on each folder for as long as its stamp stays the same.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import ValidationError
+
 from mgsetup.config.setup import Setup
 from mgsetup.ensemble.discovery import signature_of
-from mgsetup.ensemble.finished import Figures, figures_of, folder_stamp
+from mgsetup.ensemble.finished import Figures, complaints, figures_of, folder_stamp
 from mgsetup.errors import InputError
 from mgsetup.pipeline.reuse import finished_states
-from mgsetup.storage.documents import Document, read_document
+from mgsetup.storage.documents import FORMAT_VERSION, Document, read_document
 from mgsetup.storage.folder import Folder
 
 LEDGER_NAME = "mgsetup.ensemble.json"
+CHANGES_NAME = "mgsetup.ensemble.log"
 
 Standing = Literal["done", "failed", "running", "waiting", "partial"]
 
@@ -48,6 +53,32 @@ class Ledger(Document):
     """By name, in the order of the configurations' numbers."""
     owner: str = ""
     """The ensemble file whose folder this is. Relative to the folder, so both may move."""
+    edition: str = ""
+
+
+class Change(Document):
+    """Writing the whole ledger for each would cost in proportion to the ensemble."""
+
+    format_version: int = FORMAT_VERSION
+    edition: str
+    """Of the ledger that it applies to."""
+    name: str
+    entry: Entry
+
+
+def read_ledger(folder: Path) -> Ledger | None:
+    """With the changes of a pass that is at work or was killed. Raises `DamageError`."""
+    ledger = read_document(folder / LEDGER_NAME, Ledger)
+    with suppress(OSError), (folder / CHANGES_NAME).open("rb") as lines:
+        for line in lines:
+            with suppress(ValidationError):  # Cut short by a crash or a full disk.
+                change = Change.model_validate_json(line)
+                if ledger and (change.edition, change.format_version) == (
+                    ledger.edition,
+                    FORMAT_VERSION,
+                ):
+                    ledger.entries[change.name] = change.entry
+    return ledger
 
 
 @dataclass(frozen=True)
@@ -82,7 +113,7 @@ def _up_to_date(entry: Entry, shared: Setup, folder: Folder, in_pass: bool) -> E
     elif entry.state != "running" and entry.stamp == folder_stamp(folder):
         return entry
     elif states := finished_states(shared, folder, signature_of(entry.gauge)):
-        change = {"state": "done", "message": "", "figures": figures_of(states)}
+        change = {"state": "done", "message": complaints(states), "figures": figures_of(states)}
     elif entry.state not in ("done", "running"):
         return entry
     else:
@@ -100,7 +131,7 @@ def as_member(name: str, entry: Entry, ensemble: Path) -> Member:
 
 def read_ensemble(folder: Path) -> list[Member]:
     """Every configuration that a pass has seen. Raises `InputError` or `DamageError`."""
-    ledger = read_document(folder / LEDGER_NAME, Ledger)
+    ledger = read_ledger(folder)
     if ledger is None:
         raise InputError(f"no pass has run in {folder}: it has no {LEDGER_NAME}")
     in_pass = Folder(folder).is_busy()

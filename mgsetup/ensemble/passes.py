@@ -1,10 +1,9 @@
 """One pass over an ensemble: finds what is left to do, and does it in threads."""
 
 import contextvars
-import queue
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from mgsetup.config.setup import Setup
+from mgsetup.ensemble.common_lattice import CommonLattice
 from mgsetup.ensemble.discovery import (
     Configuration,
     Signature,
@@ -22,7 +22,7 @@ from mgsetup.ensemble.discovery import (
     numbers_in_order,
     signature_of,
 )
-from mgsetup.ensemble.finished import figures_of, folder_stamp
+from mgsetup.ensemble.finished import complaints, figures_of, folder_stamp
 from mgsetup.ensemble.ledger import Entry, Member, is_ensemble
 from mgsetup.ensemble.ledger_writer import LedgerWriter, open_ledger
 from mgsetup.ensemble.retention import retain
@@ -97,6 +97,15 @@ class Pass:
 
     def run(self) -> Outcome:
         """Raises `InputError` only for what concerns the whole ensemble."""
+        outcome = self._run(may_work=True)
+        assert outcome
+        return outcome
+
+    def run_if_idle(self) -> Outcome | None:
+        """None, and the ledger as it was, unless every configuration is done."""
+        return self._run(may_work=False)
+
+    def _run(self, may_work: bool) -> Outcome | None:
         self._stop, self._seen = threading.Event(), time.time()
         self.check()
         with ExitStack() as leaving:
@@ -104,7 +113,11 @@ class Pass:
                 ledger = leaving.enter_context(open_ledger(self.ensemble))
             except FolderBusyError:
                 return Outcome(skipped=True)
-            due = self._survey(ledger)
+            entries, due = self._survey(ledger)
+            if not may_work and any(entry.state != "done" for entry in entries.values()):
+                return None
+            ledger.begin(entries)
+            self._lattice = CommonLattice(self.ensemble, entries)
             self.say(f"{len(due)} of {len(ledger.entries)} configurations to set up")
             self._work_through(due, ledger)
             computed = [each.name for each in due if ledger.entries[each.name].state == "done"]
@@ -121,9 +134,14 @@ class Pass:
         states = finished_states(self.ensemble.shared, folder, gauge)
         if states is None:
             return None
-        done = {"state": "done", "message": "", "final": False, "figures": figures_of(states)}
+        done = {
+            "state": "done",
+            "message": complaints(states),
+            "final": False,
+            "figures": figures_of(states),
+        }
         try:
-            if retain(folder, states, self.ensemble.policy.drop):
+            if retain(folder, states, self.ensemble.policy.drop, self.say):
                 return self._as_done(name, gauge)
         except (FolderBusyError, InputError, OSError) as error:
             self.say(f"{name}: no fields dropped: {error}")
@@ -142,8 +160,8 @@ class Pass:
         attempts = before.attempts * (same and before.state != "done")
         return new.model_copy(update={"attempts": attempts, "stamp": stamp})
 
-    def _survey(self, ledger: LedgerWriter) -> list[Configuration]:
-        """Begins the ledger, and returns the configurations to set up."""
+    def _survey(self, ledger: LedgerWriter) -> tuple[dict[str, Entry], list[Configuration]]:
+        """How each configuration stands, and those to set up."""
         ensemble = self.ensemble
         names = {entry.gauge: name for name, entry in ledger.earlier.items()}
         found = {c.name: c for c in discover(ensemble.pattern, ensemble.output, names, self.say)}
@@ -166,11 +184,11 @@ class Pass:
         for name, each in found.items():
             new = blank(each.path, each.signature)
             entries[name] = self._judge(name, each.signature, new, ledger.earlier.get(name, new))
-        ledger.begin({name: entries[name] for name in sorted(entries, key=numbers_in_order)})
+        entries = {name: entries[name] for name in sorted(entries, key=numbers_in_order)}
         due = [each for name, each in found.items() if entries[name].state == "waiting"]
         # The batch jobs of a killed pass hold their places, so they are taken over first.
         running = {name for name, entry in ledger.earlier.items() if entry.state == "running"}
-        return sorted(due, key=lambda each: each.name not in running)
+        return entries, sorted(due, key=lambda each: each.name not in running)
 
     def _slots(self) -> list[Environment]:
         at_once = self.ensemble.policy.at_once
@@ -180,29 +198,31 @@ class Pass:
         return local_slots(at_once, prod(self.grid or ()), gpus)
 
     def _work_through(self, due: list[Configuration], ledger: LedgerWriter) -> None:
-        free, workers = queue.SimpleQueue[Worker](), ExitStack()
-        for slot in self._slots() if due else ():
-            free.put(workers.enter_context(closing(Worker(prod(self.grid or ()), slot))))
+        waiting, ended = deque(due), list[str]()
 
-        def in_a_slot(configuration: Configuration) -> None:
-            worker = free.get()
-            try:
-                self._take_turn(configuration, ledger, worker)
-            finally:
-                free.put(worker)
+        def work(slot: Environment) -> None:
+            with closing(Worker(prod(self.grid or ()), slot)) as worker:
+                while not self._stop.is_set():
+                    try:
+                        configuration = waiting.popleft()
+                    except IndexError:
+                        return
+                    self._take_turn(configuration, ledger, worker)
+                    ended.append(configuration.name)
 
-        with workers, ThreadPoolExecutor(max(1, free.qsize())) as threads:
+        slots = self._slots()[: len(due)]
+        with ThreadPoolExecutor(max(1, len(slots))) as threads:
             # The context makes a flow that a thread runs a subflow of ours.
-            turns = {threads.submit(contextvars.copy_context().run, in_a_slot, c) for c in due}
+            busy = {threads.submit(contextvars.copy_context().run, work, slot) for slot in slots}
             try:
-                while turns:
-                    ended, turns = wait(turns, timeout=0.1)
-                    for turn in ended:
-                        turn.result()
-                    if turns and self.should_stop():
+                while busy:
+                    idle, busy = wait(busy, timeout=0.1)
+                    for thread in idle:
+                        thread.result()
+                    if len(ended) < len(due) and self.should_stop():
                         self._stop.set()
                     if not self._stop.is_set():
-                        self.progress(len(due) - len(turns), len(due))
+                        self.progress(len(ended), len(due))
             except BaseException:
                 self._stop.set()
                 raise
@@ -217,13 +237,15 @@ class Pass:
             return
         if self._is_growing(configuration, ledger):
             verdict: dict[str, Any] = _BEING_WRITTEN
+        elif misfit := self._lattice.misfit(configuration.path):
+            verdict = {"state": "failed", "message": misfit, "final": False}
         else:
             verdict = self._set_up(configuration, ledger, worker)
         ledger.update(name, **verdict)
         if figures := ledger.entries[name].figures:
             self.say(
                 f"{name}: done in {figures.seconds:.2f} s, plaquette {figures.plaquette:.7f}, "
-                f"solve in {figures.iterations} iterations"
+                f"solve in {figures.iterations} iterations; {verdict['message']}".removesuffix("; ")
             )
         else:
             self.say(f"{name}: {verdict['state']}: {verdict['message']}")
@@ -268,5 +290,5 @@ class Pass:
         if attempts.stopped or failure.kind == "busy":
             begun = attempts.stopped and job.folder.record_path.exists()
             return {"state": "partial" if begun else "waiting", "message": failure.message}
-        final = attempts.failure is not None and not attempts.retryable
+        final = attempts.failure is not None and not failure.retryable
         return {"state": "failed", "message": failure.message, "final": final}

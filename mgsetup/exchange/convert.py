@@ -42,7 +42,7 @@ def convert(
             f"{', '.join(FORMAT_OF_SUFFIX)}, or give --format"
         )
     file = open_gauge(source, dims)
-    make_room(target, overwrite)
+    make_room(target, overwrite, [source])
     found = survey(file)
     require_unitary(str(source), found.unitarity_defect)
     slabs = _periodic_slices(file, found.time_sign_built_in)

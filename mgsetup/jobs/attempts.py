@@ -52,8 +52,6 @@ class Attempts:
         """Called for each new job, but not for one that is taken over."""
         self.on_status: Listener = lambda status: None
         self.stopped = False
-        self.retryable = False
-        """It failed for want of Slurm, so a later try may do better."""
         self._is_rank = launched_place().size > 1
         slurm = None if self._is_rank else job.setup.slurm
         self._batch = slurm and SlurmLauncher(slurm, self._say)
@@ -82,7 +80,12 @@ class Attempts:
             listener(text)
 
     def _fail(self, error: Exception) -> None:
-        self.failure, self.retryable = describe(error), isinstance(error, SlurmError)
+        failure = describe(error)
+        self.failure = (
+            failure.model_copy(update={"retryable": True})
+            if isinstance(error, SlurmError)
+            else failure
+        )
 
     def _start(self, job: Job) -> None:
         live = self._batch.live_job(job) if self._batch else None

@@ -6,7 +6,7 @@ import sys
 import traceback
 from typing import Literal, TextIO
 
-from mgsetup.errors import ComputationError, InputError, StoppedError
+from mgsetup.errors import ComputationError, InputError, NoResourcesError, StoppedError
 from mgsetup.kernels import BackendUnavailableError
 from mgsetup.storage.documents import Document
 from mgsetup.storage.errors import DamageError, FolderBusyError, FormatError, TruncatedError
@@ -26,6 +26,8 @@ class Failure(Document):
     kind: Kind
     message: str
     job: str = ""
+    retryable: bool = False
+    """The machine is to blame, so a later try may do better."""
 
     @property
     def exit_status(self) -> int:
@@ -58,7 +60,9 @@ def describe(error: BaseException) -> Failure:
             return error.failure
         case TruncatedError():
             return Failure(kind="truncated", message=str(error))
-        case InputError() | FormatError() | BackendUnavailableError():
+        case NoResourcesError() | BackendUnavailableError():
+            return Failure(kind="input", message=str(error), retryable=True)
+        case InputError() | FormatError():
             return Failure(kind="input", message=str(error))
         case ComputationError() | DamageError():
             return Failure(kind="computation", message=str(error))
@@ -67,14 +71,15 @@ def describe(error: BaseException) -> Failure:
         case StoppedError():
             return Failure(kind="interrupted", message=str(error))
         case MemoryError():
-            return Failure(kind="crash", message=f"out of memory. {error}".strip())
+            return Failure(kind="crash", message=f"out of memory. {error}".strip(), retryable=True)
         case OSError(strerror=str(cause)):
             return Failure(
                 kind="input" if error.errno in _BAD_PATH else "crash",
                 message=f"{error.filename}: {cause}" if error.filename else cause,
+                retryable=True,
             )
     message = f"{type(error).__name__}: {error} (MGSETUP_DEBUG=1 prints the traceback)"
-    return Failure(kind="crash", message=message)
+    return Failure(kind="crash", message=message, retryable=True)
 
 
 _CONTROL_CHARACTERS = {

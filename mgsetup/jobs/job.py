@@ -29,6 +29,7 @@ class Job(Document):
     backend: BackendName = "auto"
     grid: Extents | None = None
     """Chosen from the ranks found, if left out."""
+    restore: bool = False
     id: str = Field(default_factory=new_token)
 
     @property

@@ -126,7 +126,9 @@ class Worker:
                 return Failure.model_validate_json(failure)
         words = "\n".join([line for line in lines if any(map(str.isalnum, line))][-8:])
         how = f"by signal {-status}" if status < 0 else f"with status {status}"
-        return Failure(kind="crash", message=f"the worker ended {how}\n{words}".strip())
+        # SIGKILL is the kernel's answer to a set-up that is too large, and would be again.
+        message, retryable = f"the worker ended {how}\n{words}".strip(), status != -signal.SIGKILL
+        return Failure(kind="crash", message=message, retryable=retryable)
 
     def close(self, patience: float = SAVING_SECONDS) -> None:
         self.ask(QUIT)

@@ -33,7 +33,7 @@ class SessionHandle:
     """What `open_session` yields and the tasks take."""
 
     def __init__(self, attempts: Attempts) -> None:
-        self.attempts = attempts
+        self.attempts, self._warned = attempts, 0
 
     @cached_property
     def _graph(self) -> SetupRecord:
@@ -48,6 +48,11 @@ class SessionHandle:
     def run_ahead(self) -> None:
         """The whole set-up is wanted. From now on a task only waits for its stage."""
         self.attempts.ask(EVERYTHING)
+
+    def new_warnings(self) -> list[str]:
+        found = self.attempts.status.warnings
+        new, self._warned = found[self._warned :], len(found)
+        return new
 
     def stages_for(self, kind: str, level: int = 0) -> list[str]:
         """Those that nobody has asked for yet, in running order, and last the stage itself.

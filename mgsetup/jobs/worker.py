@@ -17,6 +17,7 @@ import time
 from collections.abc import Callable, Iterator
 from itertools import chain
 from queue import Empty, SimpleQueue
+from typing import Any
 
 from mgsetup.jobs.failure import Failure, print_failure
 from mgsetup.jobs.job import Job
@@ -79,8 +80,9 @@ def execute(
         for job in chain([job], later):  # noqa: B020
             reporter = Reporter(job.id, *([] if comm.rank else [listener]))
             device, stopper = devices.get(job.backend, job.backend), _stopper(job, comm, stop)
+            options: dict[str, Any] = {"should_stop": stopper, "restore": job.restore}
             with local_session(
-                job.setup, device, comm, job.grid, reporter=reporter, should_stop=stopper
+                job.setup, device, comm, job.grid, reporter=reporter, **options
             ) as session:
                 while session.remaining and (order := next(lines, None)):
                     session.run(None if order == EVERYTHING else order)

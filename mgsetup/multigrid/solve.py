@@ -52,7 +52,20 @@ def sources_that_fit(cycle: Cycle, restart: int = USUAL_RESTART) -> int:
 
 
 def solve(cycle: Cycle, source: Field, tolerance: float = 1e-10) -> Solution:
-    """`source` is in double precision, on all sites."""
+    """`source` is in double precision, on all sites. Each vector may have any size."""
+    lattice = cycle.hierarchy.operators[0].lattice
+    with np.errstate(all="ignore"):
+        norms = squared_norms(lattice, source)
+    scales = np.select([norms < 1e-200, norms < 1e200], [2.0**600, 1], 2.0**-600)
+    if np.all(scales == 1):
+        return _solve(cycle, source, tolerance)
+    solution = _solve(cycle, combine(lattice, like(lattice, source), (scales, source)), tolerance)
+    combine(lattice, solution.x, (1 / scales, solution.x))
+    return solution
+
+
+def _solve(cycle: Cycle, source: Field, tolerance: float) -> Solution:
+    """For sources whose squares neither underflow nor overflow."""
     operator = cycle.hierarchy.operators[0]
     lattice, system = operator.lattice, EvenOdd(operator)
     short_of_memory = sources_that_fit(cycle, RESTART) <= source.vectors

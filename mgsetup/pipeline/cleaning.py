@@ -1,16 +1,17 @@
 """Frees disk space in a set-up folder. Only files that we wrote are deleted."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from mgsetup.errors import InputError
-from mgsetup.pipeline.reuse import stage_states
+from mgsetup.pipeline.guard import Guard
 from mgsetup.stages.registry import directory_pattern
 from mgsetup.storage.checkpoint import PARTIAL
 from mgsetup.storage.folder import Folder
-from mgsetup.workspace.record import checkpoint_of, read_record
+from mgsetup.workspace.record import read_record
 
 
 @dataclass(frozen=True)
@@ -21,37 +22,50 @@ class Freed:
 
 
 def clean_folder(
-    folder: Folder, drop: Collection[str] = (), dry_run: bool = False, keep_earlier: bool = False
+    folder: Folder,
+    drop: Collection[str] = (),
+    dry_run: bool = False,
+    *,
+    keep_earlier: bool = False,
+    force: bool = False,
+    say: Callable[[str], None] = lambda text: None,
 ) -> list[Freed]:
-    """Deletes the checkpoints of earlier settings.
+    """Deletes the checkpoints of earlier settings, and says what the `Guard` keeps.
 
     `drop` names stages (`null-0`) or kinds (`null`) of a verified set-up whose fields go too. Their
     manifests stay, so the set-up still counts as done.
     """
-    read_record(folder)
+    read_record(folder := Folder(folder.path))
     with nullcontext() if dry_run else folder.locked():
         record = read_record(folder)
         names = {name for each in record.stages for name in (each.kind, each.directory)}
         if unknown := sorted(set(drop) - names):
             raise InputError(f"no stage {unknown[0]!r}; there are {', '.join(sorted(names))}")
-        states = stage_states(folder, record)
-        if drop and not all(each.reusable for each in states):
+        guard = Guard(folder, record, force)
+        if drop and not guard.is_verified:
             raise InputError(f"{folder.path} is not verified yet, so no field is dropped")
-        current = {(stage.directory, stage.key) for stage in record.stages}
-        freed = []
+        current = {(stage.directory, stage.key): stage for stage in record.stages}
+        freed, kept = [], defaultdict[str, list[str]](list)
         for checkpoint in folder.checkpoints(directory_pattern()):
-            is_old = (checkpoint.stage, checkpoint.key.partition(PARTIAL)[0]) not in current
-            if is_old and not keep_earlier and checkpoint.own_files():
-                freed.append(Freed(checkpoint.directory, checkpoint.size(), "earlier settings"))
+            stage = current.get((checkpoint.stage, checkpoint.key.partition(PARTIAL)[0]))
+            if stage is None:
+                wanted = not keep_earlier and bool(checkpoint.own_files())
+                found = Freed(checkpoint.directory, checkpoint.size(), "earlier settings")
+            elif {stage.kind, stage.directory} & set(drop) and not checkpoint.is_partial:
+                wanted = not (manifest := checkpoint.manifest()) or not manifest.dropped
+                found = Freed(
+                    checkpoint.directory, manifest.size if manifest else 0, "fields dropped"
+                )
+            else:
+                continue
+            if wanted and (objection := guard.objection(checkpoint, stage is not None)):
+                kept[objection].append(checkpoint.stage)
+            elif wanted:
+                freed.append(found)
                 if not dry_run:
-                    checkpoint.remove()
-        for each in states:
-            chosen = each.stage.kind in drop or each.stage.directory in drop
-            if chosen and each.manifest and not each.manifest.dropped:
-                checkpoint = checkpoint_of(folder, each.stage)
-                freed.append(Freed(checkpoint.directory, each.manifest.size, "fields dropped"))
-                if not dry_run:
-                    checkpoint.drop_fields()
+                    checkpoint.drop_fields() if stage else checkpoint.remove()
         if not dry_run:
             folder.sweep(directory_pattern())
+    for objection, stages in kept.items():
+        say(f"kept {', '.join(dict.fromkeys(stages))} in {folder.path}: {objection}")
     return freed

@@ -64,7 +64,7 @@ class Committer:
         for partial in self.folder.partials(stage.directory, stage.key).values():
             if partial == older_than:
                 break
-            partial.remove()
+            partial.remove(written_here=partial in self._submitted)
 
     def drain(self, comm: Communicator) -> None:
         """After a failure of all ranks, finishes what all can deliver, however slow the disk."""

@@ -13,7 +13,8 @@ from pathlib import Path
 from mgsetup.errors import InputError
 from mgsetup.parallel.comm import Communicator
 from mgsetup.pipeline.disk import disk_notes
-from mgsetup.pipeline.reuse import stage_states, work_to_do
+from mgsetup.pipeline.guard import remember_verified, require_replaceable
+from mgsetup.pipeline.reuse import dropped_notes, stage_states, work_to_do
 from mgsetup.pipeline.sources import Request
 from mgsetup.stages.registry import directory_pattern
 from mgsetup.storage.checkpoint import Checkpoint
@@ -109,7 +110,7 @@ def pooled_damage(comm: Communicator, checkpoint: Checkpoint) -> list[str]:
 
 
 def survey_work(
-    request: Request, record: SetupRecord, comm: Communicator, notes: list[str]
+    request: Request, record: SetupRecord, comm: Communicator, notes: list[str], restore: bool
 ) -> tuple[dict[str, str], dict[str, Manifest]]:
     """The stages to compute with the reasons, and the manifests of the rest, fully checked.
 
@@ -119,7 +120,9 @@ def survey_work(
     if folder is None:
         return {stage.name: "" for stage in record.stages}, {}
     states = stage_states(folder, record, partial(pooled_damage, comm))
-    to_do = work_to_do(states)
+    to_do = work_to_do(states, restore)
+    require_replaceable(folder, record, to_do)
+    notes += [] if to_do else dropped_notes(record, states)
     notes += [f"{s.reason}; computing again from there" for s in states if s.state == "damaged"]
     notes += disk_notes(folder.path, record, to_do)
     for name, path in request.gone.items():
@@ -138,6 +141,7 @@ def recorded(request: Request, record: SetupRecord, comm: Communicator) -> Itera
     """Makes these the folder's settings, unless they turn out to be bad input."""
     folder = request.folder if comm.rank == 0 else None
     if folder:
+        remember_verified(folder, request.earlier, record)
         write_document(folder.record_path, record)
     try:
         yield

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import prod
 
-from mgsetup.errors import InputError
+from mgsetup.errors import NoResourcesError
 from mgsetup.kernels.records import COMPLEX_BYTES, Dims
 from mgsetup.lattice.gauge import LINK_SITE_BYTES
 from mgsetup.multigrid.bootstrap import bootstrap_block
@@ -116,7 +116,7 @@ def memory_plan(record: SetupRecord, grid: Dims, has_half: bool, available: int)
         plan = _Model(record, grid, has_half).plan(in_place, USABLE * available)
         if plan.peak_bytes <= USABLE * available:
             return plan
-    raise InputError(
+    raise NoResourcesError(
         f"this set-up needs {plan.peak_bytes / 1e9:.3g} GB of memory per rank and "
         f"{USABLE * available / 1e9:.3g} GB can be had; use more GPUs or nodes, or fewer vectors"
     )

@@ -11,7 +11,7 @@ import xxhash
 
 from mgsetup.config.levels import fitting_grid
 from mgsetup.config.setup import Setup
-from mgsetup.errors import InputError
+from mgsetup.errors import NoResourcesError
 from mgsetup.kernels import BackendName, open_backend
 from mgsetup.kernels.protocol import Backend
 from mgsetup.kernels.records import Dims
@@ -21,6 +21,7 @@ from mgsetup.parallel.comm import Communicator, SingleRank, available_memory
 from mgsetup.pipeline.committer import committing
 from mgsetup.pipeline.folder_lock import locked, recorded, survey_work
 from mgsetup.pipeline.memory import memory_plan
+from mgsetup.pipeline.quality import stored_warnings
 from mgsetup.pipeline.reuse import require_reusable, stage_states
 from mgsetup.pipeline.session import Session
 from mgsetup.pipeline.sources import check_setup, hash_shares, hashed_record
@@ -35,7 +36,7 @@ from mgsetup.workspace.record import SetupRecord, Source, Stage, read_record
 def fine_lattice(record: SetupRecord, backend: Backend, comm: Communicator, grid: Dims) -> Lattice:
     names = comm.allgather(backend.name)
     if len(set(names)) > 1:
-        raise InputError(
+        raise NoResourcesError(
             f"rank {names.index('cuda')} has a GPU and rank {names.index('cpu')} has none; "
             "give every rank a GPU, or use --backend cpu"
         )
@@ -68,11 +69,13 @@ def local_session(
     gauge: GaugeField | None = None,
     reporter: Reporter | None = None,
     should_stop: Callable[[], bool] = lambda: False,
+    restore: bool = False,
 ) -> Iterator[Session]:
     """Holds the folder for the block. Without `setup.output` nothing is stored.
 
     `gauge` stands in for the gauge file, and brings its own back end, ranks and grid.
     A stage raises `StoppedError` if `should_stop` turns true on any rank.
+    `restore` computes dropped fields again, even if nothing else is left to do.
     """
     if gauge:
         backend, comm, grid = gauge.lattice.backend, gauge.lattice.comm, gauge.lattice.grid
@@ -97,7 +100,8 @@ def local_session(
     lattice = gauge.lattice if gauge else fine_lattice(record, device, comm, grid)
 
     with locked(request.folder, comm, reporter):
-        to_do, stored = survey_work(request, record, comm, notes)
+        to_do, stored = survey_work(request, record, comm, notes, restore)
+        notes += stored_warnings(record, stored)
         with recorded(request, record, comm):
             reporter.update(
                 backend=device.name,

@@ -93,19 +93,31 @@ def stage_states(
     return list(states.values())
 
 
-def work_to_do(states: list[StageState]) -> dict[str, str]:
+def work_to_do(states: list[StageState], restore: bool = False) -> dict[str, str]:
     """The stages that a run computes, each with the reason.
 
     Any further work may need any earlier field, so it brings back the dropped ones.
     """
     work: dict[str, str] = {}
-    if not all(each.reusable for each in states):
+    if restore or not all(each.reusable for each in states):
         for each in states:
             if each.state != "done":
                 work[each.stage.name] = each.reason or "its fields were dropped"
             elif redone := [name for name in each.stage.inputs if name in work]:
                 work[each.stage.name] = f"{redone[0]} must be computed first"
     return work
+
+
+def dropped_notes(record: SetupRecord, states: list[StageState]) -> list[str]:
+    """For the dropped fields that a solve cannot rebuild as it starts."""
+    links = record.stage("ghost").inputs
+    dropped = [each.stage for each in states if each.state == "dropped"]
+    names = ", ".join(
+        stage.name for stage in dropped if stage.kind == "null" or stage.name in links
+    )
+    return [
+        f"solving needs the dropped fields of {names}; `run --restore` brings them back"
+    ] * bool(names)
 
 
 def require_reusable(folder: Folder, states: list[StageState]) -> None:

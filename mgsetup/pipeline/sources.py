@@ -23,6 +23,7 @@ from mgsetup.storage.formats.detect import open_gauge
 from mgsetup.storage.formats.gauge_file import GaugeFile
 from mgsetup.storage.formats.hdf5 import refers_to_other_files
 from mgsetup.storage.formats.quda_vectors import open_quda_vectors
+from mgsetup.workspace.progress import WARNING
 from mgsetup.workspace.record import SetupRecord, Source, checkpoint_of, read_record
 
 
@@ -47,7 +48,7 @@ class Request:
     def notes(self) -> list[str]:
         """What the user should know that the set-up file does not say."""
         notes = [
-            f"{path} is gone; using the stored {name}"
+            f"{WARNING}{path} is gone; using the stored {name}"
             + f", which came from {self.known[name].path}" * (self.known[name].path != path)
             for name, path in self.gone.items()
         ]
@@ -143,6 +144,8 @@ def check_setup(setup: Setup, given_gauge: tuple[Dims, Source] | None = None) ->
     folder = Folder(setup.output) if setup.output else None
     if folder and folder.path.exists() and not folder.path.is_dir():
         raise InputError(f"output {folder.path} is a file, not a folder")
+    if folder:
+        folder.require_ours()
     earlier = read_quietly(folder.record_path, SetupRecord) if folder else None
     request = Request(setup, folder, earlier)
     if given_gauge:

@@ -48,7 +48,7 @@ def is_setup(path: Path) -> bool:
 
 def open_view(path: Path) -> SetupView:
     """From a set-up folder or a set-up file."""
-    if path.is_file() and not is_settings_file(path):
+    if path.is_file() and not (is_settings_file(path) or is_setup(path)):
         raise InputError(f"{path} is neither a set-up folder nor a set-up file (*.toml)")
     return view_of_file(path) if is_settings_file(path) else read_view(path)
 

@@ -123,7 +123,11 @@ def write_report(path: Path, file: Path | None = None, overwrite: bool = False) 
     ensemble = ensemble_at(path)
     view = read_ensemble_view(ensemble) if ensemble else open_view(path)
     file = file or (view.path if isinstance(view, EnsembleView) else view.folder.path) / NAME
-    make_room(file, overwrite or _is_our_page(file))
+    if isinstance(view, EnsembleView):
+        inputs = [member.gauge for member in view.members]
+    else:
+        inputs = view.record.setup.input_files
+    make_room(file, overwrite or _is_our_page(file), [path, *inputs])
     page = ensemble_page(view) if isinstance(view, EnsembleView) else setup_page(view)
     with replacing(file) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="backslashreplace")

@@ -7,6 +7,7 @@ from typing import Any
 
 from mgsetup.errors import InputError
 from mgsetup.jobs.failure import Failure
+from mgsetup.pipeline.quality import complaint
 from mgsetup.pipeline.reuse import StageState, stage_states
 from mgsetup.stages.registry import KINDS
 from mgsetup.storage.documents import read_quietly
@@ -190,4 +191,6 @@ def read_view(path: Path, record: SetupRecord | None = None) -> SetupView:
         for name, source in record.sources.items()
         if source.size and source.path.is_file() and not source.is_unchanged()
     ]
+    for each in stages:
+        notes += complaint(each.stage.name, each.figures) if each.stage.kind == "verify" else []
     return SetupView(folder, record, stages, running, failure, notes)

@@ -96,6 +96,6 @@ def run_trial(
             raise  # A bad field is no fault of this candidate's.
         trial = Trial(candidate, str(error))
     if comm.rank == 0 and reporter.status.stages:
-        clean_folder(Folder(scratch))
+        clean_folder(Folder(scratch), force=True)
     comm.allgather(None)
     return trial

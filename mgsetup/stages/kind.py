@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any, Protocol
 
 from mgsetup.actions.protocol import Point
@@ -68,12 +69,21 @@ class Attempt:
     failed_seeds: list[int]
 
 
+class Remedy(IntEnum):
+    """What is done to vectors from another set-up, each when the one before has solved badly."""
+
+    AS_TOLD = 0
+    REFRESHED = 1
+    ANEW = 2
+
+
 class Context(Protocol):
     """The session, as a stage sees it. Its methods are collective."""
 
     work: Workspace
     reporter: Reporter
     given_gauge: GaugeField | None
+    remedy: Remedy
     stores: bool
     """If not, the figures that only reports use are not wanted."""
     writes_behind: bool
@@ -86,6 +96,9 @@ class Context(Protocol):
 
     def after_step(self, stage: Stage, state: IterationState, attempt: Attempt, step: int) -> None:
         """Saves part-way when it is time. When asked to stop, saves and raises `StoppedError`."""
+
+    def judged(self, stage: Stage, iterations: float) -> dict[str, int]:
+        """Figures on a solve's quality. Does not return if the session tries a further remedy."""
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from mgsetup.stages.kind import (
     Definition,
     Graph,
     Product,
+    Remedy,
     StageKind,
 )
 from mgsetup.storage.folder import Folder
@@ -29,6 +30,7 @@ from mgsetup.workspace.reading import file_slabs
 from mgsetup.workspace.record import SetupRecord, Stage, checkpoint_of, read_record
 
 ATTEMPTS = 3
+FURTHER_STEPS = 32
 SEED_STRIDE = 1_000_003
 """Keeps a retry's seed away from those that users pick for other runs."""
 
@@ -46,6 +48,7 @@ def _define(graph: Graph, number: int, target: int) -> Definition:
     }
     if digest:
         settings |= {"started_from": digest, "refresh_steps": setup.vectors.refresh_steps}
+        settings |= {} if setup.vectors.repair else {"repair": False}
     return inputs, settings
 
 
@@ -76,20 +79,32 @@ def _steps_taken(state: IterationState) -> int:
     return sum(map(len, state.scalars["histories"]))
 
 
+def _refresh_steps(stage: Stage, remedy: Remedy) -> int | None:
+    """None for vectors from noise."""
+    if "refresh_steps" not in stage.settings or remedy == Remedy.ANEW:
+        return None
+    return int(stage.settings["refresh_steps"]) + FURTHER_STEPS * remedy
+
+
 def _relaxed(stage: Stage, context: Context) -> tuple[NullSpace, Attempt, int]:
     work = context.work
     setup, level = work.record.setup, work.record.levels[stage.level]
     operator = work.operator(stage.level, setup.vector_point)
     recipe = Recipe(level.method, level.tolerance, level.max_iterations)
-    refreshing = "refresh_steps" in stage.settings
-    if refreshing:
-        recipe = replace(recipe, max_iterations=stage.settings["refresh_steps"])
+    if refreshing := _refresh_steps(stage, context.remedy):
+        recipe = replace(recipe, max_iterations=refreshing)
     precision = operator.at("half" if recipe.method == "filter" else "single").precision
     resume, attempt = context.resume(stage, operator, precision)
 
     def watch(state: IterationState, steps_of_batch: int, residual: float) -> None:
         fraction, steps = state.scalars["fraction"], _steps_taken(state)
-        context.reporter.progress(stage.name, fraction, f"step {steps}, residual {residual:.1e}")
+        # Each batch, and each round of the bootstrap, measures from a start of its own.
+        done, rounds = state.scalars["done"], state.scalars["round"]
+        batch = f"from vector {done + 1}, " * (attempt.batch < level.vectors)
+        how = (
+            f"smoothing after coarse correction {rounds}" if rounds else f"residual {residual:.1e}"
+        )
+        context.reporter.progress(stage.name, fraction, f"step {steps}, {batch}{how}")
         context.after_step(stage, state, attempt, steps)
 
     if resume:
@@ -122,13 +137,15 @@ def _compute(stage: Stage, context: Context) -> Product:
     diagnostics: dict[str, Any] = {}
     if "imported" in stage.settings:
         vectors, summary = _imported(stage, work), "imported"
-    elif stage.settings.get("refresh_steps") == 0:
+    elif _refresh_steps(stage, context.remedy) == 0:
         vectors, summary = _starting_vectors(stage, work), "copied"
     else:
         found, attempt, seed = _relaxed(stage, context)
         steps = max(map(len, found.histories))
         vectors, summary = found.vectors, f"{steps} {stage.settings['method']} steps"
         diagnostics = {"iterations": steps, "histories": found.histories, **vars(attempt)}
+    if context.remedy:
+        diagnostics["remedy"] = int(context.remedy)
     if context.stores:
         with work.stopwatch.counting("diagnostic_seconds"):
             operator = work.operator(stage.level, work.record.setup.vector_point)

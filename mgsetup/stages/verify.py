@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from math import sqrt
+from math import inf, sqrt
 from typing import Any
 
 from mgsetup.errors import ComputationError
@@ -81,10 +81,12 @@ def _compute(stage: Stage, context: Context) -> Product:
         if context.stores:
             with work.stopwatch.counting("diagnostic_seconds"):
                 diagnostics["bicgstab_history"] = bicgstab_history(operator, source)
+        del cycle, operator, source
+        diagnostics |= context.judged(stage, diagnostics.get("iterations", inf))
     if failures:
         diagnostics["failure"] = "; ".join(failures)
     summary = f"{len(checks)} checks pass, solve in {len(history)} iterations"
-    slabs = {"residuals": list_slab(operator.lattice, [1.0, *history], "iteration")}
+    slabs = {"residuals": list_slab(work.lattice(), [1.0, *history], "iteration")}
     return Product(slabs, diagnostics, "failed" if failures else summary)
 
 

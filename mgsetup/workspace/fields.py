@@ -47,6 +47,12 @@ class Workspace:
             raise ComputationError(f"{stage.name} has left memory, and there is no output folder")
         return checkpoint_of(self.folder, stage)
 
+    def forget(self, level: int = 0, outdated: Collection[str] = ()) -> None:
+        """Frees the transfers from this level on, and the operators below it."""
+        self.transfers = {number: each for number, each in self.transfers.items() if number < level}
+        self._operators = {n: each for n, each in self._operators.items() if n <= level}
+        self._stored = set(self._stored) - set(outdated)
+
     def lattice(self, level: int = 0) -> Lattice:
         if level - 1 in self.transfers:
             return self.transfers[level - 1].coarse

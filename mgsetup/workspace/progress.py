@@ -12,6 +12,8 @@ from pydantic import Field
 from mgsetup.storage.documents import Document
 
 POLL_SECONDS = 0.1
+WARNING = "warning: "
+"""Starts a note that must reach the user, however the set-up is run."""
 
 
 class StageStatus(Document):
@@ -44,6 +46,10 @@ class JobStatus(Document):
     grid: tuple[int, ...] = ()
     notes: tuple[str, ...] = ()
     stages: tuple[StageStatus, ...] = ()
+
+    @property
+    def warnings(self) -> list[str]:
+        return [note.removeprefix(WARNING) for note in self.notes if note.startswith(WARNING)]
 
 
 def backend_notes(asked: object, found: str) -> list[str]:

@@ -8,15 +8,29 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from mgsetup.storage.documents import new_token, sync_directory, temporary_path
+from mgsetup.storage.checkpoint import MANIFEST
+from mgsetup.storage.documents import is_foreign, new_token, sync_directory, temporary_path
 from mgsetup.storage.errors import FormatError
 from mgsetup.storage.formats.slab import Dims
 
 
-def make_room(path: Path, overwrite: bool) -> None:
+def _is_in_a_setup(path: Path) -> bool:
+    """Whether this is a record or a checkpoint's file. Its folder may be reached through a link."""
+    folder = path.parent.resolve()
+    if path.name.startswith("mgsetup."):
+        return any(folder.glob("mgsetup*.json"))
+    return (folder / MANIFEST).is_file() and not is_foreign(folder / MANIFEST)
+
+
+def make_room(path: Path, overwrite: bool, inputs: Iterable[Path | None] = ()) -> None:
     """Makes the folder, or says before any work why `path` cannot or must not be written."""
     if path.exists() and not path.is_file():
         raise FormatError(f"{path} exists and is not a regular file")
+    for each in inputs if path.exists() else ():
+        if each and each.exists() and path.samefile(each):
+            raise FormatError(f"{path} is the input {each}, which is never replaced")
+    if path.exists() and _is_in_a_setup(path):
+        raise FormatError(f"{path} belongs to a set-up, and is never replaced")
     if os.path.lexists(path) and not overwrite:
         raise FormatError(f"{path} exists; name another file, or replace it with --force")
     path.parent.mkdir(parents=True, exist_ok=True)

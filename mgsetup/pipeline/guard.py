@@ -1,0 +1,140 @@
+"""What a folder must not lose unasked: its last verified set-up, and the last copy of an input.
+
+Whatever deletes or replaces a checkpoint asks here first.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from mgsetup.errors import InputError
+from mgsetup.pipeline.reuse import stage_states
+from mgsetup.pipeline.sources import Request, hash_shares
+from mgsetup.storage.checkpoint import MANIFEST, Checkpoint
+from mgsetup.storage.digest import join_digest
+from mgsetup.storage.documents import read_quietly, write_document
+from mgsetup.storage.errors import DamageError, FormatError
+from mgsetup.storage.folder import Folder
+from mgsetup.storage.manifest import Manifest
+from mgsetup.workspace.record import SetupRecord, checkpoint_of, read_record
+
+
+def is_verified(folder: Folder, record: SetupRecord) -> bool:
+    return all(each.reusable for each in stage_states(folder, record))
+
+
+def remember_verified(folder: Folder, earlier: SetupRecord | None, record: SetupRecord) -> None:
+    """Before `record` takes the place of `earlier`."""
+    if earlier and earlier.stages != record.stages and is_verified(folder, earlier):
+        write_document(folder.verified_path, earlier)
+
+
+def _sound_manifest(checkpoint: Checkpoint) -> Manifest | None:
+    with suppress(DamageError):
+        return checkpoint.manifest()
+    return None
+
+
+def _ancestry(folder: Folder, checkpoint: Checkpoint) -> Iterator[Checkpoint]:
+    """It and what it was made from, unless that has been computed anew since."""
+    yield checkpoint
+    manifest = _sound_manifest(checkpoint)
+    for directory, made_from in manifest.inputs.items() if manifest else ():
+        earlier = folder.checkpoint(directory, made_from.key)
+        if (found := _sound_manifest(earlier)) and found.content == made_from.content:
+            yield from _ancestry(folder, earlier)
+
+
+def ever_verified(folder: Folder) -> set[Checkpoint]:
+    """Those that are part of any hierarchy that has passed."""
+    found: set[Checkpoint] = set()
+    for checkpoint in folder.checkpoints("verify"):
+        if (manifest := _sound_manifest(checkpoint)) and "failure" not in manifest.diagnostics:
+            found.update(_ancestry(folder, checkpoint))
+    return found
+
+
+def _still_outside(record: SetupRecord, name: str) -> bool:
+    """Whether what this stage read can still be had where it was."""
+    source = record.sources[name]
+    if source.is_unchanged():
+        return True
+    with suppress(InputError, DamageError, FormatError, OSError):
+        if source.path.is_file():
+            request = Request(record.setup, None, None, record.dims, files={name: source.path})
+            return (
+                join_digest([hash_shares(request, 0, 1, threading.Event())[name][1]])
+                == source.digest
+            )
+        if source.path.is_absolute():
+            other = Folder(source.path)
+            checkpoint = checkpoint_of(other, read_record(other).stage(name))
+            return checkpoint.committed().content == source.digest
+    return False
+
+
+class Guard:
+    def __init__(self, folder: Folder, record: SetupRecord, force: bool = False) -> None:
+        """With `force`, it keeps only inputs and what lies outside the folder."""
+        self._folder, self._force = folder, force
+        earlier = read_quietly(folder.verified_path, SetupRecord)
+        self._records = [record, *([earlier] if earlier else [])]
+        self._inputs = {path.resolve().parent for path in record.setup.input_files}
+        self.is_verified = is_verified(folder, record)
+        self._last_verified: set[Checkpoint] = set()
+        if not self.is_verified:
+            is_sound = earlier and is_verified(folder, earlier)
+            stages = earlier.stages if earlier and is_sound else ()
+            # Without its record, nothing tells the last one from those before it.
+            self._last_verified = {checkpoint_of(folder, s) for s in stages} or ever_verified(
+                folder
+            )
+
+    def _only_copy(self, checkpoint: Checkpoint, is_current: bool) -> str:
+        """Of earlier settings only the links count, since all else follows from them."""
+        manifest = _sound_manifest(checkpoint)
+        if not manifest or manifest.dropped or checkpoint.is_partial:
+            return ""
+        if manifest.inputs and not is_current:
+            return ""
+        readers = [
+            (record, stage.name)
+            for record in self._records
+            for stage in record.stages
+            if checkpoint_of(self._folder, stage) == checkpoint and stage.name in record.sources
+        ]
+        if any(_still_outside(*reader) for reader in readers) or (manifest.inputs and not readers):
+            return ""
+        paths = [record.sources[name].path for record, name in readers]
+        cause = (
+            f"{paths[0]} is gone or has changed"
+            if paths and paths[0] != Path()
+            else "no file is known to hold them"
+        )
+        return (
+            f"it is the last copy of {'its vectors' if manifest.inputs else 'the links'}: {cause}"
+        )
+
+    def objection(self, checkpoint: Checkpoint, is_current: bool) -> str:
+        """Why its fields must stay, if they must."""
+        if checkpoint.is_linked:
+            return "a symbolic link leads there, so it may be another folder's"
+        if checkpoint.directory.resolve() in self._inputs:
+            return "the set-up reads it as an input"
+        if self._force:
+            return ""
+        if checkpoint in self._last_verified:
+            return "it belongs to the last verified set-up; --force deletes it"
+        reason = self._only_copy(checkpoint, is_current)
+        return reason and f"{reason}; --force deletes it"
+
+
+def require_replaceable(folder: Folder, record: SetupRecord, to_do: dict[str, str]) -> None:
+    for name, reason in to_do.items():
+        checkpoint = checkpoint_of(folder, record.stage(name))
+        if checkpoint.is_linked and (checkpoint.directory / MANIFEST).exists():
+            raise InputError(
+                f"{name} must be computed again ({reason}), but a symbolic link leads to "
+                f"{checkpoint.directory}, which may be another folder's; remove the link"
+            )

@@ -1,0 +1,96 @@
+"""Judges a verifying solve. The identities hold for any vectors, so only its iterations can.
+
+Vectors from elsewhere are compared with fresh ones: with those that their own set-up had, if that
+is like ours, and else with a set-up that is made for the purpose.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from math import inf
+from typing import Any, NamedTuple
+
+from mgsetup.errors import InputError
+from mgsetup.stages.kind import Remedy
+from mgsetup.stages.registry import stage_graph
+from mgsetup.storage.errors import DamageError, FormatError
+from mgsetup.storage.folder import Folder
+from mgsetup.storage.manifest import Provenance
+from mgsetup.workspace.progress import WARNING
+from mgsetup.workspace.record import SetupRecord, Stage, checkpoint_of, read_record
+
+WORST_RATIO = 1.5
+WORST_INHERITED_RATIO = 1.3
+"""Leaves room for the scatter between configurations."""
+MANY_ITERATIONS = 60
+"""Three times those of a good hierarchy at a light mass."""
+FEW_ITERATIONS = 25
+"""Vectors that are pinned to save set-ups are not worth one for comparison below this."""
+
+
+class Yardstick(NamedTuple):
+    """The iterations of fresh vectors, and how many times as many are still good."""
+
+    iterations: int
+    ratio: float = WORST_RATIO
+
+
+def started_elsewhere(record: SetupRecord) -> list[Stage]:
+    return [stage for stage in record.stages if "started_from" in stage.settings]
+
+
+def fresh_record(record: SetupRecord) -> SetupRecord:
+    """The same set-up with all vectors made from noise, where the action makes them."""
+    setup = record.setup.model_copy(update={"vectors": record.setup.action.vectors_table()})
+    levels = tuple(level.model_copy(update={"quda_file": None}) for level in record.levels)
+    stages = stage_graph(setup, record.dims, levels, {"gauge": record.sources["gauge"].digest})
+    return record.model_copy(update={"setup": setup, "levels": levels, "stages": tuple(stages)})
+
+
+def needs_comparing(record: SetupRecord, iterations: float, remedy: Remedy) -> bool:
+    reused = started_elsewhere(record) and remedy < Remedy.ANEW
+    if reused or any(level.quda_file for level in record.levels):
+        return True
+    pinned = record.setup.vector_point != fresh_record(record).setup.vector_point
+    return pinned and FEW_ITERATIONS < iterations < inf
+
+
+def inherited_yardstick(record: SetupRecord, stage: Stage) -> Yardstick | None:
+    """That of `start_from`, if only its links or only its masses are not ours."""
+    if record.setup.vectors.start_from is None:
+        return None
+    with suppress(InputError, DamageError, FormatError, OSError):
+        other = read_record(folder := Folder(record.setup.vectors.start_from))
+        ours, theirs = record.setup.action, other.setup.action
+        point = ours.targets[stage.target]
+        target = theirs.targets.index(point) if point in theirs.targets else None
+        same_links = other.sources["gauge"].digest == record.sources["gauge"].digest
+        manifest = checkpoint_of(folder, other.find("verify", 0, target or 0)).manifest()
+        if (
+            manifest
+            and (same_links or target is not None)
+            and (other.levels, other.setup.coarsening) == (record.levels, record.setup.coarsening)
+            and (theirs.kind, theirs.link_stages) == (ours.kind, ours.link_stages)
+            and theirs.key_settings(point, other.levels) == ours.key_settings(point, record.levels)
+        ):
+            was_fresh = fresh_record(other).stages == other.stages
+            count = manifest.diagnostics.get("iterations" if was_fresh else "fresh_iterations")
+            return Yardstick(count, WORST_INHERITED_RATIO) if count else None
+    return None
+
+
+def complaint(name: str, figures: Mapping[str, Any]) -> list[str]:
+    """A note on a verifying solve that converged, but too slowly."""
+    count, fresh = figures.get("iterations", 0), figures.get("fresh_iterations")
+    start = f"{WARNING}{name} takes {count} iterations"
+    if fresh and count > WORST_RATIO * fresh:
+        return [f"{start}, where fresh vectors take {fresh}; these are poor for this operator"]
+    if count > MANY_ITERATIONS:
+        return [
+            f"{start}, so the hierarchy is poor; raise effort or vectors, or use smaller blocks"
+        ]
+    return []
+
+
+def stored_warnings(record: SetupRecord, stored: Mapping[str, Provenance]) -> list[str]:
+    names = [s.name for s in record.stages if s.kind == "verify" and s.name in stored]
+    return [note for name in names for note in complaint(name, stored[name].diagnostics)]
