@@ -98,7 +98,7 @@ def _scan(args: argparse.Namespace, comm: Communicator, output: Output) -> None:
     if all(each.misfit for each in candidates):
         reasons = dict.fromkeys(each.misfit for each in candidates)
         raise InputError(f"no candidate fits: {'; '.join(reasons)}")
-    make_room(file, args.force)
+    make_room(file, args.force, [given, *setup.input_files])
     backend = announced_backend(args.backend, output, comm.local_rank)
     output.line(f"{counted(len(candidates), 'candidate')} on {backend.description}")
     if setup.slurm and comm.size == 1:

@@ -13,6 +13,7 @@ from mgsetup.errors import InputError
 from mgsetup.jobs.failure import Failure
 from mgsetup.kernels import BackendName
 from mgsetup.storage.documents import Document, new_token, read_quietly, write_document
+from mgsetup.storage.errors import FormatError
 from mgsetup.storage.folder import Folder
 from mgsetup.storage.tables import Extents
 from mgsetup.workspace.progress import JobStatus
@@ -47,8 +48,9 @@ class Job(Document):
         return failure if failure and failure.job == self.id else None
 
     def report_failure(self, failure: Failure) -> None:
-        """Does nothing where there is no folder yet, or no room in it."""
-        with suppress(OSError):
+        """Does nothing where there is no folder yet, or no room in it, or it is another's."""
+        with suppress(OSError, FormatError):
+            self.folder.require_ours()
             write_document(self.folder.error_path, failure.model_copy(update={"job": self.id}))
 
     def request_stop(self) -> None:

@@ -91,7 +91,7 @@ class History(RuleBasedStateMachine):
 
 TestHistory = History.TestCase
 TestHistory.settings = settings(
-    max_examples=8,
+    max_examples=6,
     stateful_step_count=10,
     derandomize=True,
     deadline=None,

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -12,7 +13,13 @@ import mgsetup
 from tests.reference.gauge import random_links
 from tests.support.case import ACTION, BACKEND, Case, call, computed, contents, result_of
 
-FAILING = {"kappa": 0.3, "csw": 4.5}
+
+def fail(case, **action):
+    """A solve that does not converge would take its thousand iterations."""
+    with patch("mgsetup.multigrid.solve.MOST_ITERATIONS", 0):
+        assert "the solve stopped" in case.set(action=action or {"kappa": 0.23, "csw": 4.5}).fails(
+            1
+        )
 
 
 def solves(folder):
@@ -25,7 +32,7 @@ def test_clean_keeps_the_last_verified_set_up_until_another_is(case, is_remember
     older = case.directory("null-0")
     case.run(seed=1)
     last = case.directory("null-0")
-    case.set(action=FAILING).fails(1)
+    fail(case)
     if not is_remembered:
         (case.folder / "mgsetup.verified.json").unlink()
     assert "it belongs to the last verified set-up" in call("clean", case.folder)[1]
@@ -37,7 +44,7 @@ def test_clean_keeps_the_last_verified_set_up_until_another_is(case, is_remember
     result_of("clean", case.folder)
     assert not last.exists()
     last = case.directory("null-0")
-    case.set(action=FAILING).fails(1)
+    fail(case)
     result_of("clean", case.folder, "--force")
     assert not last.exists()
 
@@ -46,7 +53,7 @@ def test_a_failing_run_spares_shared_vectors_that_are_verified(tmp_path):
     (first := Case(tmp_path / "first")).run()
     vectors = {"start_from": str(first.folder), "refresh_steps": 0, "kappa": ACTION["kappa"]}
     (case := Case(tmp_path / "second", vectors=vectors)).run()
-    case.set(action={**ACTION, "kappa": 0.6}).fails(1)
+    fail(case, kappa=0.23, csw=ACTION["csw"])
     result_of("clean", case.folder)
     assert computed(case.run(action=ACTION)) == []
 

@@ -11,7 +11,8 @@ from tests.reference.gauge import gaussian, random_transform, transform_links
 from tests.support.case import BACKEND, Case, call, computed, finish, result_of, start
 
 DIMS = (4, 4, 4, 8)
-LIGHT = {"action": {"kappa": 0.17}, "level": [{"block": [2, 2, 2, 2], "vectors": 12}]}
+ACTION = {"kappa": 0.145, "time_boundary": "periodic"}
+LIGHT = {"action": ACTION, "level": [{"block": [2, 2, 2, 2], "vectors": 12}]}
 
 
 def iterations(case):
@@ -74,13 +75,13 @@ def test_imported_vectors_of_another_field_get_a_warning(unrelated, fresh, tmp_p
 
 def test_good_vectors_are_left_alone(tmp_path, fresh):
     case = Case(tmp_path, **LIGHT, vectors={"start_from": str(fresh.folder), "refresh_steps": 0})
-    assert case.run(action={"kappa": 0.16})["notes"] == []
+    assert case.run(action={**ACTION, "kappa": 0.144})["notes"] == []
     assert case.data_file("null-0").read_bytes() == fresh.data_file("null-0").read_bytes()
 
 
 def test_a_slow_hierarchy_of_fresh_vectors_is_named_in_a_pass(campaign):
     campaign.add(1)
-    campaign.set(action={"kappa": 0.17}, level=[{"block": [4, 4, 4, 4], "vectors": 1}], effort=-4)
+    campaign.set(action=ACTION, level=[{"block": [4, 4, 4, 4], "vectors": 1}], effort=-4)
     assert "so the hierarchy is poor" in campaign.run()["log"]
     assert "so the hierarchy is poor" in campaign.members()["cfg_1"].message
 
