@@ -45,6 +45,10 @@ _SHARED: dict[str, dict[str, Any]] = {
     "--backend": {"choices": get_args(BackendName), "default": "auto", "help": _BACKEND_HELP},
     "--grid": {**EXTENTS, "help": "ranks in each direction, such as 1x1x2x2"},
     "--dims": {**EXTENTS, "help": "the lattice sizes, for a gauge file that does not state them"},
+    "--trust-links": {
+        "action": "store_true",
+        "help": "read a gauge file although its checksum or plaquette is wrong",
+    },
     "--force": {"action": "store_true", "help": "replace what is to be written, if it exists"},
     "--no-prefect": {"action": "store_true", "help": "compute the same, with no flow run"},
     "--json": {"action": "store_true", "help": "print one JSON object, and all else to stderr"},

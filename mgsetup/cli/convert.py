@@ -14,16 +14,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_path(parser, "out", "OUT", "the file to write")
     parser.add_argument(
         "--format",
+        type=str.lower,
         choices=["hdf5", "ildg", "nersc", "ddalphaamg"],
         help="default: by the ending of OUT (.h5, .ildg, .lime, .nersc, .ddamg)",
     )
-    arguments.add(parser, "--dims", "--force", "--json")
+    arguments.add(parser, "--dims", "--trust-links", "--force", "--json")
 
 
 @unwinding_on_sigterm()
 def run(args: argparse.Namespace) -> None:
-    done = convert(args.source, args.out, format=args.format, dims=args.dims, overwrite=args.force)
+    done = convert(
+        args.source,
+        args.out,
+        format=args.format,
+        dims=args.dims,
+        trust_links=args.trust_links,
+        overwrite=args.force,
+    )
     output = Output(args.json)
+    for problem in done.overruled.values():
+        output.line(f"{args.source} was read although {problem}")
     if done.time_sign_removed:
         output.line(f"{args.source} has the antiperiodic time sign built in; it was taken out")
     output.line(

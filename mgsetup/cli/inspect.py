@@ -9,7 +9,6 @@ from pathlib import Path
 
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
-from mgsetup.kernels.records import Dims
 from mgsetup.parallel.grid import spell
 from mgsetup.report.ensemble import member_table, read_ensemble_view, spread_table
 from mgsetup.report.locate import ensemble_at, is_settings_file, is_setup, open_view, stage_at
@@ -17,12 +16,13 @@ from mgsetup.report.tables import headline, listing, setup_tables, tables_of_sta
 from mgsetup.report.units import size_text
 from mgsetup.report.view import SetupView, StageView
 from mgsetup.storage.formats.detect import open_gauge
+from mgsetup.storage.formats.gauge_file import GaugeFile
 from mgsetup.storage.formats.measure import survey
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_path(parser, "path", "PATH")
-    arguments.add(parser, "--dims", "--json")
+    arguments.add(parser, "--dims", "--trust-links", "--json")
 
 
 def _show_setup(view: SetupView, output: Output) -> None:
@@ -45,23 +45,29 @@ def _show_ensemble(path: Path, output: Output) -> None:
     output.result(**view.facts())
 
 
-def _show_gauge(path: Path, dims: Dims | None, output: Output) -> None:
-    file = open_gauge(path, dims)
+def _show_gauge(file: GaugeFile, output: Output) -> None:
+    path = file.path
     found, size = survey(file), path.stat().st_size
+
+    def verdict(check: str, stated: object) -> str:
+        if problem := file.overruled.get(check):
+            return f"overruled: {problem}"
+        return "agrees" if stated else "none"
+
     shown = {
         "path": path,
         "format": file.format,
         "lattice": spell(file.dims),
         "size": size_text(size),
         "plaquette": found.plaquette,
-        "header's plaquette": "agrees" if file.stated_plaquette else "none",
-        "checksum": "agrees" if file.stated_checksum else "none",
+        "header's plaquette": verdict("plaquette", file.stated_plaquette),
+        "checksum": verdict("checksum", file.stated_checksum),
         "unitarity defect": f"{found.unitarity_defect:.1e}",
         "time boundary": "antiperiodic sign built in" if found.time_sign_built_in else "periodic",
     }
     output.tables(listing("Gauge file", shown))
     facts = {"path": path, "format": file.format, "dims": file.dims, "bytes": size}
-    output.result(kind="gauge", **facts, **vars(found))
+    output.result(kind="gauge", **facts, **vars(found), overruled=file.overruled)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -75,4 +81,4 @@ def run(args: argparse.Namespace) -> None:
     elif path.is_dir():
         _show_setup(open_view(path), output)
     else:
-        _show_gauge(path, args.dims, output)
+        _show_gauge(open_gauge(path, args.dims, args.trust_links), output)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from mgsetup.errors import InputError
 from mgsetup.kernels.records import HostArray
-from mgsetup.lattice.gauge import require_unitary
 from mgsetup.storage.formats.detect import open_gauge
 from mgsetup.storage.formats.gauge_file import GaugeFile
 from mgsetup.storage.formats.measure import survey, time_slices
@@ -24,6 +23,7 @@ class Conversion:
     dims: tuple[int, ...]
     plaquette: float
     time_sign_removed: bool
+    overruled: dict[str, str]
 
 
 def convert(
@@ -32,6 +32,7 @@ def convert(
     *,
     format: str | None = None,
     dims: Sequence[int] | None = None,
+    trust_links: bool = False,
     overwrite: bool = False,
 ) -> Conversion:
     """`target` gets periodic links, and is written only once `source` has passed every check."""
@@ -41,13 +42,14 @@ def convert(
             f"the name {target} does not tell the format: end it in "
             f"{', '.join(FORMAT_OF_SUFFIX)}, or give --format"
         )
-    file = open_gauge(source, dims)
+    file = open_gauge(source, dims, trust_links)
     make_room(target, overwrite)
     found = survey(file)
-    require_unitary(str(source), found.unitarity_defect)
     slabs = _periodic_slices(file, found.time_sign_built_in)
     write_gauge(target, format, file.dims, slabs, found.plaquette)
-    return Conversion(file.format, format, file.dims, found.plaquette, found.time_sign_built_in)
+    return Conversion(
+        file.format, format, file.dims, found.plaquette, found.time_sign_built_in, file.overruled
+    )
 
 
 def _periodic_slices(file: GaugeFile, signed: bool) -> Iterator[HostArray]:

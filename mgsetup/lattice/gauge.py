@@ -12,10 +12,9 @@ from mgsetup.kernels.records import Array, GaugeLinks, HostArray
 from mgsetup.lattice.field import SLAB_BYTES
 from mgsetup.lattice.geometry import Lattice
 from mgsetup.lattice.ghost import extend
+from mgsetup.storage.formats.links import UNITARITY_TOLERANCE, unitarity_fault
 
 LINK_SITE_BYTES = 4 * 9 * 16
-UNITARITY_TOLERANCE = 1e-4
-"""Well above the rounding of 32-bit files, and far below any damage."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,22 +69,14 @@ def _defects(lattice: Lattice, links: Array) -> tuple[float, float]:
     return float(unitarity), float(determinant)
 
 
-def require_unitary(name: str, defect: float) -> None:
-    if defect > UNITARITY_TOLERANCE:
-        zeros = "; some links are zero, as open boundaries or an unfinished write leave them"
-        raise InputError(
-            f"{name} is not unitary: |U U† − 1| reaches {defect:.1e}, "
-            f"and the limit is {UNITARITY_TOLERANCE:.0e}{zeros * (defect == 1)}"
-        )
-
-
 def checked_gauge(lattice: Lattice, links: Array, name: str = "the gauge field") -> GaugeField:
     """Takes over the rank's links, a complex128 host or device array, or says why it cannot."""
     links = lattice.backend.to_device(links)
     unitarity, determinant = _defects(lattice, links)
     if unitarity == inf:
         raise InputError(f"{name} holds links that are not finite")
-    require_unitary(name, unitarity)
+    if fault := unitarity_fault(unitarity):
+        raise InputError(f"{name} {fault}")
     signed = determinant > 1 and _remove_time_sign(lattice, links)
     if signed:
         unitarity, determinant = _defects(lattice, links)

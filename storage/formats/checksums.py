@@ -96,9 +96,12 @@ def parse_sum(path: Path, name: str, text: str) -> int:
         ) from None
 
 
+def mismatch(stated: Checksum, computed: Checksum) -> str:
+    """In words. Empty if they are equal."""
+    said, found = (" ".join(f"{word:08x}" for word in sums) for sums in (stated, computed))
+    return f"its checksum is {said}, but its data give {found}" * (stated != computed)
+
+
 def require_equal(path: Path, stated: Checksum, computed: Checksum) -> None:
-    if stated != computed:
-        said, found = (" ".join(f"{word:08x}" for word in sums) for sums in (stated, computed))
-        raise FormatError(
-            f"{path}: the file is damaged: its checksum is {said}, but its data give {found}"
-        )
+    if problem := mismatch(stated, computed):
+        raise FormatError(f"{path}: the file is damaged: {problem}")

@@ -2,15 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mgsetup.storage.errors import FormatError
-from mgsetup.storage.formats.checksums import Checksum, require_equal, xor_parts
+from mgsetup.storage.formats.checksums import Checksum, mismatch, xor_parts
 from mgsetup.storage.formats.fields import StatedPlaquette
 from mgsetup.storage.formats.links import LINK_SHAPE, SITE_BYTES, Links, unpack_rows
 from mgsetup.storage.formats.slab import Box, Dims, SiteArray
@@ -20,6 +20,10 @@ DOUBLE_ROUNDING = 1e-10
 SINGLE_ROUNDING = 1e-6
 
 ASK_FOR_SIZES = "give its lattice sizes (x, y, z, t) as dims in the set-up file, or with --dims"
+OFFER_TO_TRUST = (
+    "if only the header is wrong, read the file with --trust-links, "
+    "or with trust_links = true at the top of the set-up file"
+)
 
 
 def rounding_of(complex_bytes: int, rows: int = 3) -> float:
@@ -27,8 +31,11 @@ def rounding_of(complex_bytes: int, rows: int = 3) -> float:
     return DOUBLE_ROUNDING if complex_bytes == 16 and rows == 3 else SINGLE_ROUNDING
 
 
-def wrong_group(path: Path, colours: int) -> FormatError:
-    return FormatError(f"{path}: this is an SU({colours}) gauge field; only SU(3) is supported")
+class Hints(NamedTuple):
+    """What the user says of a file."""
+
+    dims: Dims | None
+    trust_links: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +49,10 @@ class GaugeFile(ABC):
     stated_checksum: Checksum = ()
     rounding: float = DOUBLE_ROUNDING
     join_sums: Callable[[Iterable[Checksum]], Checksum] = xor_parts
+    trust_links: bool = False
+    """A wrong checksum or plaquette is then only noted, in `overruled`."""
+    overruled: dict[str, str] = field(default_factory=dict, init=False, compare=False)
+    """What was wrong with the "checksum" and the "plaquette", once each has been checked."""
 
     def read(self, origin: Sequence[int], extent: Sequence[int]) -> tuple[Links, Checksum]:
         """A box's links as stored, (T, Z, Y, X, 4, 3, 3), and its part of the checksum."""
@@ -53,8 +64,9 @@ class GaugeFile(ABC):
 
     def check_checksums(self, parts: Iterable[Checksum]) -> None:
         """`parts` come from boxes that tile the lattice, in any order."""
-        if self.stated_checksum:
-            require_equal(self.path, self.stated_checksum, self.join_sums(parts))
+        stated = self.stated_checksum
+        if stated and (problem := mismatch(stated, self.join_sums(parts))):
+            self._object("checksum", problem, "the file is damaged: ")
 
     def plaquette_matches(self, measured: float, margin: float = 0.0) -> bool:
         if self.stated_plaquette is None:
@@ -64,10 +76,16 @@ class GaugeFile(ABC):
 
     def check_plaquette(self, measured: float) -> None:
         if self.stated_plaquette and not self.plaquette_matches(measured):
-            raise FormatError(
-                f"{self.path}: the header's plaquette is {self.stated_plaquette.value:.12g}, "
-                f"but the links give {measured:.12g}"
+            self._object(
+                "plaquette",
+                f"the header's plaquette is {self.stated_plaquette.value:.12g}, "
+                f"but the links give {measured:.12g}",
             )
+
+    def _object(self, check: str, problem: str, verdict: str = "") -> None:
+        if not self.trust_links:
+            raise FormatError(f"{self.path}: {verdict}{problem}; {OFFER_TO_TRUST}")
+        self.overruled[check] = problem
 
     @abstractmethod
     def _read_slab(self, box: Box, out: Links) -> Checksum:

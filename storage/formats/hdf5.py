@@ -11,9 +11,11 @@ import numpy as np
 
 from mgsetup.storage.errors import FormatError, TruncatedError
 from mgsetup.storage.formats.checksums import Checksum, pyquda_sums
-from mgsetup.storage.formats.gauge_file import GaugeFile, wrong_group
+from mgsetup.storage.formats.content import first_bytes, is_gzipped, reading, size_of, unpacked_copy
+from mgsetup.storage.formats.gauge_file import GaugeFile
+from mgsetup.storage.formats.group import wrong_group
 from mgsetup.storage.formats.links import Links
-from mgsetup.storage.formats.slab import Box, Dims, SiteArray, checked_dims, first_bytes
+from mgsetup.storage.formats.slab import Box, Dims, SiteArray, checked_dims
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
 
@@ -25,19 +27,33 @@ _SMALLEST_FILE_BYTES = 96
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Any]:
-    """The file for reading. Whatever h5py makes of a damaged one becomes a FormatError."""
+def _source(path: Path, scattered: bool) -> Iterator[Any]:
+    if not is_gzipped(path):
+        yield path
+    elif scattered:
+        yield unpacked_copy(path)
+    else:
+        with reading(path) as content:
+            yield content
+
+
+@contextmanager
+def opened(path: Path, scattered: bool = False) -> Iterator[Any]:
+    """The file for reading. Whatever h5py makes of a damaged one becomes a FormatError.
+
+    `scattered` says that each read touches all of the file, which must not unpack it anew.
+    """
     import h5py
 
     try:
-        with h5py.File(path, "r") as file:
+        with _source(path, scattered) as source, h5py.File(source, "r") as file:
             yield file
     except FormatError:
         raise
     except BlockingIOError as error:
         raise TruncatedError(f"{path}: another program is still writing the file") from error
     except (OSError, KeyError, RuntimeError, TypeError, ValueError, OverflowError) as error:
-        if "truncated" in str(error) or path.stat().st_size < _SMALLEST_FILE_BYTES:
+        if "truncated" in str(error) or size_of(path) < _SMALLEST_FILE_BYTES:
             raise TruncatedError(f"{path}: the HDF5 file is truncated") from error
         raise FormatError(f"{path}: the HDF5 file cannot be read: {error}") from error
 
@@ -94,6 +110,11 @@ def lattice_shape(path: Path, dataset: Any, per_site: tuple[int, ...]) -> Dims:
     return sizes
 
 
+def _holder(path: Path, dataset: Any) -> Path:
+    """Not `path`, if an external link led to the dataset. A gzipped file has no such links."""
+    return path if is_gzipped(path) else Path(dataset.file.filename)
+
+
 def _require_written(path: Path, dataset: Any) -> None:
     """HDF5 would give zeros for the parts that nobody wrote."""
     if dataset.is_virtual or dataset.external:
@@ -102,8 +123,8 @@ def _require_written(path: Path, dataset: Any) -> None:
         sides = zip(dataset.shape, dataset.chunks, strict=True)
         whole = dataset.id.get_num_chunks() >= math.prod(-(-size // side) for size, side in sides)
     else:
-        holder = Path(dataset.file.filename)  # Not `path`, if an external link led here.
-        whole = dataset.nbytes <= min(dataset.id.get_storage_size(), holder.stat().st_size)
+        held = min(dataset.id.get_storage_size(), size_of(_holder(path, dataset)))
+        whole = dataset.nbytes <= held
     if not whole:
         raise TruncatedError(
             f"{path}: the file is truncated: {dataset.name!r} promises {dataset.nbytes} bytes, "
@@ -111,7 +132,7 @@ def _require_written(path: Path, dataset: Any) -> None:
         )
 
 
-def plain_sites(dataset: Any, dims: Dims, site_bytes: int) -> SiteArray | None:
+def plain_sites(path: Path, dataset: Any, dims: Dims, site_bytes: int) -> SiteArray | None:
     """Where a dataset lies in its file, if that is one run of this machine's complex128.
 
     h5py reads in one thread at a time, which would hold up a large field's start.
@@ -121,7 +142,7 @@ def plain_sites(dataset: Any, dims: Dims, site_bytes: int) -> SiteArray | None:
     offset = dataset.id.get_offset()
     if offset is None or dataset.id.get_type() != h5py.h5t.py_create(np.dtype(np.complex128)):
         return None
-    return SiteArray(Path(dataset.file.filename), offset, dims, site_bytes)
+    return SiteArray(_holder(path, dataset), offset, dims, site_bytes)
 
 
 def one_lattice_shape(path: Path, datasets: list[Any]) -> Dims:
@@ -156,7 +177,7 @@ class Hdf5File(GaugeFile):
         where = box.slices if self.time_first else box.slices[::-1]
         out = out if self.time_first else out.transpose(3, 2, 1, 0, 4, 5, 6)
         targets = np.moveaxis(out, 4, 0) if self.datasets[1:] else out[None]
-        with opened(self.path) as file:
+        with opened(self.path, scattered=not self.time_first) as file:
             for name, target in zip(self.datasets, targets, strict=True):
                 target[...] = stored = file[name][where]
                 if name in self.summed:

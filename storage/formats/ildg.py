@@ -10,19 +10,22 @@ from typing import Any
 import numpy as np
 
 from mgsetup.storage.errors import FormatError
-from mgsetup.storage.formats import lime
+from mgsetup.storage.formats import grid, lime
 from mgsetup.storage.formats.checksums import scidac_sums
+from mgsetup.storage.formats.content import read_bytes
 from mgsetup.storage.formats.fields import StatedPlaquette, parse_plaquette
 from mgsetup.storage.formats.gauge_file import (
     ASK_FOR_SIZES,
     GaugeFile,
+    Hints,
     RowFile,
     rounding_of,
-    wrong_group,
 )
+from mgsetup.storage.formats.gparity import require_periodic
+from mgsetup.storage.formats.group import require_three_colours, wrong_group
 from mgsetup.storage.formats.links import SITE_BYTES, Links, starts_unitary
 from mgsetup.storage.formats.measure import clearly_higher, sample_plaquette
-from mgsetup.storage.formats.slab import Dims, checked_dims, dims_text, read_bytes
+from mgsetup.storage.formats.slab import Dims, checked_dims, dims_text
 
 _FORMAT, _INFO = "ildg-format", "xlf-info"
 _SIZES = ("lx", "ly", "lz", "lt")
@@ -32,7 +35,7 @@ _NAMESPACE = (
 )
 
 
-def open_ildg(path: Path, given_dims: Dims | None) -> GaugeFile:
+def open_ildg(path: Path, hints: Hints) -> GaugeFile:
     field = lime.LimeField(path)
     _require_su3_links(field)
     dtype = _complex_type(field)
@@ -41,14 +44,18 @@ def open_ildg(path: Path, given_dims: Dims | None) -> GaugeFile:
         raise FormatError(f"{path}: the header's rows = {rows} is neither 2 nor 3")
     site_bytes = 12 * rows * dtype.itemsize
     stated_dims = _stated_dims(field)
-    dims = stated_dims or given_dims
+    dims = stated_dims or hints.dims
     if dims is None:
         raise FormatError(
             f"{path}: the file holds {field.data.length // site_bytes} sites but does not say "
             f"in what shape; {ASK_FOR_SIZES}"
         )
+    # Grid names the data record in ILDG's way in its SciDAC files too.
+    is_ildg = field.data.type == lime.ILDG_DATA and (
+        field.text(_FORMAT) or not grid.stated_dims(field)
+    )
     file = RowFile(
-        format="ildg" if field.data.type == lime.ILDG_DATA else "scidac",
+        format="ildg" if is_ildg else "scidac",
         path=path,
         dims=dims,
         sites=field.sites(dims, site_bytes),
@@ -60,6 +67,7 @@ def open_ildg(path: Path, given_dims: Dims | None) -> GaugeFile:
     )
     if not stated_dims:
         _require_best_order(file)
+    require_periodic(file)
     return file
 
 
@@ -80,48 +88,49 @@ def _require_best_order(file: RowFile) -> None:
 
 def _require_su3_links(field: lime.LimeField) -> None:
     datatype = field.tag(lime.PRIVATE_RECORD, "datatype") or ""
-    if re.search("Spinor|Fermion|Propagator|Vector", datatype):
+    is_other = re.search("Spinor|Fermion|Propagator|Vector|^GRID_", datatype)
+    if is_other and not re.fullmatch(grid.LINK_DATATYPE, datatype):
         raise FormatError(f"{field.path}: the file holds {datatype[:60]!r}, not a gauge field")
-    group = re.fullmatch("su([0-9]{1,3})gauge", field.tag(_FORMAT, "field") or "")
-    for colours in (int(group[1]) if group else 3, field.integer(lime.PRIVATE_RECORD, "colors", 3)):
-        if colours > 1 and colours != 3:
-            raise wrong_group(field.path, colours)
+    group = re.fullmatch("(su|so|sp)([0-9]{1,3})gauge", field.tag(_FORMAT, "field") or "")
+    if group and group[0] != "su3gauge":
+        raise wrong_group(field.path, int(group[2]), group[1].upper().replace("P", "p"))
+    colours = field.integer(lime.PRIVATE_RECORD, "colors", 3)
+    if colours > 1 and colours != 3:
+        raise wrong_group(field.path, colours)
 
 
 def _complex_type(field: lime.LimeField) -> np.dtype[Any]:
     """The stated precision or, in a bare data record, the one that makes the first link unitary."""
     precision = field.tag(_FORMAT, "precision") or field.tag(lime.PRIVATE_RECORD, "precision")
-    candidates = [field.complex_type(name) for name in ([precision] if precision else "DF")]
     start = read_bytes(field.path, field.data.offset, min(field.data.length, SITE_BYTES))
-    for dtype in candidates:
-        if starts_unitary(start, dtype, 3):
+    for dtype in map(field.complex_type, [precision] if precision else "DF"):
+        require_three_colours(field.path, field.data.offset, dtype)
+        if precision or starts_unitary(start, dtype):
             return dtype
-    if any(starts_unitary(start, dtype, 2) for dtype in candidates):
-        raise wrong_group(field.path, 2)
-    if not precision:
-        raise FormatError(
-            f"{field.path}: the file states no precision, and its first link is not unitary "
-            "in single or in double"
-        )
-    return candidates[0]
+    raise FormatError(
+        f"{field.path}: the file states no precision, and its first link is not unitary "
+        "in single or in double"
+    )
+
+
+def _ildg_dims(field: lime.LimeField) -> Dims | None:
+    if field.tag(_FORMAT, "lx") is None:
+        return None
+    return checked_dims(field.path, [field.integer(_FORMAT, name) for name in _SIZES])
 
 
 def _stated_dims(field: lime.LimeField) -> Dims | None:
-    scidac = field.scidac_dims()
-    if field.tag(_FORMAT, "lx") is None:
-        return scidac
-    ildg = checked_dims(field.path, [field.integer(_FORMAT, name) for name in _SIZES])
-    if scidac and scidac != ildg:
-        raise FormatError(
-            f"{field.path}: the ILDG header says {dims_text(ildg)} "
-            f"and the SciDAC header {dims_text(scidac)}"
-        )
-    return ildg
+    read = {"ILDG": _ildg_dims, "SciDAC": lime.LimeField.scidac_dims, "Grid": grid.stated_dims}
+    stated = {name: dims for name, reader in read.items() if (dims := reader(field))}
+    if len(set(stated.values())) > 1:
+        claims = (f"the {name} header says {dims_text(dims)}" for name, dims in stated.items())
+        raise FormatError(f"{field.path}: {' and '.join(claims)}")
+    return next(iter(stated.values()), None)
 
 
 def _stated_plaquette(field: lime.LimeField) -> StatedPlaquette | None:
     match = re.search(r"plaquette(?: *=|>) *([^\s<,\0]+)", field.text(_INFO))
-    return parse_plaquette(field.path, match[1]) if match else None
+    return parse_plaquette(field.path, match[1]) if match else grid.stated_plaquette(field)
 
 
 def write_ildg(path: Path, dims: Dims, slabs: Iterable[Links], plaquette: float) -> None:

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from io import RawIOBase
 from math import prod
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,8 +16,9 @@ from numpy.typing import NDArray
 
 from mgsetup.storage.errors import FormatError, TruncatedError
 from mgsetup.storage.formats.checksums import Checksum, parse_sum, scidac_sums, xor_parts
+from mgsetup.storage.formats.content import read_bytes, reading, size_of
 from mgsetup.storage.formats.fields import parse_integer
-from mgsetup.storage.formats.slab import Dims, SiteArray, checked_dims, dims_text, read_bytes
+from mgsetup.storage.formats.slab import Dims, SiteArray, checked_dims, dims_text
 
 MAGIC = bytes.fromhex("456789ab")
 BEGIN, END = 0x8000, 0x4000
@@ -35,10 +37,11 @@ class Record:
     length: int
 
 
-def _records(path: Path) -> Iterator[Record]:
-    size, position = path.stat().st_size, 0
+def _records(path: Path, file: RawIOBase) -> Iterator[Record]:
+    size, position = size_of(path), 0
     for _ in range(_MAX_RECORDS):
-        header = read_bytes(path, position, _HEADER.size)
+        file.seek(position)
+        header = file.read(_HEADER.size) or b""
         if not header.strip(b"\n\0") and position + len(header) >= size:
             return  # Some writers end the file with a newline or extra padding.
         if not MAGIC.startswith(header[:4]):
@@ -63,7 +66,8 @@ class LimeField:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        records = list(_records(path))
+        with reading(path) as file:
+            records = list(_records(path, file))
         fields = [i for i, record in enumerate(records) if record.type in (SCIDAC_DATA, ILDG_DATA)]
         if not fields:
             raise TruncatedError(f"{path}: the LIME file is truncated, or has no binary data")
@@ -73,6 +77,12 @@ class LimeField:
         after = {record.type: record for record in reversed(records[first:second])}
         before = {record.type: record for record in records[:first] if record.type != CHECKSUM}
         self._records = after | before
+        # Only the first part describes the volume, but every part lists its sites.
+        if self.integer(PRIVATE_FILE, "volfmt", int("scidac-sitelist" in self._records)):
+            raise FormatError(
+                f"{path}: this is one part of a SciDAC multi-file volume; "
+                "only single files are supported"
+            )
 
     def text(self, record_type: str) -> str:
         record = self._records.get(record_type)
@@ -82,8 +92,11 @@ class LimeField:
         return read_bytes(self.path, record.offset, length).decode("latin-1")
 
     def tag(self, record_type: str, name: str) -> str | None:
-        """An element's text. Real files hold XML that no parser accepts, hence the pattern."""
-        match = re.search(f"<{name}>([^<]*)</{name}>", self.text(record_type))
+        """An element's text, whatever its prefix. Real files hold XML that no parser accepts."""
+        element = rf"(?:[^\s<>:/]+:)?{name}"
+        match = re.search(
+            rf"<{element}(?:\s[^<>]*)?>([^<]*)</{element}\s*>", self.text(record_type)
+        )
         return match[1].strip() if match else None
 
     def integer(self, record_type: str, name: str, default: int | None = None) -> int:
@@ -93,11 +106,6 @@ class LimeField:
         return parse_integer(self.path, name, text)
 
     def scidac_dims(self) -> Dims | None:
-        if self.integer(PRIVATE_FILE, "volfmt", 0):
-            raise FormatError(
-                f"{self.path}: this is one part of a SciDAC multi-file volume; "
-                "only single files are supported"
-            )
         text = self.tag(PRIVATE_FILE, "dims")
         if text is None:
             return None

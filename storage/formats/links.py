@@ -10,6 +10,8 @@ Links = NDArray[np.complex128]
 
 LINK_SHAPE = (4, 3, 3)
 SITE_BYTES = 576
+UNITARITY_TOLERANCE = 1e-4
+"""Well above the rounding of 32-bit files, and far below any damage."""
 
 
 def _by_entry(links: Links) -> Links:
@@ -49,6 +51,23 @@ def unitarity_defect(links: Links) -> float:
     return float(np.nan_to_num(defects, nan=np.inf, posinf=np.inf).max())  # Huge links overflow.
 
 
+def unitarity_fault(defect: float) -> str:
+    """What to say of a field with this defect, after its name. Empty if the field is sound."""
+    if defect <= UNITARITY_TOLERANCE:
+        return ""
+    zeros = "; some links are zero, as open boundaries or an unfinished write leave them"
+    return (
+        f"is not unitary: |U U† − 1| reaches {defect:.1e}, "
+        f"and the limit is {UNITARITY_TOLERANCE:.0e}{zeros * (defect == 1)}"
+    )
+
+
+def determinants(links: Links) -> Links:
+    """Written out, which is far faster than `np.linalg.det` on small matrices."""
+    (a, b, c), (d, e, f), (g, h, i) = np.moveaxis(links, (-2, -1), (0, 1))
+    return a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)  # type: ignore[no-any-return]
+
+
 def unpack_rows(stored: NDArray[np.uint8], dtype: np.dtype[Any], out: Links) -> None:
     """Fills `out` from sites that hold three rows of each link, or only the first two."""
     rows = stored.view(dtype).reshape(*out.shape[:5], -1, 3)
@@ -57,10 +76,13 @@ def unpack_rows(stored: NDArray[np.uint8], dtype: np.dtype[Any], out: Links) -> 
         out[..., 2, :] = np.cross(out[..., 0, :], out[..., 1, :]).conj()
 
 
-def starts_unitary(data: bytes, dtype: np.dtype[Any], colours: int) -> bool:
-    """Whether `data` opens with two orthonormal rows, read this way."""
-    if len(data) < 2 * colours * dtype.itemsize:
+def starts_unitary(
+    data: bytes, dtype: np.dtype[Any], colours: int = 3, rows: int = 2, links: int = 1
+) -> bool:
+    """Whether `data`, read this way, opens with so many links of orthonormal rows."""
+    if len(data) < links * rows * colours * dtype.itemsize:
         return False
     with np.errstate(all="ignore"):
-        rows = np.frombuffer(data, dtype, 2 * colours).reshape(2, colours)
-        return bool(np.abs(rows @ rows.conj().T - np.eye(2)).max() < 1e-4)
+        held = np.frombuffer(data, dtype, links * rows * colours).reshape(links, rows, colours)
+        defect = np.abs(held @ held.conj().swapaxes(1, 2) - np.eye(rows)).max()
+        return bool(defect < UNITARITY_TOLERANCE)

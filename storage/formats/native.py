@@ -38,7 +38,7 @@ def open_native(path: Path, file: Any) -> GaugeFile:
         datasets=(DATASET,),
         path=path,
         dims=dims,
-        sites=hdf5.plain_sites(dataset, dims, SITE_BYTES),
+        sites=hdf5.plain_sites(path, dataset, dims, SITE_BYTES),
         stated_plaquette=None if plaquette is None else parse_plaquette(path, plaquette),
         rounding=rounding_of(dataset.dtype.base.itemsize),
     )

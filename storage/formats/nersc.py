@@ -11,26 +11,32 @@ import numpy as np
 
 from mgsetup.storage.errors import FormatError, TruncatedError
 from mgsetup.storage.formats.checksums import Checksum, add_parts, nersc_sum, parse_sum
+from mgsetup.storage.formats.content import read_bytes
 from mgsetup.storage.formats.fields import parse_integer, parse_plaquette
-from mgsetup.storage.formats.gauge_file import GaugeFile, RowFile, rounding_of, wrong_group
+from mgsetup.storage.formats.gauge_file import GaugeFile, Hints, RowFile, rounding_of
+from mgsetup.storage.formats.gparity import gparity_error, require_periodic
+from mgsetup.storage.formats.group import require_three_colours, wrong_group
 from mgsetup.storage.formats.links import SITE_BYTES, Links, starts_unitary
-from mgsetup.storage.formats.slab import Dims, SiteArray, checked_dims, read_bytes
+from mgsetup.storage.formats.slab import Dims, SiteArray, checked_dims
 
 MAGIC = b"BEGIN_HEADER"
 
 _MAX_HEADER_BYTES = 2**16
 
 
-def open_nersc(path: Path, given_dims: Dims | None) -> GaugeFile:
+def open_nersc(path: Path, hints: Hints) -> GaugeFile:
     header, offset = _read_header(path)
     keys = [f"DIMENSION_{axis}" for axis in (1, 2, 3, 4)]
     dims = checked_dims(path, [parse_integer(path, key, header.get(key)) for key in keys])
     rows = _rows(path, header.get("DATATYPE", ""))
     dtype = _complex_type(path, header.get("FLOATING_POINT", "IEEE32"), offset)
+    require_three_colours(path, offset, dtype)
+    if axes := [a for n, a in enumerate("xyz", 1) if header.get(f"BOUNDARY_{n}") == "GPARITY"]:
+        raise gparity_error(path, axes)
     sites = SiteArray(path, offset, dims, 12 * rows * dtype.itemsize)
     sites.require_rest_of_file()
     checksum, plaquette = header.get("CHECKSUM"), header.get("PLAQUETTE")
-    return RowFile(
+    file = RowFile(
         format="nersc",
         path=path,
         dims=dims,
@@ -42,6 +48,8 @@ def open_nersc(path: Path, given_dims: Dims | None) -> GaugeFile:
         stated_plaquette=parse_plaquette(path, plaquette) if plaquette else None,
         rounding=rounding_of(dtype.itemsize, rows),
     )
+    require_periodic(file)
+    return file
 
 
 def _read_header(path: Path) -> tuple[dict[str, str], int]:
@@ -74,7 +82,7 @@ def _complex_type(path: Path, floating_point: str, offset: int) -> np.dtype[Any]
     little = np.dtype(f"<c{int(match[1]) // 4}")
     # Codes disagree on what a bare IEEE32 means, so there the first link decides.
     if match[2] == "LITTLE" or (
-        not match[2] and starts_unitary(read_bytes(path, offset, SITE_BYTES), little, 3)
+        not match[2] and starts_unitary(read_bytes(path, offset, SITE_BYTES), little)
     ):
         return little
     return little.newbyteorder(">")

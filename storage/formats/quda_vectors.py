@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from mgsetup.storage.errors import FormatError
 from mgsetup.storage.formats import lime
 from mgsetup.storage.formats.checksums import Checksum, require_equal, scidac_sums, xor_parts
+from mgsetup.storage.formats.content import first_bytes
 from mgsetup.storage.formats.output import covering, replacing
-from mgsetup.storage.formats.slab import Box, Dims, SiteArray, first_bytes
+from mgsetup.storage.formats.slab import Box, Dims, SiteArray
 
 Vectors = NDArray[np.complex64]
 

@@ -4,11 +4,9 @@ Sizes, origins and extents are (x, y, z, t). Arrays are (T, Z, Y, X, ...).
 """
 
 import math
-import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
-from io import FileIO
+from io import RawIOBase
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mgsetup.storage.errors import FormatError, TruncatedError
+from mgsetup.storage.formats.content import reading, size_of
 
 Dims = tuple[int, ...]
 
@@ -34,31 +33,6 @@ def checked_dims(path: Path, sizes: Sequence[int]) -> Dims:
             f"from 1 to {MAX_EXTENT}"
         )
     return tuple(map(int, sizes))
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[FileIO]:
-    """The file, unbuffered, so that no more is read than is asked for."""
-    try:
-        with path.open("rb", buffering=0) as file:
-            yield file
-    except OSError as error:
-        raise FormatError(f"{path}: cannot be read: {error.strerror}") from error
-
-
-def read_bytes(path: Path, offset: int, most: int) -> bytes:
-    with reading(path) as file:
-        file.seek(offset)
-        return file.read(most)
-
-
-def first_bytes(path: Path) -> bytes:
-    """Enough of a file to tell its format."""
-    if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a forbidden folder)
-        raise FormatError(f"{path}: no such file")
-    if not path.is_file():  # Opening a pipe would hang.
-        raise FormatError(f"{path}: not a regular file")
-    return read_bytes(path, 0, 16)
 
 
 @dataclass(frozen=True)
@@ -114,7 +88,7 @@ class SiteArray:
         return math.prod(self.dims) * self.site_bytes
 
     def require_rest_of_file(self) -> None:
-        held = self.path.stat().st_size - self.offset
+        held = size_of(self.path) - self.offset
         sizes = f"its header promises {self.nbytes} bytes of links and it holds {max(held, 0)}"
         if held < self.nbytes:
             raise TruncatedError(f"{self.path}: the file is truncated: {sizes}")
@@ -137,7 +111,7 @@ class SiteArray:
                 file.seek(self.offset + rank * self.site_bytes)
                 self._fill(file, run.data)
 
-    def _fill(self, file: FileIO, buffer: memoryview) -> None:
+    def _fill(self, file: RawIOBase, buffer: memoryview) -> None:
         while len(buffer):  # One read gives at most 2 GB.
             count = file.readinto(buffer)
             if not count:

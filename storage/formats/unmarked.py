@@ -6,14 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from mgsetup.storage.errors import FormatError, TruncatedError
+from mgsetup.storage.errors import FormatError
+from mgsetup.storage.formats.content import read_header
 from mgsetup.storage.formats.ddalphaamg import HEADER
 from mgsetup.storage.formats.fields import StatedPlaquette
-from mgsetup.storage.formats.gauge_file import ASK_FOR_SIZES, GaugeFile, RowFile
+from mgsetup.storage.formats.gauge_file import (
+    ASK_FOR_SIZES,
+    OFFER_TO_TRUST,
+    GaugeFile,
+    Hints,
+    RowFile,
+)
+from mgsetup.storage.formats.group import require_three_colours
 from mgsetup.storage.formats.links import SITE_BYTES
-from mgsetup.storage.formats.measure import measure, sample_plaquette
+from mgsetup.storage.formats.measure import (
+    clearly_higher,
+    measure,
+    require_unitary,
+    sample_plaquette,
+)
 from mgsetup.storage.formats.openqcd import OpenQCDFile
-from mgsetup.storage.formats.slab import MAX_EXTENT, Dims, SiteArray, dims_text, read_bytes
+from mgsetup.storage.formats.slab import MAX_EXTENT, SiteArray, dims_text
 
 _STANDARD_ERRORS = 10
 
@@ -24,22 +37,30 @@ def starts_with_sizes(start: bytes) -> bool:
     return bool(sizes) and all(1 <= size <= MAX_EXTENT for size in sizes)
 
 
-def open_unmarked(path: Path, given_dims: Dims | None) -> GaugeFile:
+def open_unmarked(path: Path, hints: Hints) -> GaugeFile:
     readings = _readings(path)
-    readings = [file for file in readings if file.dims == given_dims] or readings
+    readings = [file for file in readings if file.dims == hints.dims] or readings
     if len(readings) == 1:
         return readings[0]
+    samples = {file.format: sample_plaquette(file) for file in readings}
+    is_clear = clearly_higher(max(samples.values()), min(samples.values()))
+    if is_clear and hints.trust_links:
+        return max(readings, key=lambda file: samples[file.format])
     # A corner nearly always settles it, and the whole plaquette is checked on reading anyway.
-    likely = [file for file in readings if _corner_matches(file)]
+    likely = [file for file in readings if _corner_matches(file, *samples[file.format])]
     if len(likely) == 1:
         return likely[0]
-    plaquettes = [measure(file).plaquette for file in readings]
+    surveys = [measure(file) for file in readings]
+    require_unitary(readings[0], surveys[0].unitarity_defect)
+    plaquettes = [each.plaquette for each in surveys]
     matching = [f for f, p in zip(readings, plaquettes, strict=True) if f.plaquette_matches(p)]
     if not matching:
-        stated = HEADER.unpack(read_bytes(path, 0, HEADER.size))[4] / 3
+        stated = read_header(path, HEADER.format)[0][4] / 3
         raise FormatError(
             f"{path}: the header's plaquette is {stated:.12g}, but the links give "
             f"{plaquettes[0]:.12g} as a DD-alphaAMG file and {plaquettes[1]:.12g} as an openQCD one"
+            + f"; {OFFER_TO_TRUST}"
+            * is_clear
         )
     if matching[0].dims != matching[-1].dims:
         raise FormatError(
@@ -50,10 +71,8 @@ def open_unmarked(path: Path, given_dims: Dims | None) -> GaugeFile:
 
 
 def _readings(path: Path) -> list[GaugeFile]:
-    header = read_bytes(path, 0, HEADER.size)
-    if len(header) < HEADER.size:
-        raise TruncatedError(f"{path}: the file is truncated inside its header")
-    t, *space, trace = HEADER.unpack(header)
+    (t, *space, trace), _ = read_header(path, HEADER.format)
+    require_three_colours(path, HEADER.size, np.dtype("<c16"))
     sites = SiteArray(path, HEADER.size, (*space[::-1], t), SITE_BYTES)
     sites.require_rest_of_file()
     facts: dict[str, Any] = {"path": path, "stated_plaquette": StatedPlaquette(trace / 3)}
@@ -64,6 +83,5 @@ def _readings(path: Path) -> list[GaugeFile]:
     return [dd, OpenQCDFile(format="openqcd", dims=(*space, t), offset=HEADER.size, **facts)]
 
 
-def _corner_matches(file: GaugeFile) -> bool:
-    mean, error = sample_plaquette(file)
+def _corner_matches(file: GaugeFile, mean: float, error: float) -> bool:
     return file.plaquette_matches(mean, margin=_STANDARD_ERRORS * error)

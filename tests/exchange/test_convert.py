@@ -17,6 +17,7 @@ from tests.storage.formats.fields import DIMS, field, plaquette, read_whole
         ("openqcd", "a.h5", "hdf5"),
         ("qlua", "new folder/b.LIME", "ildg"),
         ("hdf5", "c.nersc", "nersc"),
+        ("hirep-gzipped", "e.h5", "hdf5"),
         ("nersc", "d.ddamg", "ddalphaamg"),
     ],
 )
@@ -25,11 +26,12 @@ def test_the_ending_picks_the_format(source, name, format, path, sample_bytes, c
     out = path.parent / name
     assert succeeds(capsys, "convert", path, out) == {
         "path": str(out),
-        "source_format": source,
+        "source_format": source.split("-")[0],
         "format": format,
         "dims": list(DIMS),
         "plaquette": pytest.approx(plaquette(field())),
         "time_sign_removed": False,
+        "overruled": {},
     }
     assert open_gauge(out).format == format
     np.testing.assert_array_equal(read_whole(open_gauge(out)), field())

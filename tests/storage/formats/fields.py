@@ -24,19 +24,25 @@ def random_su3(rng, shape, spread):
 
 
 @cache
-def _field(dims, gauge_spread):
+def _field(dims, gauge_spread, conjugated):
     rng = np.random.default_rng(1)
     links = random_su3(rng, (*dims[::-1], 4), 0.1)
     rotation = random_su3(rng, dims[::-1], gauge_spread)
     for mu in range(4):
         ahead = np.roll(rotation, -1, axis=3 - mu)
+        if "xyzt"[mu] in conjugated:
+            beyond = np.moveaxis(ahead, 3 - mu, 0)[-1]
+            beyond[...] = beyond.conj()
         links[..., mu, :, :] = rotation @ links[..., mu, :, :] @ dagger(ahead)
     return links
 
 
-def field(dims=DIMS, gauge_spread=1.0):
-    """A smooth field in a random gauge, so that any misplaced link spoils the plaquette."""
-    return _field(dims, gauge_spread).copy()
+def field(dims=DIMS, gauge_spread=1.0, conjugated=""):
+    """A smooth field in a random gauge, so that any misplaced link spoils the plaquette.
+
+    It has G-parity boundaries in the `conjugated` directions.
+    """
+    return _field(dims, gauge_spread, conjugated).copy()
 
 
 def unit_field(dims=DIMS):
@@ -71,6 +77,6 @@ def read_whole(file):
 
 
 def real_file(name):
-    if "MGSETUP_TEST_DATA" not in os.environ:
+    if not os.environ.get("MGSETUP_TEST_DATA"):
         pytest.skip("MGSETUP_TEST_DATA does not name the folder of real gauge files")
     return Path(os.environ["MGSETUP_TEST_DATA"]) / name

@@ -12,7 +12,7 @@ from mgsetup.storage.errors import FormatError, TruncatedError
 from mgsetup.storage.formats.detect import open_gauge
 from mgsetup.storage.formats.measure import survey
 from tests.storage.formats import writers
-from tests.storage.formats.fields import DIMS, field, plaquette, read_whole
+from tests.storage.formats.fields import DIMS, field, plaquette, random_su3, read_whole
 from tests.storage.formats.writers import FORMATS
 
 fuzz = settings(
@@ -84,10 +84,10 @@ def test_the_checksum_sees_a_flipped_bit(variant, path, sample_bytes):
     assert "its checksum is" in refusal(path)
 
 
-@pytest.mark.parametrize("variant", ["ddalphaamg", "openqcd", "hdf5"])
-def test_the_plaquette_sees_a_lost_number(variant, path, sample_bytes):
+@pytest.mark.parametrize("variant", ["ddalphaamg", "openqcd", "hirep", "hdf5"])
+def test_the_plaquette_sees_a_misplaced_link(variant, path, sample_bytes):
     content = bytearray(sample_bytes(variant))
-    content[-80:-72] = bytes(8)
+    content[-144:] = content[-288:-144]
     path.write_bytes(content)
     assert "the header's plaquette is" in refusal(path)
 
@@ -116,6 +116,25 @@ def sizes(*numbers):
         ("ildg", b"plaquette = 0", b"plaquette = 1", "the header's plaquette is 1."),
         ("scidac", b"<volfmt>0", b"<volfmt>2", "multi-file volume"),
         ("scidac", b"<colors>3", b"<colors>4", "an SU(4) gauge field"),
+        (
+            "scidac-grid",
+            b"LorentzVector4_ColourMatrix3",
+            b"SpinVector4_ColourVector3   ",
+            "not a gauge field",
+        ),
+        (
+            "scidac-grid",
+            b"LorentzVector4_ColourMatrix3",
+            b"ColourMatrix3".ljust(28),
+            "not a gauge field",
+        ),
+        ("ildg-grid", b"<elem>8", b"<elem>4", "the Grid header says 4x2x6x4"),
+        ("ildg-grid", b"<plaquette>0", b"<plaquette>1", "the header's plaquette is 1."),
+        ("ildg", b"su3gauge", b"sp4gauge", "an Sp(4) gauge field"),
+        ("nersc", b"CREATOR", b"BOUNDARY_2 = Gparity\nCREATOR", "G-parity boundaries in y"),
+        ("milc", sizes(20103), sizes(53546), "format of 1996"),
+        ("fermilab-little", sizes(4, 72), sizes(4, 288), "not a gauge field"),
+        ("fermilab-little", sizes(8, 0), sizes(8, 1), "order of the nodes"),
         ("milc", bytes(59) + sizes(0), bytes(59) + sizes(1), "order of the nodes"),
         ("ddalphaamg", sizes(8, 6, 2, 4), sizes(8, 2, 6, 4), "as an openQCD one"),
     ],
@@ -152,6 +171,41 @@ def test_su2_is_recognised_with_no_header(path):
     path.write_bytes(writers.record("ildg-binary-data", links.astype(">c16").tobytes()))
     assert "SU(2)" in refusal(path)
     assert "SU(2)" in refusal(path, (6, 6, 4, 4))  # As many bytes as SU(3) would need.
+
+
+@pytest.mark.parametrize("colours", [2, 4, 6])
+@pytest.mark.parametrize("rough", [True, False])
+@pytest.mark.parametrize("variant", ["nersc", "scidac-grid", "milc", "hirep", "ddalphaamg"])
+def test_another_group_is_named_although_the_header_says_su3(variant, rough, colours, path):
+    noise = np.random.default_rng(1).normal(size=(2, 2, 2, 2, 4, colours, 2 * colours))
+    links = np.linalg.qr(np.eye(colours) + rough * noise.view(complex))[0]
+    writers.VARIANTS[variant][0](path, links)
+    assert f"an SU({colours}) gauge field" in refusal(path)
+
+
+@pytest.mark.parametrize("axes", ["x", "z", "xyz"])
+@pytest.mark.parametrize("variant", ["nersc", "scidac-grid", "ildg-gzipped"])
+def test_g_parity_is_seen_in_the_links_and_cannot_be_overruled(variant, axes, path):
+    writers.VARIANTS[variant][0](path, field((4, 4, 6, 8), conjugated=axes))
+    with pytest.raises(FormatError, match=f"G-parity boundaries in {', '.join(axes)};"):
+        open_gauge(path, trust_links=True)
+
+
+def test_a_random_field_is_not_taken_for_g_parity(path):
+    for seed in range(20):
+        links = random_su3(np.random.default_rng(seed), (4, 4, 4, 4, 4), 3.0)
+        path.write_bytes(writers.record("ildg-binary-data", links.astype(">c16").tobytes()))
+        assert open_gauge(path, (4, 4, 4, 4)).format == "ildg"
+
+
+def test_every_part_of_a_multi_file_is_named_as_one(path):
+    ranks, part = np.arange(384, dtype=">u4"), path.with_name(f"{path.name}.vol0000")
+    part.write_bytes(
+        writers.record("scidac-sitelist", ranks.tobytes())
+        + writers.record("scidac-binary-data", field().astype(">c8").tobytes())
+    )
+    for arguments in [(part,), (part, DIMS), (path,)]:
+        assert "multi-file volume" in refusal(*arguments)
 
 
 @pytest.mark.parametrize(

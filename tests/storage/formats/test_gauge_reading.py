@@ -9,7 +9,7 @@ import pytest
 
 from mgsetup.storage.errors import FormatError
 from mgsetup.storage.formats.detect import open_gauge
-from mgsetup.storage.formats.measure import survey
+from mgsetup.storage.formats.measure import measure, survey
 from tests.storage.formats import writers
 from tests.storage.formats.fields import (
     DIMS,
@@ -36,7 +36,9 @@ def test_every_variant_is_recognised_and_read(variant, path, sample_bytes):
 
 
 @pytest.mark.parametrize("grid", [(2, 1, 1, 1), (1, 2, 1, 2), (1, 1, 2, 1), (4, 1, 3, 2)])
-@pytest.mark.parametrize("variant", [*FORMATS, "qlua-time-first"])
+@pytest.mark.parametrize(
+    "variant", [*FORMATS, "qlua-time-first", "openqcd-gzipped", "pyquda-gzipped"]
+)
 def test_ranks_read_their_boxes_and_share_the_checksum(
     variant, grid, path, sample_bytes, thin_slabs
 ):
@@ -123,9 +125,10 @@ def test_survey_finds_the_built_in_time_sign_and_the_unitarity_defect(path, thin
     links[-1, :, :, :, 3] *= -1
     links[2, 1, 0, 3, 1] *= 1.1
     writers.native(path, links)
-    found = survey(open_gauge(path))
+    found = measure(open_gauge(path))
     assert found.time_sign_built_in
     assert found.unitarity_defect == pytest.approx(0.21)
+    assert found.determinant_defect == pytest.approx(0.331)
     assert found.plaquette == pytest.approx(plaquette(links), abs=1e-14)
 
 

@@ -1,5 +1,6 @@
 """Every gauge format written the slow, literal way: site by site, from its description."""
 
+import gzip
 import struct
 import zlib
 from functools import partial, reduce
@@ -67,8 +68,47 @@ def scidac(path, links):
     )
 
 
+def ildg_with_prefixes(path, links):
+    elements = {"field": "su3gauge", "precision": 64}
+    elements |= zip(("lx", "ly", "lz", "lt"), links.shape[3::-1], strict=True)
+    body = "".join(
+        f'<n-1:{name} xmlns:n-1="urn:a">{v}</n-1:{name}>' for name, v in elements.items()
+    )
+    stored = links.astype(">c16")
+    sums = "<q:suma>{:x}</q:suma><q:sumb>{:x}</q:sumb>".format(*scidac_sums(stored))
+    path.write_bytes(
+        record("ildg-format", f"<n-1:ildgFormat>{body}</n-1:ildgFormat>")
+        + record("ildg-binary-data", stored.tobytes())
+        + record("scidac-checksum", sums)
+    )
+
+
+def grid(path, links, as_ildg=False, precision="D", datatype="LorentzVector4_ColourMatrix3"):
+    t, z, y, x = links.shape[:4]
+    stored = links.astype(">c16" if precision == "D" else ">c8")
+    sizes = "".join(f"\n    <elem>{size}</elem>" for size in (x, y, z, t))
+    own = (
+        f"<FieldMetaData>\n  <dimension>{sizes}\n  </dimension>\n"
+        "  <boundary>\n    <elem>PERIODIC</elem>\n  </boundary>\n"
+        f"  <plaquette>{plaquette(links) if as_ildg else 0:g}</plaquette>\n</FieldMetaData>\n"
+    )
+    described = (
+        f"<datatype>GRID_{precision}_{datatype}</datatype><precision>{precision}</precision>"
+    )
+    standard = f"<field>su3gauge</field><lx>{x}</lx><ly>{y}</ly><lz>{z}</lz><lt>{t}</lt>"
+    path.write_bytes(
+        record("grid-format", own)
+        + record("scidac-private-file-xml", f"<dims>{x} \n{y} \n{z} \n{t}</dims>") * as_ildg
+        + record("scidac-private-record-xml", described)
+        + record("ildg-format", standard) * as_ildg
+        + record("ildg-binary-data", stored.tobytes())
+        + record("FieldNormMetaData", "<norm2>1</norm2>")
+        + checksum_record(stored)
+    )
+
+
 def nersc(path, links, floating_point="IEEE64BIG", dtype=">c16", rows=3, newline="\n"):
-    payload = links[..., :rows, :].astype(dtype).tobytes()
+    payload = (links if rows == 3 else links[..., :2, :]).astype(dtype).tobytes()
     checksum = sum(np.frombuffer(payload, dtype[0] + "u4").tolist()) % 2**32
     lines = [
         "BEGIN_HEADER",
@@ -88,6 +128,30 @@ def milc(path, links, order="<"):
     sums = rotated_sums(np.frombuffer(payload, order + "u4"))
     header = struct.pack(order + "5i64si2I", 20103, *links.shape[3::-1], b"today", 0, *sums)
     path.write_bytes(header + payload)
+
+
+def milc_version_1(path, links, order="<"):
+    header = struct.pack(order + "5i2f", 59354, *links.shape[3::-1], 6.0, 0.01)
+    path.write_bytes(header + links.astype(order + "c8").tobytes())
+
+
+def fermilab(path, links, order=">"):
+    header = struct.pack(order + "9i", 0x71626434, 1700000000, 4, 72, *links.shape[3::-1], 0)
+    path.write_bytes(header + links.astype(order + "c8").tobytes())
+
+
+def hirep(path, links):
+    size_t, size_z, size_y, size_x = links.shape[:4]
+    sizes = size_t, size_x, size_y, size_z
+    pieces = [struct.pack(">5id", links.shape[-1], *sizes, plaquette(links))]
+    for t, x, y, z in np.ndindex(sizes):
+        pieces += [links[t, z, y, x, mu].astype(">c16").tobytes() for mu in (3, 0, 1, 2)]
+    path.write_bytes(b"".join(pieces))
+
+
+def gzipped(path, links, writer):
+    writer(path, links)
+    path.write_bytes(gzip.compress(path.read_bytes(), 1))
 
 
 def ddalphaamg(path, links):
@@ -155,7 +219,11 @@ VARIANTS = {
     "ildg": (ildg, DOUBLE),
     "ildg-single": (partial(ildg, bits=32), SINGLE),
     "ildg-two-rows": (partial(ildg, rows=2), DOUBLE),
+    "ildg-prefixes": (ildg_with_prefixes, DOUBLE),
+    "ildg-grid": (partial(grid, as_ildg=True), DOUBLE),
+    "ildg-grid-single": (partial(grid, as_ildg=True, precision="F"), SINGLE),
     "scidac": (scidac, SINGLE),
+    "scidac-grid": (grid, DOUBLE),
     "nersc": (nersc, DOUBLE),
     "nersc-two-rows": (partial(nersc, floating_point="IEEE32BIG", dtype=">c8", rows=2), SINGLE),
     "nersc-little": (partial(nersc, floating_point="ieee64little", dtype="<c16"), DOUBLE),
@@ -164,6 +232,11 @@ VARIANTS = {
     "nersc-crlf": (partial(nersc, newline="\r\n"), DOUBLE),
     "milc": (milc, SINGLE),
     "milc-big": (partial(milc, order=">"), SINGLE),
+    "milc-version-1": (milc_version_1, SINGLE),
+    "milc-version-1-big": (partial(milc_version_1, order=">"), SINGLE),
+    "fermilab": (fermilab, SINGLE),
+    "fermilab-little": (partial(fermilab, order="<"), SINGLE),
+    "hirep": (hirep, DOUBLE),
     "ddalphaamg": (ddalphaamg, DOUBLE),
     "openqcd": (openqcd, DOUBLE),
     "hdf5": (native, DOUBLE),
@@ -178,3 +251,7 @@ VARIANTS = {
     "qlua-time-first": (partial(qlua, time_first=True), DOUBLE),
 }
 FORMATS = [name for name in VARIANTS if "-" not in name]
+VARIANTS |= {
+    f"{name}-gzipped": (partial(gzipped, writer=VARIANTS[name][0]), VARIANTS[name][1])
+    for name in [*FORMATS, "hdf5-compressed", "qlua-time-first"]
+}
