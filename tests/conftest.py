@@ -64,5 +64,14 @@ def cluster(shared_cluster, monkeypatch):
     return shared_cluster
 
 
+def pytest_terminal_summary(terminalreporter):
+    if not os.environ.get("MGSETUP_TEST_DATA"):
+        terminalreporter.write_line(
+            "MGSETUP_TEST_DATA is not set, so the outside references are skipped: "
+            "other programs' gauge files, plaquettes and correlators",
+            yellow=True,
+        )
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "large: too slow for the emulated CUDA back end")

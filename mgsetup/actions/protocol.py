@@ -50,6 +50,7 @@ class Footprint(NamedTuple):
 class Action(Table):
     kind: str
 
+    other_names: ClassVar[dict[str, str]] = {"kind": "type name fermion action_type dslash_type"}
     level_table: ClassVar[type[Level]] = Level
     vectors_table: ClassVar[type[Vectors]] = Vectors
     usual_levels: ClassVar[tuple[UsualLevel, ...]] = (
@@ -82,6 +83,10 @@ class Action(Table):
     def link_stages(self) -> dict[str, dict[str, Any]]:
         """The kinds of stage between `gauge` and `ghost`, with the settings in their keys."""
         return {}
+
+    def links_objection(self, links: LinkNumbers, defect: float) -> str:
+        """Why `operator` would refuse a field this far from SU(3), if it would."""
+        return ""
 
     def vector_point(self, pinned: Vectors) -> Point:
         """Where the vectors are made."""

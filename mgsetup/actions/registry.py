@@ -12,6 +12,6 @@ DEFAULT_KIND = "wilson"
 def action_class(table: Any) -> type[Action]:
     """The one that an `[action]` table names. Raises `ValueError`."""
     kind = table.get("kind", DEFAULT_KIND) if isinstance(table, dict) else DEFAULT_KIND
-    if not isinstance(kind, str) or kind not in ACTIONS:
+    if not isinstance(kind, str) or kind.lower() not in ACTIONS:
         raise ValueError(f"kind must be {' or '.join(map(repr, ACTIONS))}, not {kind!r:.60}")
-    return ACTIONS[kind]
+    return ACTIONS[kind.lower()]

@@ -5,7 +5,7 @@ lattice decides is filled in by `levels`.
 """
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -20,11 +20,16 @@ from mgsetup.actions.protocol import Action, LinkNumbers, Point
 from mgsetup.actions.registry import action_class
 from mgsetup.config.slurm import Slurm
 from mgsetup.multigrid.settings import MOST_LEVELS, Level, Relaxation, Vectors
-from mgsetup.storage.tables import Count, Extents, Location
+from mgsetup.storage.tables import Caseless, Count, Extents, Location
 
 
 def _of_its_kind(table: Any) -> Any:
-    return action_class(table).model_validate(table) if isinstance(table, dict) else table
+    if not isinstance(table, dict):
+        return table
+    model = action_class(table)
+    return model.model_validate(
+        table | {"kind": table["kind"].lower()} if "kind" in table else table
+    )
 
 
 def _extended(name: str) -> BeforeValidator:
@@ -50,11 +55,12 @@ class Setup(Relaxation):
     gauge: Location | None = None
     output: Location | None = None
     dims: Extents | None = None
+    trust_links: bool = False
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 1
     coarsening: Literal["preconditioned", "direct"] = "preconditioned"
     links: LinkNumbers = "auto"
     batch: Count | None = None
-    force_partition: Annotated[str, AfterValidator(_directions)] = ""
+    force_partition: Annotated[Caseless, AfterValidator(_directions)] = ""
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 600.0
     action: Annotated[SerializeAsAny[Action], BeforeValidator(_of_its_kind)]
     vectors: Annotated[SerializeAsAny[Vectors], _extended("vectors_table")] = Field(
@@ -65,6 +71,11 @@ class Setup(Relaxation):
         tuple[Annotated[SerializeAsAny[Level], _extended("level_table")], ...],
         Field(strict=False, max_length=MOST_LEVELS),
     ] = ()
+
+    other_names: ClassVar[dict[str, str]] = {
+        "gauge": "config configuration gauge_file",
+        "dims": "lattice size",
+    }
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

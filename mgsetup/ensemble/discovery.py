@@ -4,13 +4,17 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from mgsetup.config.file import RANGE, is_wild
 from mgsetup.errors import InputError
+
+MOST_WILD_PARTS = 8
+MOST_RECURSIONS = 2
+MOST_STEPS_BACK = 1
 
 Signature = tuple[int, int]
 """A file's size, and its time in nanoseconds."""
@@ -32,6 +36,17 @@ class Configuration:
     signature: Signature
 
 
+def _check_limits(text: str, parts: Sequence[str]) -> None:
+    """Each of these multiplies the ways in which a glob reaches the same folder."""
+    for what, count, most in (
+        ("parts with wildcards", sum(map(is_wild, parts)), MOST_WILD_PARTS),
+        ("** parts", parts.count("**"), MOST_RECURSIONS),
+        (".. parts after a wildcard", parts.count(".."), MOST_STEPS_BACK),
+    ):
+        if count > most:
+            raise InputError(f"gauge {text:.100}: it has {count} {what}, and the limit is {most}")
+
+
 @dataclass(frozen=True)
 class Pattern:
     root: Path
@@ -43,7 +58,8 @@ class Pattern:
     @classmethod
     def parse(cls, text: str, base: Path) -> "Pattern":
         ranges, numbers = RANGE.findall(text), None
-        if len(ranges) > 1 or re.search(r"\{[^/]*(\.\.|,)[^/]*\}", RANGE.sub("", text)):
+        braced = re.findall(r"\{[^/{}]*\}", RANGE.sub("", text))
+        if len(ranges) > 1 or any(".." in each or "," in each for each in braced):
             raise InputError(f"gauge {text}: give at most one range, such as {{1000..2000..10}}")
         for first, last, step in ranges:
             if int(first) > int(last) or not int(step or 1):
@@ -52,6 +68,7 @@ class Pattern:
         parts = Path(text).parts or (".",)
         wild = (n for n, part in enumerate(parts) if is_wild(part))
         fixed = next(wild, len(parts) - 1)
+        _check_limits(text, parts[fixed:])
         return cls(base / Path(*parts[:fixed]).expanduser(), "/".join(parts[fixed:]), numbers)
 
     def __str__(self) -> str:
@@ -75,11 +92,14 @@ class Pattern:
             raise InputError(f"gauge: {self.root} is not a folder that can be read")
         # Path.glob would also match hidden files, which is where rsync writes.
         found = glob.glob(RANGE.sub("[0-9]*", self.text), root_dir=self.root, recursive=True)  # noqa: PTH207
-        return sorted(filter(self._in_range, found), key=numbers_in_order)
+        return sorted(filter(self._in_range, set(found)), key=numbers_in_order)
 
     def name(self, match: str) -> str:
         """It must not depend on the other matches, so only the pattern's own extension goes."""
-        extension = Path(self.text).suffix
+        text = self.text
+        if text.endswith(".gz"):
+            text, match = text.removesuffix(".gz"), match.removesuffix(".gz")
+        extension = Path(text).suffix
         if re.fullmatch(r"\.[A-Za-z]\w*", extension):
             match = match.removesuffix(extension)
         return match.replace("/", "-")

@@ -8,15 +8,16 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from mgsetup.config.file import read_toml, validated
+from mgsetup.config.file import validated
 from mgsetup.config.setup import Setup
+from mgsetup.config.text import read_toml
 from mgsetup.ensemble.discovery import Pattern
 from mgsetup.ensemble.ledger import LEDGER_NAME, Ledger
 from mgsetup.errors import InputError
 from mgsetup.multigrid.settings import MOST_LEVELS
 from mgsetup.stages.registry import KINDS
 from mgsetup.storage.documents import read_quietly
-from mgsetup.storage.tables import Positive, Table
+from mgsetup.storage.tables import Caseless, Positive, Table
 
 
 def check_droppable(names: Iterable[str], levels: int = MOST_LEVELS) -> None:
@@ -36,7 +37,7 @@ class Policy(Table):
     retries: Annotated[int, Field(ge=0, le=100)] = 2
     timeout_minutes: Positive | None = None
     settle_seconds: Annotated[float, Field(ge=0, le=3600)] = 10.0
-    drop: Annotated[tuple[str, ...], Field(strict=False)] = ()
+    drop: Annotated[tuple[Caseless, ...], Field(strict=False)] = ()
 
 
 class _EnsembleFile(Setup):
@@ -99,7 +100,7 @@ def _work(ensemble: Ensemble) -> tuple[Path, Setup]:
     return ensemble.pattern.root.resolve(), ensemble.shared.model_copy(update={"slurm": None})
 
 
-def load_ensemble(path: str | Path) -> Ensemble:
+def load_ensemble(path: str | Path, trust_links: bool = False) -> Ensemble:
     """Raises `InputError`."""
     ensemble = _read(Path(path).expanduser().absolute())
     holder = _holder(ensemble.output) or ensemble
@@ -108,5 +109,9 @@ def load_ensemble(path: str | Path) -> Ensemble:
         raise InputError(
             f"output {ensemble.output} belongs to {holder.owner}, which has other settings or "
             f"gauge files; give {path} an output of its own, or remove that file"
+        )
+    if trust_links:
+        ensemble = replace(
+            ensemble, shared=ensemble.shared.model_copy(update={"trust_links": True})
         )
     return replace(ensemble, owner=holder.owner)

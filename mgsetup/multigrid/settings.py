@@ -1,7 +1,7 @@
 """The `[[level]]` and `[vectors]` tables. An action may extend both."""
 
 from math import log10
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
@@ -50,6 +50,11 @@ class Level(Relaxation):
     block: Extents | None = None
     vectors: Annotated[int, Field(ge=1, le=MOST_VECTORS)] | None = None
     quda_file: Location | None = None
+
+    other_names: ClassVar[dict[str, str]] = {
+        "block": "block_size geo_block_size",
+        "vectors": "nvec nbasis null_vectors test_vectors",
+    }
 
 
 class FullLevel(Level):

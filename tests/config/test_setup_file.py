@@ -1,3 +1,4 @@
+import itertools
 from pathlib import Path
 
 import pytest
@@ -34,9 +35,71 @@ def test_paths_start_from_the_file_or_from_home(tmp_path, monkeypatch):
     assert load(tmp_path, MINIMAL.replace(".h5", ".lime200")).output.name == "cfg.lime200"
 
 
-@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
-def test_a_file_saved_on_another_system_reads_the_same(tmp_path, line_end):
-    assert load(tmp_path, "\ufeff" + MINIMAL.replace("\n", line_end)) == load(tmp_path, MINIMAL)
+def test_a_gzipped_file_names_the_folder_as_its_content_would(tmp_path):
+    assert load(tmp_path, MINIMAL.replace(".h5", ".h5.gz")).output.name == "cfg"
+    assert load(tmp_path, MINIMAL.replace(".h5", ".200.gz")).output.name == "cfg.200"
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("encoding", "mark"),
+    [
+        *itertools.product(["utf-8", "utf-16-le", "utf-16-be"], ["", "\ufeff"]),
+        ("utf-32", ""),
+        ("latin-1", ""),
+    ],
+)
+def test_a_file_saved_on_another_system_reads_the_same(tmp_path, encoding, mark, line_end):
+    text = mark + "# Müller's 32³×64\n" + MINIMAL.replace("cfg", "Jülich/cfg")
+    setup = load(tmp_path, text.replace("\n", line_end).encode(encoding))
+    assert (setup.gauge, setup.action.kappa) == (tmp_path / "Jülich/cfg.h5", (0.13,))
+
+
+@pytest.mark.parametrize(
+    ("comment", "encoding"),
+    [("設定ファイル", "shift_jis"), ("Привет мир", "koi8_r"), ("é ç ≈ Å", "mac_roman")],
+)
+def test_a_comment_may_be_in_any_code_page(tmp_path, comment, encoding):
+    assert load(tmp_path, f"# {comment}\n{MINIMAL}".encode(encoding)) == load(tmp_path, MINIMAL)
+
+
+def test_the_letter_case_of_a_choice_does_not_matter(tmp_path):
+    text = (
+        'coarsening = "{}"\nlinks = "{}"\nmethod = "{}"\nforce_partition = "{}"\n'
+        + MINIMAL.replace("cfg", "Direct")
+        + 'kind = "{}"\ntime_boundary = "{}"\neven_odd = "{}"\nparity = "{}"\n'
+        + '[[level]]\nmethod = "{}"'
+    )
+    words = "DIRECT Auto CG ZT Wilson ANTIPERIODIC Asymmetric Odd BiCGStab"
+    setup = load(tmp_path, text.format(*words.split()))
+    assert setup == load(tmp_path, text.format(*words.lower().split()))
+    assert (setup.action.time_boundary, setup.gauge.name) == ("antiperiodic", "Direct.h5")
+
+
+@pytest.mark.parametrize(
+    ("key", "hint"),
+    [
+        *((key, "") for key in ("Ls", "epsilon", "M5", "b5", "beta", "cF", "mubar", "omega")),
+        *((key, "; did you mean 'csw'?") for key in ("clover", "c_SW", "cws")),
+        ("type", "; did you mean 'kind'?"),
+        ("m0", "; did you mean 'mass'?"),
+        ("aniso", "; did you mean 'anisotropy'?"),
+        ("time-boundry", "; did you mean 'time_boundary'?"),
+        ("Seed", "; it belongs in the top of the file, as 'seed'"),
+        ("n_vec", "; it belongs in the level table, as 'vectors'"),
+    ],
+)
+def test_an_unknown_key_gets_a_true_suggestion_or_none(tmp_path, key, hint):
+    with pytest.raises(InputError) as caught:
+        load(tmp_path, f"{MINIMAL}{key} = 1")
+    assert str(caught.value).endswith(f"unknown key 'action.{key}'{hint}")
+
+
+def test_strings_and_comments_count_towards_no_limit(tmp_path):
+    busy = "[{.,=" * 3000
+    lines = f'[\'{busy}\', "\\"{busy}", \'\'\'\n\'{busy}\'\'\', """\n{busy}""""]'
+    setup = load(tmp_path, f"{MINIMAL}# it's {busy}\n[slurm]\nsetup = {lines}")
+    assert setup.slurm.setup == (busy, f'"{busy}', f"'{busy}", f'{busy}"')
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("setup*.toml")), ids=str)
@@ -61,7 +124,9 @@ def test_examples_load_and_survive_json(path):
         (MINIMAL + "mu = true", "action.mu: should be a valid number"),
         (MINIMAL + "mu = nan", "action.mu: should be a finite number"),
         (MINIMAL + "mass = 0.1", "give kappa or mass, not both"),
-        (MINIMAL.replace("0.13", "-0.13"), "should be greater than 0"),
+        (MINIMAL.replace("0.13", "-0.13"), "action.kappa: should be greater than 0"),
+        (MINIMAL.replace("0.13", "[0.1, -0.13]"), "action.kappa[1]: should be greater than 0"),
+        (MINIMAL + "[slurm]\nsetup = 3", "slurm.setup: should be a valid string"),
         (MINIMAL.replace("0.13", "[]"), "action.kappa: the list should have at least 1"),
         (MINIMAL.replace("0.13", "[0.13, 0.13]"), "twice"),
         (MINIMAL.replace("kappa = 0.13", "mass = -4"), "mass must be above -4"),
@@ -91,7 +156,14 @@ def test_examples_load_and_survive_json(path):
         (MINIMAL + "csw = 1.\n", "'csw = 1.'; values look like 0.5, 1.0"),
         (MINIMAL + "mu = −0.1\n", r"'mu = \u22120.1'"),
         (MINIMAL.replace("kappa = ", "kappa =\xa0"), r"line 3, column 8): 'kappa =\xa00.13'"),
-        (MINIMAL.encode("utf-16"), "not UTF-8"),
+        (bytes(range(256)), "not plain text"),
+        (MINIMAL + "a." * 4999 + "a = 1", "more than 16 dotted parts"),
+        (MINIMAL + "[" + "'a' . " * 4999 + "a]", "more than 16 dotted parts"),
+        (MINIMAL + "mu = " + "[" * 5000 + "]" * 5000, "more than 16 deep"),
+        (MINIMAL + "mu = " + "{a = " * 17 + "1" + "}" * 17, "more than 16 deep"),
+        (MINIMAL + "[[level]]\n" * 10_000, "more than 10000 values"),
+        (MINIMAL.replace("cfg", "c" * 5000), "gauge: is longer than 4096"),
+        (MINIMAL + "stout_steps = 0x" + "f" * 9000, "thousands of digits"),
         (MINIMAL + "#" * 2**20, "larger than 1 MiB"),
     ],
     ids=lambda value: value[-30:],

@@ -14,7 +14,13 @@ from tests.support.case import ROOT, call
 
 FILES = [
     *("a/cfg_10.lime", "a/cfg_100.lime", "a/cfg_20.lime", "a/cfg_9.lime", "a/cfg_0030.lime"),
-    *("a/.cfg_40.lime.Xy12ab", "a/cfg_50.lime.part", "a/conf.1000", "a/conf.1010"),
+    *(
+        "a/.cfg_40.lime.Xy12ab",
+        "a/cfg_50.lime.part",
+        "a/cfg_60.lime.gz",
+        "a/conf.1000",
+        "a/conf.1010",
+    ),
     *("b/cfg_10.lime", "b/64c_20.lime", "b/64c_64.lime", "b/cfg_7.lime/inside"),
 ]
 
@@ -47,6 +53,8 @@ def names(base, pattern, earlier=None, warn=pytest.fail):
         ("b/cfg_*", "cfg_10.lime"),
         ("a/*40*", ""),
         ("a/cfg_9.lime", "cfg_9"),
+        ("**/**/cfg_9.lime", "a-cfg_9"),
+        ("a/*.lime.gz", "cfg_60"),
     ],
 )
 def test_patterns(tree, pattern, expected):
@@ -61,6 +69,12 @@ def test_home_folder(tree, monkeypatch):
 def test_a_name_stays_when_the_pattern_widens(tree):
     earlier = {tree / "a/cfg_10.lime": "cfg_10"}
     assert names(tree, "*/cfg_10.lime", earlier) == ["cfg_10", "b-cfg_10"]
+
+
+def test_an_ensemble_file_is_read_in_any_encoding_and_letter_case(campaign):
+    campaign.policy(drop=["Coarse-0", "GHOST"])
+    campaign.file.write_text(campaign.file.read_text(), "utf-16", newline="\r\n")
+    assert load_ensemble(campaign.file).policy.drop == ("coarse-0", "ghost")
 
 
 def test_our_own_files_are_not_configurations(tree):
@@ -88,6 +102,13 @@ def test_files_that_cannot_be_named_are_reported(tree):
         ({"gauge": "cfgs/cfg_{1..9..0}.h5"}, "count upwards"),
         ({"gauge": "cfgs/cfg_{1,2}.h5"}, "at most one range"),
         ({"gauge": "s{1..2}/cfg_{1..2}.h5"}, "at most one range"),
+        ({"gauge": "**/" * 14 + "cfg_*.h5"}, "15 parts with wildcards, and the limit is 8"),
+        ({"gauge": "**/" * 3 + "cfg_*.h5"}, "3 ** parts, and the limit is 2"),
+        (
+            {"gauge": "cfg*/../" * 7 + "cfgs/*.h5"},
+            "7 .. parts after a wildcard, and the limit is 1",
+        ),
+        ({"gauge": "{," * 2000 + "*"}, "no file matches"),
         ({"output": "ensemble.toml"}, "is a file"),
         ({"ensemble": {"at_onse": 2}}, "did you mean 'at_once'"),
         ({"ensemble": {"at_once": 0}}, "ensemble.at_once"),

@@ -12,6 +12,7 @@ from mgsetup.actions.wilson.operator import (
     SHAPE,
     WilsonOperator,
     WilsonParameters,
+    compression_objection,
     wilson_operator,
 )
 from mgsetup.lattice.gauge import LINK_SITE_BYTES, GaugeField
@@ -69,6 +70,16 @@ class Wilson(Action):
     stout_steps: Annotated[int, Field(ge=0, le=1000)] = 0
     stout_weight: Annotated[float, Field(gt=0, le=1)] | None = None
 
+    other_names: ClassVar[dict[str, str]] = {
+        **Action.other_names,
+        "mass": "m m0",
+        "csw": "clover clover_coeff clover_csw",
+        "mu": "twisted_mass",
+        "anisotropy": "xi",
+        "time_boundary": "bc boundary boundary_condition t_boundary",
+        "boundary_angles": "theta",
+        "stout_weight": "stout_rho",
+    }
     level_table: ClassVar[type[Level]] = WilsonLevel
     vectors_table: ClassVar[type[Vectors]] = WilsonVectors
 
@@ -118,6 +129,9 @@ class Wilson(Action):
     def link_stages(self) -> dict[str, dict[str, Any]]:
         smearing = {"stout_steps": self.stout_steps, "stout_weight": self.stout_weight}
         return {"smear": smearing} if self.stout_steps else {}
+
+    def links_objection(self, links: LinkNumbers, defect: float) -> str:
+        return compression_objection(links, defect)
 
     def vector_point(self, pinned: Vectors) -> Point:
         """By default the lightest target, at |mu|, so that both signs share their vectors."""

@@ -37,6 +37,15 @@ COMPRESSIBLE_DEFECT = {"double": 1e-13, "half": 1e-4}
 """How far from SU(3) links may be for a rebuilt third row to be as good as a stored one."""
 
 
+def compression_objection(links: Literal["auto", 18, 12], defect: float) -> str:
+    if links != 12 or defect <= COMPRESSIBLE_DEFECT["double"]:
+        return ""
+    return (
+        f"links = 12 needs a field within {COMPRESSIBLE_DEFECT['double']:.0e} of SU(3), "
+        f'and this one is {defect:.1e} away; use links = "auto"'
+    )
+
+
 @dataclass(frozen=True)
 class WilsonParameters:
     kappa: float
@@ -71,11 +80,8 @@ class _Coefficients:
         self.halo = Halo(lattice, NEAREST)
         self.split = split_sites(lattice, NEAREST, action.parity)
         self._defect = max(gauge.unitarity_defect, gauge.determinant_defect)
-        if action.links == 12 and self._defect > COMPRESSIBLE_DEFECT["double"]:
-            raise InputError(
-                f"links = 12 needs a field within {COMPRESSIBLE_DEFECT['double']:.0e} of SU(3), "
-                f'and this one is {self._defect:.1e} away; use links = "auto"'
-            )
+        if objection := compression_objection(action.links, self._defect):
+            raise InputError(objection)
         extended = gauge.with_ghosts()
         coordinates = self.halo.coordinates()
         positions = np.zeros(coordinates.shape[1], np.int32)
