@@ -22,11 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--retry-failed", action="store_true", help="try again those that earlier passes gave up"
     )
-    arguments.add(parser, "--no-prefect", "--json")
+    arguments.add(parser, "--trust-links", "--no-prefect", "--json")
 
 
 def run(args: argparse.Namespace) -> int:
-    ensemble, output = load_ensemble(args.file), Output(args.json)
+    ensemble, output = load_ensemble(args.file, args.trust_links), Output(args.json)
     with stop_signals() as signalled, progress_bars(output) as (bar, line):
 
         def progress(ended: int, total: int) -> None:

@@ -1,26 +1,33 @@
-"""Shows what a run would do, and the memory and disk that it would take. Computes nothing."""
+"""Shows what a run would do, and the memory and disk that it would take. Computes nothing.
+
+For an ensemble file, it shows the next configuration to set up, and the disk that all take.
+"""
 
 import argparse
 import sys
+from collections import Counter
 from math import prod
+from pathlib import Path
+from typing import Any
 
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
 from mgsetup.cli.run import setup_at
+from mgsetup.config.file import is_ensemble_file
 from mgsetup.config.levels import fitting_grid, level_dims
+from mgsetup.ensemble.preview import preview_pass
+from mgsetup.ensemble.settings import load_ensemble
 from mgsetup.errors import InputError
 from mgsetup.kernels import BackendName, BackendUnavailableError, open_backend
 from mgsetup.parallel.grid import spell
-from mgsetup.pipeline.disk import disk_notes, stored_bytes
+from mgsetup.pipeline.disk import disk_notes
 from mgsetup.pipeline.memory import PROCESS_BYTES, memory_plan
-from mgsetup.pipeline.reuse import stage_states, work_to_do
-from mgsetup.pipeline.sources import check_setup, hashed_record
-from mgsetup.report.units import size_text
-from mgsetup.stages.registry import directory_pattern
+from mgsetup.pipeline.preview import Preview, preview_setup
+from mgsetup.report.units import counted, size_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add(parser, "setup", "--backend", "--grid", "--json")
+    arguments.add(parser, "setup", "--backend", "--grid", "--trust-links", "--json")
 
 
 def _device(name: BackendName) -> tuple[str, int | None, str]:
@@ -33,14 +40,10 @@ def _device(name: BackendName) -> tuple[str, int | None, str]:
     return backend.name, free, f"{size_text(free)} free on {backend.description}"
 
 
-def run(args: argparse.Namespace) -> None:
-    output, request = Output(args.json), check_setup(setup_at(args.setup))
-    grid = fitting_grid(request.dims, request.levels, prod(args.grid or ()), args.grid)
-    folder, record = request.folder, request.unhashed_record()
-    assert folder
-    if folder.checkpoints(directory_pattern()):
-        record = hashed_record(request)
-    to_do = work_to_do(stage_states(folder, record))
+def _show_setup(preview: Preview, args: argparse.Namespace, output: Output) -> dict[str, Any]:
+    """Prints all but the disk's part, and returns the same for the JSON."""
+    record, to_do, sizes = preview.record, preview.to_do, preview.sizes
+    grid = fitting_grid(record.dims, record.levels, prod(args.grid or ()), args.grid)
     backend, available, room = _device(args.backend)
     refusal = ""
     try:
@@ -49,7 +52,6 @@ def run(args: argparse.Namespace) -> None:
         memory, refusal = memory_plan(record, grid, backend == "cuda", sys.maxsize), str(error)
     peak = memory.peak_bytes + PROCESS_BYTES * (backend == "cpu")
 
-    sizes = {stage.name: stored_bytes(record, stage) for stage in record.stages}
     status = {name: "pending" if name in to_do else "reused" for name in sizes}
     stages = [
         {"name": name, "status": status[name], "bytes": size, "reason": to_do.get(name, "")}
@@ -60,8 +62,7 @@ def run(args: argparse.Namespace) -> None:
         {"dims": dims, **level.model_dump(exclude={"effort"}), "batch": batch}
         for dims, level, batch in zip(lattices, record.levels, memory.batches, strict=False)
     ]
-    disk, new_disk = sum(sizes.values()), sum(sizes[name] for name in to_do)
-    for note in request.notes:
+    for note in preview.notes:
         output.line(note)
     for number, level in enumerate(record.levels):
         output.line(
@@ -70,19 +71,52 @@ def run(args: argparse.Namespace) -> None:
         )
     rows = [[name, status[name], size_text(sizes[name]), to_do.get(name, "")] for name in sizes]
     output.table(["stage", "status", "size", "reason"], rows)
-    output.line(f"disk: {size_text(disk)} in {folder.path}, {size_text(new_disk)} still to write")
-    for note in disk_notes(folder.path, record, to_do):
-        output.line(note)
     output.line(f"memory: {size_text(peak)} per rank at the peak; {room}")
     if refusal:
         output.line(f"it does not fit here: even with the smallest batch, {refusal}")
+    return {
+        "stages": stages,
+        "levels": levels,
+        "grid": grid,
+        "backend": backend,
+        "memory_bytes": peak,
+        "fits": None if available is None else not refusal,
+    }
+
+
+def _show_disk(folder: Path, whole: int, new: int, output: Output) -> dict[str, Any]:
+    output.line(f"disk: {size_text(whole)} in {folder}, {size_text(new)} still to write")
+    for note in disk_notes(folder, new):
+        output.line(note)
+    return {"disk_bytes": whole, "new_disk_bytes": new}
+
+
+def _plan_ensemble(args: argparse.Namespace, output: Output) -> None:
+    ensemble = load_ensemble(args.setup, args.trust_links)
+    found = preview_pass(ensemble, output.line)
+    counts = Counter(each.status for each in found.configurations)
+    tally = ", ".join(f"{count} {status}" for status, count in counts.items())
+    output.line(f"{counted(counts.total(), 'configuration')}: {tally}")
+    for each in found.configurations:
+        if each.reason:
+            output.line(f"{each.name} would fail: {each.reason}")
+    if found.unchecked:
+        output.line(f"the files of the last {found.unchecked} pending ones were not checked")
+    output.line(f"{found.preview.folder.path.name}:")
     output.result(
-        stages=stages,
-        levels=levels,
-        grid=grid,
-        backend=backend,
-        memory_bytes=peak,
-        fits=None if available is None else not refusal,
-        disk_bytes=disk,
-        new_disk_bytes=new_disk,
+        **_show_setup(found.preview, args, output),
+        **_show_disk(ensemble.output, found.disk_bytes, found.new_disk_bytes, output),
+        configurations=list(map(vars, found.configurations)),
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    output = Output(args.json)
+    if args.setup.is_file() and is_ensemble_file(args.setup):
+        _plan_ensemble(args, output)
+        return
+    found = preview_setup(setup_at(args.setup, args.trust_links))
+    output.result(
+        **_show_setup(found, args, output),
+        **_show_disk(found.folder.path, sum(found.sizes.values()), found.new_bytes, output),
     )

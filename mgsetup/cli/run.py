@@ -29,14 +29,16 @@ from mgsetup.workspace.record import read_record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add(parser, "setup", "--backend", "--grid", "--no-prefect", "--json")
+    arguments.add(parser, "setup", "--backend", "--grid", "--trust-links", "--no-prefect", "--json")
 
 
-def setup_at(path: Path) -> Setup:
+def setup_at(path: Path, trust_links: bool = False) -> Setup:
     """From a set-up file, or from the record of a folder."""
-    if not path.is_dir():
-        return load_setup(path)
-    return read_record(Folder(path)).setup.model_copy(update={"output": path.absolute()})
+    if path.is_dir():
+        setup = read_record(Folder(path)).setup.model_copy(update={"output": path.absolute()})
+    else:
+        setup = load_setup(path)
+    return setup.model_copy(update={"trust_links": True}) if trust_links else setup
 
 
 def _summarise(job: Job, status: JobStatus, seconds: float, output: Output) -> None:
@@ -112,7 +114,9 @@ def run_job(job: Job, output: Output, with_prefect: bool) -> int:
 
 def run(args: argparse.Namespace) -> int:
     try:
-        job = Job(setup=setup_at(args.setup), backend=args.backend, grid=args.grid)
+        job = Job(
+            setup=setup_at(args.setup, args.trust_links), backend=args.backend, grid=args.grid
+        )
     except Exception as error:
         return fail_on_ranks(error)
     return run_job(job, Output(args.json), not args.no_prefect)

@@ -1,7 +1,6 @@
 """The disk space that a set-up will take."""
 
 import shutil
-from collections.abc import Collection
 from pathlib import Path
 
 from mgsetup.stages.registry import KINDS
@@ -15,9 +14,8 @@ def stored_bytes(record: SetupRecord, stage: Stage) -> int:
     return KINDS[stage.kind].stored_bytes(record, stage) + FILE_BYTES
 
 
-def disk_notes(folder: Path, record: SetupRecord, to_do: Collection[str]) -> list[str]:
+def disk_notes(folder: Path, needed: int) -> list[str]:
     """Only a warning, since room may be freed while the run computes. The folder need not exist."""
-    needed = sum(stored_bytes(record, record.stage(name)) for name in to_do)
     free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
     warning = f"{needed / 1e9:.3g} GB are to be written, but the disk has {free / 1e9:.3g} GB free"
     return [warning] * (needed > free)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from mgsetup.errors import InputError
 from mgsetup.parallel.comm import Communicator
-from mgsetup.pipeline.disk import disk_notes
+from mgsetup.pipeline.disk import disk_notes, stored_bytes
 from mgsetup.pipeline.reuse import stage_states, work_to_do
 from mgsetup.pipeline.sources import Request
 from mgsetup.stages.registry import directory_pattern
@@ -121,7 +121,7 @@ def survey_work(
     states = stage_states(folder, record, partial(pooled_damage, comm))
     to_do = work_to_do(states)
     notes += [f"{s.reason}; computing again from there" for s in states if s.state == "damaged"]
-    notes += disk_notes(folder.path, record, to_do)
+    notes += disk_notes(folder.path, sum(stored_bytes(record, record.stage(n)) for n in to_do))
     for name, path in request.gone.items():
         if name in to_do:
             raise InputError(f"{path} does not exist, and {name} must be computed: {to_do[name]}")

@@ -8,7 +8,7 @@ from typing import Literal
 from mgsetup.config.levels import full_levels
 from mgsetup.config.setup import Setup
 from mgsetup.errors import ComputationError, InputError
-from mgsetup.stages.registry import stage_graph
+from mgsetup.stages.registry import KINDS, stage_graph
 from mgsetup.storage.checkpoint import Checkpoint
 from mgsetup.storage.errors import DamageError, FormatError
 from mgsetup.storage.folder import Folder
@@ -68,6 +68,8 @@ def _state(
         return _absent(folder, stage, record)
     if not manifest.dropped and (findings := damage(checkpoint)):
         return StageState(stage, "damaged", "; ".join(findings), manifest)
+    if objection := KINDS[stage.kind].objection(record.setup, manifest.diagnostics):
+        return StageState(stage, "stale", objection, manifest)
     for name in stage.inputs:
         source = before[name]
         if not (source.reusable and source.manifest):
@@ -132,6 +134,6 @@ def finished_states(
             and setup.vectors.start_from == record.setup.vectors.start_from
             and [stage.key for stage in wanted] == [stage.key for stage in record.stages]
         ):
-            states = stage_states(folder, record)
+            states = stage_states(folder, record.model_copy(update={"setup": setup}))
             return states if all(each.reusable for each in states) else None
     return None

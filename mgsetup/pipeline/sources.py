@@ -152,7 +152,7 @@ def check_setup(setup: Setup, given_gauge: tuple[Dims, Source] | None = None) ->
     elif earlier := _stands_in(request, "gauge", setup.gauge):
         request.dims = earlier.dims
     else:
-        request.dims = as_dims(open_gauge(setup.gauge, setup.dims).dims)
+        request.dims = as_dims(open_gauge(setup.gauge, setup.dims, setup.trust_links).dims)
         request.files["gauge"] = setup.gauge
     counted = tuple(_with_imported_count(request, *pair) for pair in enumerate(setup.level))
     request.levels = full_levels(setup.model_copy(update={"level": counted}), request.dims)

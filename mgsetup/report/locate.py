@@ -28,7 +28,8 @@ def view_of_file(path: Path) -> SetupView:
             request.known[name] = source
             del request.files[name]
     record = hashed_record(request)
-    return read_view(request.folder.path, None if record.stages == earlier.stages else record)
+    now, then = ((r.stages, r.setup.trust_links, r.setup.links) for r in (record, earlier))
+    return read_view(request.folder.path, None if now == then else record)
 
 
 def ensemble_at(path: Path) -> Path | None:

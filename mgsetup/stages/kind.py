@@ -109,6 +109,8 @@ class StageKind:
     sets_up: bool = True
     """It builds the hierarchy, and does not just use it."""
     wanted: Callable[[Setup], bool] = lambda setup: True
+    objection: Callable[[Setup, Mapping[str, Any]], str] = lambda setup, diagnostics: ""
+    """Why settings that are in no key rule out a stored stage with these diagnostics, if any."""
 
     def stage_name(self, level: int = 0, target: int = 0) -> str:
         return self.name + f"-{level}" * self.per_level + f"@{target + 1}" * bool(target)
