@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -45,6 +45,32 @@ def _check_limits(text: str, parts: Sequence[str]) -> None:
     ):
         if count > most:
             raise InputError(f"gauge {text:.100}: it has {count} {what}, and the limit is {most}")
+
+
+def _entries(root: Path, folder: str, part: str) -> list[str]:
+    # Path.glob would also match hidden files, which is where rsync writes.
+    return [folder + name for name in glob.glob(part, root_dir=root / folder)]  # noqa: PTH207
+
+
+def _folders_from(root: Path, top: str) -> Iterator[str]:
+    """What ** matches. glob's own would follow a link to an enclosing folder round and round."""
+    waiting = [(top, frozenset[Path]())]
+    while waiting:
+        folder, enclosing = waiting.pop()
+        if (real := (root / folder).resolve()) not in enclosing:
+            yield folder
+            waiting += [(inner, enclosing | {real}) for inner in _entries(root, folder, "*/")]
+
+
+def _expand(root: Path, parts: list[str]) -> set[str]:
+    *folders, name = [*parts, "*"] if parts[-1] == "**" else parts
+    found = {""}
+    for part in folders:
+        if part == "**":
+            found = {inner for folder in found for inner in _folders_from(root, folder)}
+        else:
+            found = {inner for folder in found for inner in _entries(root, folder, f"{part}/")}
+    return {match for folder in found for match in _entries(root, folder, name)}
 
 
 @dataclass(frozen=True)
@@ -90,9 +116,8 @@ class Pattern:
         """Relative to `root`, with numbers in order."""
         if not os.access(self.root, os.R_OK) or not self.root.is_dir():
             raise InputError(f"gauge: {self.root} is not a folder that can be read")
-        # Path.glob would also match hidden files, which is where rsync writes.
-        found = glob.glob(RANGE.sub("[0-9]*", self.text), root_dir=self.root, recursive=True)  # noqa: PTH207
-        return sorted(filter(self._in_range, set(found)), key=numbers_in_order)
+        found = _expand(self.root, RANGE.sub("[0-9]*", self.text).split("/"))
+        return sorted(filter(self._in_range, found), key=numbers_in_order)
 
     def name(self, match: str) -> str:
         """It must not depend on the other matches, so only the pattern's own extension goes."""

@@ -54,11 +54,19 @@ def names(base, pattern, earlier=None, warn=pytest.fail):
         ("a/*40*", ""),
         ("a/cfg_9.lime", "cfg_9"),
         ("**/**/cfg_9.lime", "a-cfg_9"),
+        ("b/**", "64c_20.lime 64c_64.lime cfg_7.lime-inside cfg_10.lime"),
+        ("[b]/../a/conf.1000", "b-..-a-conf.1000"),
         ("a/*.lime.gz", "cfg_60"),
     ],
 )
 def test_patterns(tree, pattern, expected):
     assert names(tree, pattern) == expected.split()
+
+
+def test_links_are_followed_but_not_in_circles(tree):
+    for link, target in {"a/up": "..", "a/here": ".", "latest": "b"}.items():
+        (tree / link).symlink_to(target)
+    assert names(tree, "**/cfg_10.lime") == ["a-cfg_10", "b-cfg_10", "latest-cfg_10"]
 
 
 def test_home_folder(tree, monkeypatch):

@@ -2,11 +2,14 @@
 
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 
 from tests.storage.formats.command import fails, succeeds
 from tests.storage.formats.fields import real_file
+from tests.support.case import ROOT
 
 
 def cases():
@@ -33,3 +36,11 @@ def test_a_file_is_read_or_refused_for_its_true_cause(case, capsys):
     assert found["dims"] == case["dims"]
     assert found["plaquette"] == pytest.approx(case["plaquette"], abs=1e-11)
     assert bool(found["overruled"]) == case.get("override", False)
+
+
+def test_the_suite_says_when_it_skips_the_outside_references():
+    test = f"{__file__}::{test_a_file_is_read_or_refused_for_its_true_cause.__name__}"
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", test]
+    environment = {**os.environ, "MGSETUP_TEST_DATA": ""}
+    printed = subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
+    assert "the outside references are skipped" in printed and "1 skipped" in printed
