@@ -29,18 +29,18 @@ from mgsetup.workspace.record import read_record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add(parser, "setup", "--backend", "--grid", "--no-prefect", "--json")
-    parser.add_argument(
-        "--restore", action="store_true", help="bring back fields that were dropped"
-    )
+    arguments.add(parser, "setup", "--backend", "--grid", "--trust-links", "--no-prefect", "--json")
+    parser.add_argument("--restore", action="store_true", help="bring back dropped fields")
 
 
-def setup_at(path: Path) -> Setup:
+def setup_at(path: Path, trust_links: bool = False) -> Setup:
     """From a set-up file, or from the record of a folder."""
-    if not (path.is_dir() or path.name == VERIFIED):
-        return load_setup(path)
-    folder = Folder(path.absolute())
-    return read_record(folder).setup.model_copy(update={"output": folder.path})
+    if path.is_dir() or path.name == VERIFIED:
+        folder = Folder(path.absolute())
+        setup = read_record(folder).setup.model_copy(update={"output": folder.path})
+    else:
+        setup = load_setup(path)
+    return setup.model_copy(update={"trust_links": True}) if trust_links else setup
 
 
 def _summarise(job: Job, status: JobStatus, seconds: float, output: Output) -> None:
@@ -116,9 +116,8 @@ def run_job(job: Job, output: Output, with_prefect: bool) -> int:
 
 def run(args: argparse.Namespace) -> int:
     try:
-        job = Job(
-            setup=setup_at(args.setup), backend=args.backend, grid=args.grid, restore=args.restore
-        )
+        setup = setup_at(args.setup, args.trust_links)
+        job = Job(setup=setup, backend=args.backend, grid=args.grid, restore=args.restore)
     except Exception as error:
         return fail_on_ranks(error)
     return run_job(job, Output(args.json), not args.no_prefect)

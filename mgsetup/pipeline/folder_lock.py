@@ -12,7 +12,7 @@ from pathlib import Path
 
 from mgsetup.errors import InputError
 from mgsetup.parallel.comm import Communicator
-from mgsetup.pipeline.disk import disk_notes
+from mgsetup.pipeline.disk import disk_notes, stored_bytes
 from mgsetup.pipeline.guard import remember_verified, require_replaceable
 from mgsetup.pipeline.reuse import dropped_notes, stage_states, work_to_do
 from mgsetup.pipeline.sources import Request
@@ -124,7 +124,7 @@ def survey_work(
     require_replaceable(folder, record, to_do)
     notes += [] if to_do else dropped_notes(record, states)
     notes += [f"{s.reason}; computing again from there" for s in states if s.state == "damaged"]
-    notes += disk_notes(folder.path, record, to_do)
+    notes += disk_notes(folder.path, sum(stored_bytes(record, record.stage(n)) for n in to_do))
     for name, path in request.gone.items():
         if name in to_do:
             raise InputError(f"{path} does not exist, and {name} must be computed: {to_do[name]}")
