@@ -25,7 +25,7 @@ def _some(names: Sequence[str]) -> Sequence[str]:
 def _lattice_of(file: Path) -> str:
     """Empty for a file that will fail for a cause of its own."""
     with suppress(FormatError, OSError):
-        return spell(open_gauge(file).dims)
+        return spell(open_gauge(file, trust_links=True).dims)
     return ""
 
 
