@@ -30,4 +30,6 @@ lint: $(call stamp,lint)
 # A stamp's ending lists the extras that it stands for.
 .venv/installed%: pyproject.toml | .venv/bin/python
 	$(INSTALL) --editable ".$(if $(*:.%=%),[$(*:.%=%)])"
+	@# lyncs-io brings a backport that hides Python's own module from Prefect's temporary server.
+	rm -f .venv/lib/*/site-packages/dataclasses.py
 	touch $@

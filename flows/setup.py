@@ -26,6 +26,7 @@ def setup_flow(
 ) -> JobStatus | State[Any]:
     """Runs or resumes a set-up here or under Slurm. Take `setup` from `config_file.load_setup`."""
     with open_session(setup, backend=backend, grid=grid) as session, reported(session):
+        session.run_ahead()
         tasks.load_gauge(session)
         tasks.extract_ghosts(session)
         for level in range(session.coarsenings):

@@ -26,15 +26,19 @@ _further = Task(_logged, name="further_stage", task_run_name="{name}", **_UNCACH
 
 
 def _make(session: SessionHandle, kind: str, level: int = 0) -> StageResult:
-    *further, own = session.stages_for(kind, level)
+    *further, last = session.stages_for(kind, level)
     for name in further:
         _further(session, name)
-    return _logged(session, own)
+    return (_further if session.stands_for(kind, level)[1:] else _logged)(session, last)
 
 
 def _stage_task(kind: str) -> Callable[[Callable[P, StageResult]], Task[P, StageResult]]:
     def run_name(parameters: dict[str, Any]) -> str:
-        return str(parameters["session"].stages_for(kind, parameters.get("level", 0))[-1])
+        try:
+            first, *others = parameters["session"].stands_for(kind, parameters.get("level", 0))
+        except Exception:
+            return kind  # The task will fail of it. Raised here, it would leave the task pending.
+        return f"{kind} all" if others else str(first)
 
     options = {**_UNCACHED, "task_run_name": run_name}
     return lambda function: Task(function, **options)

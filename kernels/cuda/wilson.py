@@ -34,11 +34,11 @@ HOP_SHAPES = {
 """(threads, resident blocks), which together set the registers that a thread may use."""
 
 
-def _term_kind(term: SiteTerm | None) -> tuple[int, bool]:
-    """The kind of its blocks, and whether it is shifted."""
-    if term is None or term.blocks is None:
-        return NO_BLOCKS, term is not None and term.shift != 1
-    return HERMITIAN if term.hermitian else GENERAL, term.shift != 0
+def _term_kind(term: SiteTerm | None, prefix: str = "") -> dict[str, int]:
+    blocks, shifted = NO_BLOCKS, term is not None and term.shift != 1
+    if term and term.blocks is not None:
+        blocks, shifted = HERMITIAN if term.hermitian else GENERAL, term.shift != 0
+    return {f"{prefix}BLOCKS": blocks, f"{prefix}SHIFTED": shifted}
 
 
 def _term_arguments(term: SiteTerm | None) -> tuple[Any, ...]:
@@ -103,14 +103,8 @@ class CudaWilson(CudaProducts):
 
     def apply_term(self, out: Field, source: Field, term: SiteTerm, dagger: bool) -> None:
         count, lanes = len(out.sites), out.data.shape[2]
-        blocks, shifted = _term_kind(term)
-        constants = {
-            "FIELD": PRECISION_CODES[out.precision],
-            "MATRIX": PRECISION_CODES[term.precision],
-            "BLOCKS": blocks,
-            "SHIFTED": shifted,
-            "DAGGER": dagger,
-        }
+        constants = _term_kind(term) | {"DAGGER": dagger, "FIELD": PRECISION_CODES[out.precision]}
+        constants["MATRIX"] = PRECISION_CODES[term.precision]
         moved = 2 * out.data.nbytes + count * _site_bytes(term.blocks)
         self.launch(
             "site_term",
@@ -139,7 +133,6 @@ class CudaWilson(CudaProducts):
         count = len(out.sites if neighbours.sites is None else neighbours.sites)
         lanes = out.data.shape[2]
         weight, term, local = diagonal or (0, None, None)
-        (after_blocks, after_shifted), (blocks, shifted) = _term_kind(after), _term_kind(term)
         constants = {
             "FIELD": PRECISION_CODES[out.precision],
             "MATRIX": PRECISION_CODES[links.precision],
@@ -149,11 +142,9 @@ class CudaWilson(CudaProducts):
             "LISTED": neighbours.sites is not None,
             "GHOSTS": neighbours.ghost is not None,
             "PLUS": len(plus),
-            "AFTER_BLOCKS": after_blocks,
-            "AFTER_SHIFTED": after_shifted,
+            **_term_kind(after, "AFTER_"),
             "DIAGONAL": diagonal is not None,
-            "DIAGONAL_BLOCKS": blocks,
-            "DIAGONAL_SHIFTED": shifted,
+            **_term_kind(term, "DIAGONAL_"),
             "ADJOINT_LAST": adjoint_last,
         }
         arguments = (
@@ -189,10 +180,6 @@ class CudaWilson(CudaProducts):
     def wilson_galerkin(
         self, job: Projection, links: HopLinks, term: SiteTerm, preconditioned: bool
     ) -> Projected:
-        kind = {
-            "WILSON": True,
-            "DIRECT": not preconditioned,
-            "BLOCKS": _term_kind(term)[0],
-            "SHIFTED": term.shift != 0,
-        }
+        kind = _term_kind(term) | {"SHIFTED": term.shift != 0}
+        kind |= {"WILSON": True, "DIRECT": not preconditioned}
         return self._galerkin(job, links.data, _term_arguments(term), kind)

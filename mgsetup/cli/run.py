@@ -91,7 +91,7 @@ def _run_elsewhere(job: Job, output: Output, with_prefect: bool) -> int:
             attempts.wait()
         if not (failure := attempts.failure):
             _summarise(job, attempts.status, time.perf_counter() - started, output)
-        elif launched_place().size == 1 or not job.failure():
+        elif launched_place().size == 1 or not failure.job:  # Or a rank has printed it.
             print_failure(failure)
         worth_a_server = not failure or failure.kind in ("computation", "crash")
         while recording and recording.is_alive():

@@ -43,6 +43,7 @@ from mgsetup.storage.folder import Folder
 from mgsetup.storage.tables import Extents
 
 BATCH_JOBS_AT_ONCE = 4
+SAVING_SECONDS = 120.0
 GROWING_SECONDS = 3600.0
 """How long a file that ends too early may lie untouched and still count as being written."""
 _BEING_WRITTEN = {"state": "waiting", "message": "its file is still being written"}
@@ -182,7 +183,9 @@ class Pass:
     def _work_through(self, due: list[Configuration], ledger: LedgerWriter) -> None:
         free, workers = queue.SimpleQueue[Worker](), ExitStack()
         for slot in self._slots() if due else ():
-            free.put(workers.enter_context(closing(Worker(prod(self.grid or ()), slot))))
+            free.put(
+                workers.enter_context(closing(Worker(prod(self.grid or ()), slot, SAVING_SECONDS)))
+            )
 
         def in_a_slot(configuration: Configuration) -> None:
             worker = free.get()

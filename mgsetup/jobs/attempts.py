@@ -113,7 +113,7 @@ class Attempts:
         with self._lock, self._whole:
             if not self.is_over:
                 self.failure = Failure(kind="interrupted", message="the session is closed")
-            self._current.__exit__(*error)
+            self._current.close()
 
     @property
     def is_over(self) -> bool:
@@ -152,22 +152,21 @@ class Attempts:
             except Exception as error:
                 self._fail(error)
 
-    def _read_status(self) -> None:
-        # A new job lists no stages at first.
-        if (status := self.job.status()) and status.stages:
+    def _take(self, status: JobStatus | None) -> None:
+        if status and status.stages:  # A new job lists none at first.
             self.status = status
             self.on_status(status)
 
     def _refresh(self, launched: Launched) -> None:
         # In this order, so that the last words of a job just ended are not missed.
         alive, failure = launched.is_alive(), self.job.failure()
-        self._read_status()
+        self._take(launched.status())
         if self.status.done:
             return
         cut, failure = self._cut_short(), failure or (None if alive else launched.explain_end())
         if failure := failure or cut:
             self._current.close()
-            self._read_status()
+            self._take(self.job.status())
             if not self.status.done:
                 self._try_again((self.stopped and self.job.failure()) or failure)
 

@@ -48,7 +48,7 @@ class Job(Document):
     def report_failure(self, failure: Failure) -> None:
         """Does nothing where there is no folder yet, or no room in it."""
         with suppress(OSError):
-            write_document(self.folder.error_path, failure.model_copy(update={"job": self.id}))
+            write_document(self.folder.error_path, failure)
 
     def request_stop(self) -> None:
         """Asks the worker to save its work and exit. Unlike a signal, this reaches any node."""

@@ -16,10 +16,8 @@ from mgsetup.errors import InputError
 from mgsetup.jobs.failure import Failure
 from mgsetup.jobs.job import Job
 from mgsetup.jobs.ranks import launched_place
-from mgsetup.jobs.worker import FAILED, QUIT, worker_command
-
-SAVING_SECONDS = 120.0
-"""How long an abandoned job may take to save its work before it is killed."""
+from mgsetup.jobs.worker import DONE, FAILED, QUIT, worker_command
+from mgsetup.workspace.progress import JobStatus
 
 _OPEN_MPI_DEFAULTS = {
     # Containers run as root, and ranks may outnumber cores. The ranks divide the cores themselves.
@@ -39,6 +37,8 @@ class Launched(Protocol):
         """For a stage, or for `EVERYTHING`."""
 
     def is_alive(self) -> bool: ...
+
+    def status(self) -> JobStatus | None: ...
 
     def explain_end(self) -> Failure:
         """Why it is gone, for a job that left no word in its folder."""
@@ -67,9 +67,11 @@ class Worker:
     If this process was itself started as a rank, the child takes its place among the others.
     """
 
-    def __init__(self, ranks: int = 1, environment: Mapping[str, str] | None = None) -> None:
-        """`environment` is added to our own, for instance CUDA_VISIBLE_DEVICES."""
-        self._ranks, self._environment = ranks, environment or {}
+    def __init__(
+        self, ranks: int = 1, added: Mapping[str, str] | None = None, patience: float | None = None
+    ) -> None:
+        """`added` joins our environment. A stopped job has `patience` seconds to save its work."""
+        self._ranks, self._environment, self._patience = ranks, added or {}, patience
         self._process: subprocess.Popen[bytes] | None = None
         self._held = ExitStack()
 
@@ -84,7 +86,7 @@ class Worker:
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=self._output,
-            stderr=None if is_rank else self._output,
+            stderr=None if is_rank or os.environ.get("MGSETUP_DEBUG") else self._output,
             env={**(mpi_environment() if starts_ranks else os.environ), **self._environment},
             close_fds=not is_rank,
             start_new_session=True,
@@ -98,13 +100,11 @@ class Worker:
         else:
             self.close()
             self._start(job)
+        self._job, self._first_byte = job, os.fstat(self._output.fileno()).st_size
         try:
             yield self
-        except KeyboardInterrupt:
-            self.close(patience=0)
-            raise
         finally:
-            if not ((status := job.status()) and status.done):
+            if not ((status := self.status()) and status.done):
                 self.close()
 
     def ask(self, order: str) -> None:
@@ -115,12 +115,24 @@ class Worker:
     def is_alive(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
+    def _lines(self) -> list[str]:
+        """Whole ones, of this job. Seeking would move the place where the worker writes."""
+        output = os.pread(self._output.fileno(), 1 << 22, self._first_byte)
+        return output.decode(errors="replace").split("\n")[:-1]
+
+    def status(self) -> JobStatus | None:
+        """Once the job is done, another may replace its status file."""
+        told = (line.removeprefix(DONE) for line in self._lines() if line.startswith(DONE))
+        last = (
+            each for each in map(JobStatus.model_validate_json, told) if each.job == self._job.id
+        )
+        return self._job.status() or next(last, None)
+
     def explain_end(self) -> Failure:
         status = self._process.returncode if self._process else 0
         if -status in (0, signal.SIGTERM, signal.SIGUSR1):
             return Failure(kind="interrupted", message="stopped; run again to continue")
-        self._output.seek(0)
-        lines = self._output.read().decode(errors="replace").splitlines()
+        lines = self._lines()
         for _, told, failure in (line.partition(FAILED) for line in lines):
             if told:
                 return Failure.model_validate_json(failure)
@@ -128,7 +140,7 @@ class Worker:
         how = f"by signal {-status}" if status < 0 else f"with status {status}"
         return Failure(kind="crash", message=f"the worker ended {how}\n{words}".strip())
 
-    def close(self, patience: float = SAVING_SECONDS) -> None:
+    def close(self) -> None:
         self.ask(QUIT)
         process, self._process = self._process, None
         with self._held:
@@ -136,6 +148,6 @@ class Worker:
                 # Leaving closes its input, which kills it.
                 with process, suppress(subprocess.TimeoutExpired):
                     try:
-                        process.wait(patience)
+                        process.wait(self._patience)
                     finally:
                         process.terminate()

@@ -49,18 +49,19 @@ class SessionHandle:
         """The whole set-up is wanted. From now on a task only waits for its stage."""
         self.attempts.ask(EVERYTHING)
 
-    def stages_for(self, kind: str, level: int = 0) -> list[str]:
-        """Those that nobody has asked for yet, in running order, and last the stage itself.
-
-        One target is in memory at a time, so the others wait for a stage that uses the hierarchy.
-        """
+    def stands_for(self, kind: str, level: int = 0) -> list[str]:
+        """One target is in memory at a time, so the others wait for a stage that uses them all."""
         found = [s.name for s in self._graph.stages if (s.kind, s.level) == (kind, level)]
         if not found:
             raise InputError(f"level must be from 0 to {self.coarsenings - 1}, not {level!r}")
-        *others, own = found[:1] if KINDS[kind].sets_up else found
-        needed = {name for each in (*others, own) for name in self._graph.needed_for(each)}
-        needed -= {own, *self.attempts.orders}
-        return [*(stage.name for stage in self._graph.stages if stage.name in needed), own]
+        return found[:1] if KINDS[kind].sets_up else found
+
+    def stages_for(self, kind: str, level: int = 0) -> list[str]:
+        """Those that nobody has asked for yet, in running order, and last the stage itself."""
+        own = self.stands_for(kind, level)
+        needed = {name for each in own for name in self._graph.needed_for(each)}
+        needed -= {own[-1], *self.attempts.orders}
+        return [*(stage.name for stage in self._graph.stages if stage.name in needed), own[-1]]
 
     def run(self, name: str) -> StageResult:
         """Returns once the stage is committed, whether it was computed or reused."""

@@ -19,6 +19,7 @@ from mgsetup.jobs.job import Job
 from mgsetup.jobs.launchers import Launched
 from mgsetup.storage.documents import read_quietly, write_document
 from mgsetup.storage.errors import FolderBusyError
+from mgsetup.workspace.progress import JobStatus
 
 COMMAND_SECONDS = 120.0
 SAVING_SECONDS = 20.0
@@ -93,6 +94,9 @@ class _BatchJob:
 
     def ask(self, order: str) -> None:
         """A batch job runs ahead: an allocation never idles for the login node."""
+
+    def status(self) -> JobStatus | None:
+        return self.job.status()
 
     def _look(self) -> None:
         # A controller that does not answer has not ended the job.

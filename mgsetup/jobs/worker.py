@@ -28,8 +28,8 @@ from mgsetup.pipeline.opening import local_session
 from mgsetup.workspace.progress import POLL_SECONDS, Listener, Reporter
 
 EVERYTHING, QUIT = "*", "."
-FAILED = "mgsetup-failure "
-"""Starts the line that tells a launcher of a failure, for which there may be no folder."""
+DONE, FAILED = "mgsetup-done ", "mgsetup-failure "
+"""Start the lines that tell a launcher how a job ended. Its folder may be absent or taken."""
 
 
 def _shared(orders: SimpleQueue[str], comm: Communicator, stop: threading.Event) -> Iterator[str]:
@@ -86,11 +86,13 @@ def execute(
                     session.run(None if order == EVERYTHING else order)
             devices[job.backend] = session.work.lattice().backend
             del session
+            if launched and comm.rank == 0:
+                print(DONE + reporter.status.model_dump_json(), flush=True)
             if launched:
                 gc.collect()  # The next session plans by the memory that is free.
 
     def report(failure: Failure) -> None:
-        job.report_failure(failure)
+        job.report_failure(failure := failure.model_copy(update={"job": job.id}))
         if launched:
             print(FAILED + failure.model_dump_json(), flush=True)
         print_failure(failure)

@@ -82,11 +82,11 @@ def test_a_run_with_nothing_to_do_starts_no_server(case, tmp_path):
 
 
 def test_under_mpiexec_there_is_one_flow_and_one_message(case, prefect_home):
-    case.write_gauge(0.9 * case.links)
+    case.gauge.unlink()
     launcher = {"prefix": [*find_mpiexec(), "-n", "2"], "environment": mpi_environment()}
     _, err = finish(start("run", case.set(output="ranks").file, **launcher), 2)
-    assert err.count("mgsetup: error") == 1 and "not unitary" in err
-    case.write_gauge(case.links / 0.9)
+    assert err.count("mgsetup: error") == 1 and "no such file" in err
+    case.write_gauge(case.links)
     out, _ = finish(start("run", case.file, "--json", **launcher))
     assert json.loads(out)["grid"] == [1, 1, 1, 2]
     assert state_of(prefect_home, "ranks").count("COMPLETED") == 1
@@ -100,7 +100,7 @@ def has_started(home, flow_run):
 
 
 FLOWS = """
-import json, runpy, sys
+import json, sys
 from pathlib import Path
 from prefect import flow
 import mgsetup
@@ -129,16 +129,21 @@ def flows(code, environment=None):
 
 def test_the_failing_stage_fails_its_task(case, prefect_home):
     case.set(action={"kappa": 0.3, "csw": 4.5})
-    message = flows(f"print(ended('bad', 9, setup_flow, load_setup('{case.file}')).message)")
+    message = flows(f"""
+setup = load_setup("{case.file}")
+ended("unfit", 1, setup_flow, setup, "auto", (5, 1, 1, 1))
+print(ended("bad", 9, setup_flow, setup).message)
+""")
+    assert tasks_of(prefect_home, "unfit") == [("gauge", "FAILED")]
     assert "verify: " in message and "check the action" in message
     expected = [(name, "FAILED" if name == "verify" else "COMPLETED") for name in STAGES]
     assert tasks_of(prefect_home, "bad") == expected
 
 
 def test_the_example_stops_where_it_likes_and_a_run_finishes(case, prefect_home):
-    example = "runpy.run_path('examples/own_flow.py')['careful_setup']"
-    assert flows(f"print(ended('own', 4, {example}, '{case.file}', 0.0).result())") == "None"
-    assert len(tasks_of(prefect_home, "own")) == 4
+    command = [sys.executable, ROOT / "examples/own_flow.py", case.file, "0"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout.endswith("iterations: None\n"), done.stderr
     assert computed(case.run()) == stages_from("transfer-0")
 
 
@@ -155,10 +160,12 @@ def part():
         return tasks.coarsen(session, 0).figures["singular_values"]
 
 assert part()["X"]
-status = ended("{name}", 12, setup_flow, setup, *options).result()
+status = ended("{name}", 13, setup_flow, setup, *options).result()
 print(json.dumps(status.model_dump()))
 """
     status = json.loads(flows(code, {"PYTHONPATH": plug_in}))
     rest = [*stages_from("null-1"), "coarse-0@2", "coarse-1@2", "verify@2"]
     assert computed(status) == rest and tuple(status["grid"]) == (grid or (1, 1, 1, 1))
-    assert dict(tasks_of(prefect_home, name)) == dict.fromkeys(STAGES + rest, "COMPLETED")
+    assert dict(tasks_of(prefect_home, name)) == dict.fromkeys(
+        [*STAGES, *rest, "verify all"], "COMPLETED"
+    )

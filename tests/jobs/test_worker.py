@@ -41,9 +41,10 @@ def test_a_session_makes_only_what_is_asked_for(case):
 
 def test_an_abandoned_job_saves_its_work_and_a_killed_one_is_named(case):
     setup = load_setup(case.set(**ENDLESS).file)
-    with open_session(setup, BACKEND) as session:
+    with pytest.raises(KeyboardInterrupt), open_session(setup, BACKEND) as session:
         session.run_ahead()
         wait_for(lambda: case.is_in("null-0"))
+        raise KeyboardInterrupt
     assert session.attempts.job.failure().exit_status == 75
     assert list(case.folder.glob("null-0/*partial*/manifest.json"))
 
@@ -51,3 +52,19 @@ def test_an_abandoned_job_saves_its_work_and_a_killed_one_is_named(case):
         psutil.Process(session.attempts.wait(lambda status: bool(status.stages)).pid).kill()
         with pytest.raises(JobFailedError, match="ended by signal 9"):
             session.run("verify")
+
+
+def test_a_session_knows_that_it_is_done_after_another_run_has_used_the_folder(case):
+    case.run()
+    with open_session(load_setup(case.file), BACKEND) as session:
+        wait_for(lambda: (status := session.attempts.job.status()) and status.done)
+        case.run()
+        assert session.run("verify").status == "reused"
+
+
+def test_debugging_shows_the_workers_traceback(case, monkeypatch, capfd):
+    monkeypatch.setenv("MGSETUP_DEBUG", "1")
+    case.write_gauge(0.9 * case.links)
+    with pytest.raises(InputError), open_session(load_setup(case.file), BACKEND) as session:
+        session.run("gauge")
+    assert "in checked_gauge" in capfd.readouterr().err
