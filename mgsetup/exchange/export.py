@@ -4,13 +4,18 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from mgsetup.errors import InputError
+from mgsetup.errors import ComputationError, InputError
 from mgsetup.kernels.records import Dims
 from mgsetup.parallel.grid import divide
 from mgsetup.pipeline.reuse import require_reusable, stage_states
 from mgsetup.storage.checkpoint import Checkpoint
 from mgsetup.storage.folder import Folder
-from mgsetup.storage.formats.ddalphaamg_vectors import ddalphaamg_input, write_ddalphaamg_vectors
+from mgsetup.storage.formats.ddalphaamg_vectors import (
+    ddalphaamg_file_names,
+    ddalphaamg_input,
+    ddalphaamg_warnings,
+    write_ddalphaamg_vectors,
+)
 from mgsetup.storage.formats.output import make_room, replacing
 from mgsetup.storage.formats.quda_settings import (
     ClientNotes,
@@ -52,7 +57,7 @@ def export_quda(
         action=_notes(record, target),
         preconditioned=record.setup.coarsening == "preconditioned",
     )
-    checkpoints = _vector_checkpoints(folder, record, len(record.levels))
+    checkpoints, doubts = _vector_checkpoints(folder, record, len(record.levels))
     files = [quda_file_name(prefix, n, level.vectors) for n, level in enumerate(record.levels)]
     for file in files:
         make_room(file, overwrite)
@@ -70,26 +75,24 @@ def export_quda(
                 provenance=f"{checkpoint.stage} {checkpoint.key}",
             )
     settings = {"QUDA": quda_flags(consumer), "PyQUDA": pyquda_settings(consumer)}
-    warnings = [*quda_warnings(consumer), *consumer.action.warnings]
+    warnings = [*doubts, *quda_warnings(consumer), *consumer.action.warnings]
     return Export(files, settings, warnings)
 
 
 def export_ddalphaamg(
     path: Path, prefix: Path, *, basis: str = "sbacchio", overwrite: bool = False
 ) -> Export:
-    """The fine level's vectors, in the default gamma basis of a fork."""
-    folder, file = Folder(path), Path(f"{_checked_prefix(prefix)}_test_vectors")
+    """One file for each of the fine level's vectors, in the default gamma basis of a fork."""
+    folder, stem = Folder(path), Path(f"{_checked_prefix(prefix)}_test_vectors")
     record = read_record(folder)
-    warnings = _notes(record).warnings
-    [checkpoint] = _vector_checkpoints(folder, record, 1)
-    make_room(file, overwrite)
-    vectors = record.levels[0].vectors
-    slabs = checkpoint.read("vectors")
-    write_ddalphaamg_vectors(file, record.dims, slabs, vectors=vectors, basis=basis)
-    if len(str(file).split()) > 1:
-        warnings.append("DD-alphaAMG cannot read a file name with a space in it: move the file")
-    settings = {f"DD-alphaAMG ({basis})": ddalphaamg_input(file, record.dims, vectors)}
-    return Export([file], settings, warnings)
+    notes = _notes(record)
+    [checkpoint], doubts = _vector_checkpoints(folder, record, 1)
+    files = ddalphaamg_file_names(stem, record.levels[0].vectors)
+    for file in files:
+        make_room(file, overwrite)
+    write_ddalphaamg_vectors(files, record.dims, checkpoint.read("vectors"), basis=basis)
+    settings = {f"DD-alphaAMG ({basis})": ddalphaamg_input(stem, record.dims, len(files))}
+    return Export(files, settings, [*doubts, *ddalphaamg_warnings(files, basis), *notes.warnings])
 
 
 def _checked_prefix(prefix: Path) -> Path:
@@ -100,10 +103,23 @@ def _checked_prefix(prefix: Path) -> Path:
     return prefix.absolute()
 
 
-def _vector_checkpoints(folder: Folder, record: SetupRecord, levels: int) -> list[Checkpoint]:
-    nulls = [each for each in stage_states(folder, record) if each.stage.kind == "null"][:levels]
+def _vector_checkpoints(
+    folder: Folder, record: SetupRecord, levels: int
+) -> tuple[list[Checkpoint], list[str]]:
+    """Refuses vectors that failed at any mass, and comes with a warning if they are untried."""
+    states = stage_states(folder, record)
+    nulls = [each for each in states if each.stage.kind == "null"][:levels]
     require_reusable(folder, nulls)
-    return [checkpoint_of(folder, null.stage) for null in nulls]
+    verdicts = [each for each in states if each.stage.kind == "verify"]
+    for each in verdicts:
+        if each.state == "failed":
+            raise ComputationError(
+                f"{folder.path} failed its verification, so nothing is exported: "
+                f"{each.stage.name}: {each.reason}"
+            )
+    doubt = f"the vectors are not verified; `mgsetup run` completes the set-up in {folder.path}"
+    doubts = [] if all(each.reusable for each in verdicts) else [doubt]
+    return [checkpoint_of(folder, null.stage) for null in nulls], doubts
 
 
 def _notes(record: SetupRecord, target: int = 1) -> ClientNotes:

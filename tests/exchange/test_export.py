@@ -11,6 +11,7 @@ from tests.reference import wilson
 from tests.storage.formats import gammas, lyncs, writers
 from tests.storage.formats.command import fails, succeeds
 from tests.storage.formats.fields import field
+from tests.support.case import LEVELS, Case, call
 
 DIMS = (4, 4, 8, 8)
 KAPPA, CSW = 0.128, 1.0
@@ -34,6 +35,15 @@ def run(folder, action="", imported=None):
 @pytest.fixture(scope="module")
 def setup(tmp_path_factory):
     return run(tmp_path_factory.mktemp("export"))
+
+
+@pytest.fixture(scope="module")
+def failed(tmp_path_factory):
+    """Verified at its first mass, while the solve at its second does not converge."""
+    action = {"kappa": [0.05, 0.3], "csw": 4.5}
+    case = Case(tmp_path_factory.mktemp("failed"), (4, 4, 4, 4), action=action, level=LEVELS[:1])
+    assert "verify@2" in case.fails(status=1)
+    return case.folder
 
 
 def norms(spinors):
@@ -65,11 +75,19 @@ def test_ddalphaamg_vectors_are_as_near_null_in_the_forks_basis(
 ):
     arguments = ["export", setup, tmp_path / "v", "--format", "ddalphaamg", "--basis", fork]
     result = succeeds(capsys, *arguments)
-    [file], [settings] = result["files"], result["settings"].values()
-    assert "d0 global lattice: 8 8 4 4\nd0 test vectors: 6\n" in settings
-    assert settings.endswith(f"test vector io file name: {file}")
-    stored = np.frombuffer(Path(file).read_bytes().partition(b"</header>\n")[2], "<c16")
-    spinors = np.moveaxis(stored.reshape(6, *DIMS[::-1], 4, 3), 0, 4)
+    files, [settings] = result["files"], result["settings"].values()
+    given = dict(line.split(": ") for line in settings.splitlines())
+    stem = given.pop("test vector io file name")
+    assert files == [f"{stem}.0{number}" for number in range(6)]
+    assert given == {
+        "d0 global lattice": "8 8 4 4",
+        "d0 test vectors": "6",
+        "d0 setup iter": "1",
+        "interpolation": "4",
+        "test vector io from single file": "0",
+    }
+    stored = b"".join(Path(file).read_bytes().partition(b"</header>\n")[2] for file in files)
+    spinors = np.moveaxis(np.frombuffer(stored, "<c16").reshape(6, *DIMS[::-1], 4, 3), 0, 4)
     np.testing.assert_allclose(norms(spinors), 1, rtol=1e-5)
     ours = lyncs.quda_vectors(succeeds(capsys, "export", setup, tmp_path / "v")["files"][0])
     expected = residuals(ours)
@@ -107,7 +125,7 @@ def test_what_the_settings_cannot_say_is_warned_of(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("format", "name"), [("quda", "v_level_1_nvec_6"), ("ddalphaamg", "v_test_vectors")]
+    ("format", "name"), [("quda", "v_level_1_nvec_6"), ("ddalphaamg", "v_test_vectors.05")]
 )
 def test_files_are_replaced_only_when_asked(format, name, setup, tmp_path, capsys):
     (tmp_path / name).write_text("precious")
@@ -131,6 +149,20 @@ def test_a_damaged_level_replaces_no_file(setup, tmp_path, capsys):
     assert [file.read_text() for file in old.parent.iterdir()] == ["precious"]
     shutil.rmtree(copy / "null-1")
     assert "null-1 is missing" in fails(capsys, *export, status=1)
+
+
+@pytest.mark.parametrize("format", ["quda", "ddalphaamg"])
+def test_a_set_up_that_failed_at_any_mass_is_refused(format, failed, tmp_path):
+    status, _, err = call("export", failed, tmp_path / "v", "--format", format)
+    assert status == 1
+    assert "failed its verification, so nothing is exported: verify@2" in err
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_vectors_that_are_not_verified_yet_come_with_a_warning(setup, tmp_path, capsys):
+    copy = shutil.copytree(setup, tmp_path / "copy", ignore=shutil.ignore_patterns("verify"))
+    [warning] = succeeds(capsys, "export", copy, tmp_path / "v")["warnings"]
+    assert "not verified" in warning
 
 
 def test_bad_arguments(setup, tmp_path, capsys):

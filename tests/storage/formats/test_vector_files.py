@@ -1,8 +1,15 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from mgsetup.storage.errors import FormatError, TruncatedError
-from mgsetup.storage.formats.ddalphaamg_vectors import SPIN_ROTATIONS, write_ddalphaamg_vectors
+from mgsetup.storage.formats.ddalphaamg_vectors import (
+    SPIN_ROTATIONS,
+    ddalphaamg_file_names,
+    ddalphaamg_warnings,
+    write_ddalphaamg_vectors,
+)
 from mgsetup.storage.formats.detect import open_gauge
 from mgsetup.storage.formats.quda_vectors import open_quda_vectors, write_quda_vectors
 from tests.storage.formats import gammas, lyncs, writers
@@ -129,12 +136,28 @@ def test_the_spin_rotation_turns_our_gamma_matrices_into_the_forks(fork):
 
 
 @pytest.mark.parametrize("fork", SPIN_ROTATIONS)
-def test_ddalphaamg_vectors_follow_one_another_in_the_forks_basis(fork, path):
-    vectors = random_vectors()
-    write_ddalphaamg_vectors(path, DIMS, np.split(vectors, [3, 4]), vectors=5, basis=fork)
-    header, _, payload = path.read_bytes().partition(b"</header>\n")
-    assert header.startswith(b"<header>\n")
-    assert b"X: 4\nY: 2\nZ: 6\nT: 8\nnumber of vectors: 5\n" in header
-    spinors = np.moveaxis(vectors.reshape(*DIMS[::-1], 5, 4, 3), 4, 0)
-    expected = SPIN_ROTATIONS[fork] @ spinors
-    np.testing.assert_allclose(np.frombuffer(payload, "<c16"), expected.ravel(), atol=1e-14)
+def test_each_ddalphaamg_vector_has_a_file_in_the_forks_basis(fork, tmp_path):
+    vectors, paths = random_vectors(), ddalphaamg_file_names(tmp_path / "v", 5)
+    write_ddalphaamg_vectors(paths, DIMS, np.split(vectors, [3, 4]), basis=fork)
+    for number, expected in enumerate(np.moveaxis(vectors.reshape(-1, 5, 4, 3), 1, 0)):
+        header, _, payload = (tmp_path / f"v.0{number}").read_bytes().partition(b"</header>\n")
+        assert header.startswith(b"<header>\n")
+        assert header.endswith(b"X: 4\nY: 2\nZ: 6\nT: 8\n")
+        stored = np.frombuffer(payload, "<c16")
+        np.testing.assert_allclose(stored, (SPIN_ROTATIONS[fork] @ expected).ravel(), atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("stem", "vectors", "fork", "expected"),
+    [
+        ("/a b/" + "v" * 491, 24, "sbacchio", []),
+        ("/a b/" + "v" * 491, 104, "sbacchio", ["under 500 bytes"]),
+        ("/a\nb", 24, "mrottmann", ["one line"]),
+        ("/v", 6, "sbacchio", ["multiple of 4 vectors, not 6"]),
+    ],
+    ids=["longest", "too long", "two lines", "count"],
+)
+def test_what_ddalphaamg_cannot_load_is_warned_of(stem, vectors, fork, expected):
+    warnings = ddalphaamg_warnings(ddalphaamg_file_names(Path(stem), vectors), fork)
+    for warning, part in zip(warnings, expected, strict=True):
+        assert part in warning
