@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -27,7 +27,12 @@ class ClientNotes:
 
     quda_flags: list[list[object]]
     """Line by line."""
-    pyquda_arguments: str
+    pyquda_lattice: str
+    """The keywords of `LatticeInfo`."""
+    pyquda_dirac: tuple[str, str]
+    """The function of `core` that makes the operator, and its keywords."""
+    pyquda_lines: list[str]
+    """What that function cannot say. `mg` is the multigrid's parameters, `enums` the enums."""
     warnings: list[str]
 
 
@@ -42,17 +47,18 @@ class QudaSetup:
     preconditioned: bool = True
     """Whether A⁻¹M was coarsened, and not M."""
 
-    @property
-    def local_dims(self) -> Dims:
-        return tuple(size // ranks for size, ranks in zip(self.dims, self.grid, strict=True))
+
+def _local(dims: Dims, parts: Dims) -> Dims:
+    return tuple(size // each for size, each in zip(dims, parts, strict=True))
 
 
 def quda_flags(setup: QudaSetup) -> str:
     """Arguments for QUDA's invert_test, quoted for a shell. The gauge file is left to the user."""
     lines: list[list[object]] = [
-        ["--dim", *setup.local_dims, "--gridsize", *setup.grid],
+        ["--dim", *_local(setup.dims, setup.grid), "--gridsize", *setup.grid],
         *setup.action.quda_flags,
-        ["--solve-type", "direct-pc" if setup.preconditioned else "direct"],
+        # Its default solver, CG, takes no multigrid.
+        ["--inv-type", "gcr", "--solve-type", "direct-pc" if setup.preconditioned else "direct"],
         ["--inv-multigrid", "true", "--mg-levels", len(setup.levels) + 1],
         ["--mg-generate-nullspace", "true"],
     ]
@@ -64,30 +70,34 @@ def quda_flags(setup: QudaSetup) -> str:
 
 def pyquda_settings(setup: QudaSetup) -> str:
     """Python to run between making a Dirac operator and loading its gauge field."""
-    count = len(setup.levels)
-
-    def per_level(values: str, rest: str) -> str:
-        return f"{values} + [{rest}] * (QUDA_MAX_MG_LEVEL - {count})"
-
+    count, action = len(setup.levels), setup.action
+    maker, keywords = action.pyquda_dirac
+    blocks = [list(level.block) for level in setup.levels]
     vectors = [level.vectors for level in setup.levels]
     lines = [
-        "from pyquda.enum_quda import QUDA_MAX_MG_LEVEL",
-        f"# Make dirac with {setup.action.pyquda_arguments}, "
-        f"multigrid={[list(level.block) for level in setup.levels]}.",
+        "# The vectors belong to this operator; choose tol and maxiter:",
+        f"# info = core.LatticeInfo({list(setup.dims)}, {action.pyquda_lattice})",
+        f"# dirac = core.{maker}(info, {keywords}, tol=tol, maxiter=maxiter, multigrid={blocks})",
+        "from pyquda import enum_quda as enums",
         f"prefix = {os.fsencode(setup.prefix)!r}.ljust({PREFIX_BYTES}, b'\\0')",
         "mg = dirac.multigrid.param",
-        f"mg.n_vec = {per_level(str(vectors), str(vectors[-1]))}",
-        f"mg.vec_load = {per_level(f'[1] * {count}', '0')}",
-        f"mg.vec_infile = {per_level(f'[prefix] * {count}', f'bytes({PREFIX_BYTES})')}",
+        pyquda_per_level("n_vec", str(vectors), count, str(vectors[-1])),
+        pyquda_per_level("vec_load", f"[1] * {count}", count, "0"),
+        pyquda_per_level("vec_infile", f"[prefix] * {count}", count, f"bytes({PREFIX_BYTES})"),
+        *action.pyquda_lines,
     ]
     if not setup.preconditioned:
         lines += [
-            "from pyquda.enum_quda import QudaSolutionType, QudaSolveType",
-            "full = QudaSolutionType.QUDA_MAT_SOLUTION",
-            "mg.coarse_grid_solution_type = [full] * QUDA_MAX_MG_LEVEL",
-            "dirac.invert_param.solve_type = QudaSolveType.QUDA_DIRECT_SOLVE",
+            "full = enums.QudaSolutionType.QUDA_MAT_SOLUTION",
+            "mg.coarse_grid_solution_type = [full] * enums.QUDA_MAX_MG_LEVEL",
+            "dirac.invert_param.solve_type = enums.QudaSolveType.QUDA_DIRECT_SOLVE",
         ]
     return "\n".join(lines)
+
+
+def pyquda_per_level(name: str, values: str, count: int, rest: str) -> str:
+    """PyQUDA's lists must have a value for every level that QUDA can have."""
+    return f"mg.{name} = {values} + [{rest}] * (enums.QUDA_MAX_MG_LEVEL - {count})"
 
 
 def quda_side(extent: int, side: int) -> int:
@@ -98,7 +108,10 @@ def quda_side(extent: int, side: int) -> int:
 
 
 def quda_warnings(setup: QudaSetup) -> list[str]:
-    warnings = [*_block_warnings(setup), *_vector_warnings(setup)]
+    warnings = [
+        *block_objections(setup.dims, setup.grid, [level.block for level in setup.levels]),
+        *vector_objections([level.vectors for level in setup.levels]),
+    ]
     if len(os.fsencode(setup.prefix)) >= PREFIX_BYTES:
         warnings.append(
             f"QUDA takes a prefix of at most {PREFIX_BYTES - 1} bytes: move the files to a "
@@ -107,17 +120,17 @@ def quda_warnings(setup: QudaSetup) -> list[str]:
     return warnings
 
 
-def _block_warnings(setup: QudaSetup) -> Iterator[str]:
-    local = setup.local_dims
-    for number, level in enumerate(setup.levels):
-        block = tuple(map(quda_side, local, level.block))
-        named = f"level {number}'s {dims_text(level.block)} block"
-        where = f"on a {dims_text(setup.grid)} grid a rank holds {dims_text(local)} sites"
+def block_objections(dims: Dims, grid: Dims, blocks: Sequence[Dims]) -> Iterator[str]:
+    local = _local(dims, grid)
+    for number, asked in enumerate(blocks):
+        block = tuple(map(quda_side, local, asked))
+        named = f"level {number}'s {dims_text(asked)} block"
+        where = f"on a {dims_text(grid)} grid a rank holds {dims_text(local)} sites"
         if not all(block):
             yield f"QUDA cannot use {named}, even halved: {where}, and coarse extents must be even"
             return
-        if block != level.block:
-            is_last = number + 1 == len(setup.levels)
+        if block != asked:
+            is_last = number + 1 == len(blocks)
             lost = "" if is_last else "; the vectors of coarser levels would not load"
             yield (
                 f"QUDA would change {named} to {dims_text(block)}: {where}, and a side must "
@@ -128,20 +141,20 @@ def _block_warnings(setup: QudaSetup) -> Iterator[str]:
                 f"QUDA cannot use a block of {prod(block)} sites on level {number}: it needs an "
                 f"even number, at most {MOST_BLOCK_SITES}"
             )
-        local = tuple(extent // side for extent, side in zip(local, block, strict=True))
+        local = _local(local, block)
 
 
-def _vector_warnings(setup: QudaSetup) -> Iterator[str]:
+def vector_objections(counts: Sequence[int]) -> Iterator[str]:
     finer = 0
-    for number, level in enumerate(setup.levels):
-        if level.vectors not in STOCK_VECTORS:
+    for number, count in enumerate(counts):
+        if count not in STOCK_VECTORS:
             yield (
                 f"a stock QUDA build takes 6, 24 or 32 vectors, not level {number}'s "
-                f"{level.vectors}: add it to QUDA_MULTIGRID_NVEC_LIST"
+                f"{count}: add it to QUDA_MULTIGRID_NVEC_LIST"
             )
-        if level.vectors < finer:
+        if count < finer:
             yield (
-                f"QUDA cannot take fewer vectors on level {number} ({level.vectors}) than on "
+                f"QUDA cannot take fewer vectors on level {number} ({count}) than on "
                 f"level {number - 1} ({finer})"
             )
-        finer = level.vectors
+        finer = count

@@ -1,3 +1,4 @@
+import re
 import shlex
 import sys
 from dataclasses import replace
@@ -54,6 +55,7 @@ def test_the_flags_of_a_clover_set_up():
         "--kappa": ["0.125"],
         "--anisotropy": ["1.0"],
         "--fermion-t-boundary": ["anti-periodic"],
+        "--inv-type": ["gcr"],
         "--solve-type": ["direct-pc"],
         "--matpc": ["even-even"],
         "--inv-multigrid": ["true"],
@@ -82,25 +84,73 @@ def test_the_flags_follow_the_action(changes, flag, values):
     assert flags(**changes)[flag] == values
 
 
-@pytest.mark.parametrize("preconditioned", [True, False])
-def test_the_pyquda_settings_are_python_that_fills_every_level(preconditioned, monkeypatch):
-    enums = SimpleNamespace(
-        QUDA_MAX_MG_LEVEL=5,
-        QudaSolutionType=SimpleNamespace(QUDA_MAT_SOLUTION="mat"),
-        QudaSolveType=SimpleNamespace(QUDA_DIRECT_SOLVE="direct"),
-    )
-    monkeypatch.setitem(sys.modules, "pyquda.enum_quda", enums)
-    param, invert = SimpleNamespace(), SimpleNamespace()
-    dirac = SimpleNamespace(multigrid=SimpleNamespace(param=param), invert_param=invert)
-    text = pyquda_settings(replace(STANDARD, preconditioned=preconditioned))
-    exec(text, {"dirac": dirac})
-    assert "mass=0, multigrid=[[4, 4, 4, 4], [2, 2, 2, 2]]" in text
-    assert param.n_vec == [24, 32, 32, 32, 32]
-    assert param.vec_load == [1, 1, 0, 0, 0]
-    assert [name.rstrip(b"\0").decode() for name in param.vec_infile] == [str(AWKWARD)] * 2 + [
-        ""
-    ] * 3
-    assert vars(invert) == ({} if preconditioned else {"solve_type": "direct"})
+class Names:
+    """Stands for an enum."""
+
+    def __getattr__(self, name):
+        return name
+
+
+@pytest.fixture
+def pyquda(monkeypatch):
+    """Runs the printed lines, the commented ones too, against PyQUDA's signatures."""
+    kinds = "QudaSolutionType", "QudaSolveType", "QudaDslashType", "QudaTwistFlavorType"
+    enums = SimpleNamespace(QUDA_MAX_MG_LEVEL=5, **dict.fromkeys(kinds, Names()))
+    monkeypatch.setitem(sys.modules, "pyquda", SimpleNamespace(enum_quda=enums))
+
+    def lattice(latt_size, t_boundary=1, anisotropy=1.0):
+        return latt_size, t_boundary, anisotropy
+
+    def wilson(latt_info, mass, tol, maxiter, multigrid, csw=None):
+        parts = SimpleNamespace(param=SimpleNamespace(), inv_param=SimpleNamespace())
+        made = {"info": latt_info, "mass": mass, "csw": csw, "blocks": multigrid}
+        return SimpleNamespace(made=made, multigrid=parts, invert_param=SimpleNamespace())
+
+    def clover(latt_info, clover_csw_t, clover_csw_r, **rest):
+        return wilson(latt_info, csw=(clover_csw_t, clover_csw_r), **rest)
+
+    def run(preconditioned=True, **changes):
+        setup = replace(STANDARD, preconditioned=preconditioned, action=notes(**changes))
+        core = SimpleNamespace(LatticeInfo=lattice, getWilson=wilson, getClover=clover)
+        scope = {"core": core, "tol": 1e-10, "maxiter": 100}
+        exec(re.sub(r"(?m)^# (?=\w+ = )", "", pyquda_settings(setup)), scope)
+        return scope["dirac"]
+
+    return run
+
+
+def test_the_pyquda_lines_make_the_operator_and_fill_every_level(pyquda):
+    dirac = pyquda()
+    assert dirac.made == {
+        "info": ([32, 32, 32, 64], -1, 1.0),
+        "mass": 0,
+        "csw": (1.614, 1.614),
+        "blocks": [[4, 4, 4, 4], [2, 2, 2, 2]],
+    }
+    assert vars(dirac.multigrid.param) == {
+        "n_vec": [24, 32, 32, 32, 32],
+        "vec_load": [1, 1, 0, 0, 0],
+        "vec_infile": [bytes(AWKWARD).ljust(256, b"\0")] * 2 + [bytes(256)] * 3,
+    }
+    assert vars(dirac.invert_param) == vars(dirac.multigrid.inv_param) == {}
+
+
+def test_the_pyquda_lines_follow_the_action(pyquda):
+    dirac = pyquda(False, csw=0.0, angles=(0, 0, 0, 0), anisotropy=3.0)
+    assert [dirac.made[name] for name in ("mass", "csw")] == [2, None]
+    assert dirac.made["info"][1:] == (1, 3.0)
+    assert dirac.multigrid.param.coarse_grid_solution_type == ["QUDA_MAT_SOLUTION"] * 5
+    assert vars(dirac.invert_param) == {"solve_type": "QUDA_DIRECT_SOLVE"}
+
+
+@pytest.mark.parametrize(
+    ("csw", "dslash"), [(0.0, "QUDA_TWISTED_MASS_DSLASH"), (1.0, "QUDA_TWISTED_CLOVER_DSLASH")]
+)
+def test_the_pyquda_lines_twist_the_solve_and_every_level(csw, dslash, pyquda):
+    dirac = pyquda(csw=csw, mu=-0.01)
+    twist = {"dslash_type": dslash, "twist_flavor": "QUDA_TWIST_SINGLET", "mu": -0.01}
+    assert vars(dirac.invert_param) == vars(dirac.multigrid.inv_param) == twist
+    assert dirac.multigrid.param.mu_factor == [1, 1, 8, 1, 1]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from mgsetup.actions.wilson.operator import WilsonParameters
-from mgsetup.storage.formats.quda_settings import ClientNotes
+from mgsetup.storage.formats.quda_settings import ClientNotes, pyquda_per_level
 
 
 def wilson_notes(
@@ -15,15 +15,35 @@ def wilson_notes(
     action: list[object] = ["--dslash-type", kind]
     action += ["--flavor", "singlet", "--mu", mu] if mu else []
     action += ["--clover-csw", csw, "--compute-clover", "true"] if csw else []
+    antiperiodic = given.angles[3] % 2 == 1
     flags: list[list[object]] = [
         action,
         ["--kappa", given.kappa, "--anisotropy", given.anisotropy],
-        ["--fermion-t-boundary", "anti-periodic" if given.angles[3] % 2 == 1 else "periodic"],
+        ["--fermion-t-boundary", "anti-periodic" if antiperiodic else "periodic"],
         ["--matpc", "odd-odd" if given.parity else "even-even"],
         *(["--mg-mu-factor", level, factor] for level, factor in enumerate(mu_factors, 1) if mu),
     ]
-    mass = 1 / (2 * given.kappa) - 1 - 3 / given.anisotropy
-    return ClientNotes(flags, f"mass={mass:.15g}", list(_warnings(given, smearing)))
+    mass = f"mass={1 / (2 * given.kappa) - 1 - 3 / given.anisotropy:.15g}"
+    clover = f"{mass}, clover_csw_t={given.csw_time}, clover_csw_r={csw}"
+    return ClientNotes(
+        quda_flags=flags,
+        pyquda_lattice=f"t_boundary={-1 if antiperiodic else 1}, anisotropy={given.anisotropy}",
+        pyquda_dirac=("getClover", clover) if csw else ("getWilson", mass),
+        pyquda_lines=_pyquda_twist(kind, mu, [1.0, *mu_factors]) if mu else [],
+        warnings=list(_warnings(given, smearing)),
+    )
+
+
+def _pyquda_twist(kind: str, mu: float, factors: list[float]) -> list[str]:
+    """PyQUDA makes no twisted operator, but hands these on: to the solve, and to the multigrid."""
+    dslash = f"QUDA_{kind.upper().replace('-', '_')}_DSLASH"
+    return [
+        "for each in dirac.invert_param, dirac.multigrid.inv_param:",
+        f"    each.dslash_type = enums.QudaDslashType.{dslash}",
+        "    each.twist_flavor = enums.QudaTwistFlavorType.QUDA_TWIST_SINGLET",
+        f"    each.mu = {mu}",
+        pyquda_per_level("mu_factor", str(factors), len(factors), "1.0"),
+    ]
 
 
 def _warnings(given: WilsonParameters, smearing: Mapping[str, Any] | None) -> Iterator[str]:
