@@ -19,7 +19,7 @@ from mgsetup.parallel.comm import Communicator
 from mgsetup.parallel.grid import spell
 from mgsetup.report.units import counted, seconds_text
 from mgsetup.scan.best import write_setup
-from mgsetup.scan.candidates import Candidate, candidates_of
+from mgsetup.scan.candidates import Candidate, QudaRules, candidates_of
 from mgsetup.scan.trials import Trial, ranked, run_trial, scratch_folder
 from mgsetup.storage.formats.output import make_room
 from mgsetup.workspace.progress import JobStatus
@@ -36,6 +36,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(flag, **several, metavar=shown, help=f"default: its own, and {others}")
     arguments.add_number(parser, "--level", 0, (0, MOST_LEVELS - 1), "the level to vary")
     arguments.add_number(parser, "--solves", 12, (0, 10**9), "solves per set-up, at each mass")
+    parser.add_argument("--client", choices=["quda"], help="try only what this solver can load")
+    parser.add_argument(
+        "--client-grid",
+        **arguments.EXTENTS,
+        default=(1, 1, 1, 1),
+        help="the ranks that will load the vectors (default: 1x1x1x1)",
+    )
     arguments.add_path(parser, "-o --output", "FILE", "default: NAME-best.toml beside SETUP")
     arguments.add(parser, "--force")
     arguments.add_path(parser, "--scratch", "DIR", "default: beside the set-up's folder")
@@ -94,7 +101,8 @@ def _scan(args: argparse.Namespace, comm: Communicator, output: Output) -> None:
     assert setup.output
     folder, given = setup.output.resolve(), args.setup.resolve()
     file = args.output or given.with_name(f"{given.name.removesuffix('.toml')}-best.toml")
-    candidates = candidates_of(setup, args.level, args.blocks, args.vectors, args.efforts)
+    rules = QudaRules(args.client_grid, binding=args.client == "quda")
+    candidates = candidates_of(setup, args.level, args.blocks, args.vectors, args.efforts, rules)
     if all(each.misfit for each in candidates):
         reasons = dict.fromkeys(each.misfit for each in candidates)
         raise InputError(f"no candidate fits: {'; '.join(reasons)}")
@@ -125,12 +133,17 @@ def _scan(args: argparse.Namespace, comm: Communicator, output: Output) -> None:
         chosen = best.setup.model_copy(update={"output": Path(f"{folder}-best")})
         write_setup(chosen, file, comment, args.force)
     output.line(f"\nwrote {file}: {best}")
+    for objection in best.objections:
+        output.line(f"warning: {objection}")
+    if best.objections:
+        output.line("to export for QUDA, scan with --client quda")
     output.result(
         best=file,
         level=args.level,
         solves=args.solves,
         ranking=[_facts(trial, args.solves) for trial in ranking],
         skipped=[_facts(trial, args.solves) for trial in trials if trial.problem],
+        warnings=list(best.objections),
     )
 
 

@@ -1,6 +1,7 @@
 import os
 import signal
 import tomllib
+from itertools import product
 
 import pytest
 
@@ -8,8 +9,8 @@ from mgsetup.config.file import load_setup, validated
 from mgsetup.config.setup import Setup
 from mgsetup.scan import trials
 from mgsetup.scan.best import setup_text
-from mgsetup.scan.candidates import candidates_of
-from tests.support.case import BACKEND, Case, call, contents, result_of
+from mgsetup.scan.candidates import QudaRules, candidates_of
+from tests.support.case import BACKEND, LEVELS, Case, call, contents, result_of
 
 ONE = "--blocks", "2x2x2x2", "--vectors", 4, "--efforts", 0, "--backend", BACKEND
 
@@ -32,6 +33,7 @@ def test_scan_shares_ranks_and_writes_a_file_that_runs(case, tmp_path, monkeypat
     assert "x can be 1, 2, 4" in found["skipped"][0]["reason"]
 
     ranking = found["ranking"]
+    assert "QUDA" in found["warnings"][0]
     costs = [each["setup_seconds"] + 7 * each["solve_seconds"] for each in ranking]
     assert [each["cost"] for each in ranking] == costs == sorted(costs)
     [sharing] = [e for e in ranking if (e["block"][0], e["vectors"]) == (4, 4)]
@@ -57,6 +59,8 @@ def test_refuses_before_any_work(finished, tmp_path, monkeypatch):
     for more, message in [
         (["-o", mine], "--force"),
         (["--blocks", "3x3x3x3"], "no candidate fits"),
+        (["--client", "quda", "--vectors", 4], "takes 6, 24 or 32 vectors, not level 0's 4"),
+        (["--client-grid", "3x1x1x1"], "the client's grid 3x1x1x1 does not fit"),
         (["--level", 2], "level 2 has no vectors"),
         (["--vectors", *range(1, 129), "--efforts", 0, 1, 2, 3], "at most 1000"),
     ]:
@@ -97,6 +101,34 @@ def test_defaults_surround_the_set_up_and_fit(tmp_path):
     assert {each.block for each in found} == {(2, 4, 4, 4), (4, 4, 4, 4), (4, 4, 4, 8)}
     assert {each.vectors for each in found} == {16, 24, 32}
     assert {each.effort for each in found} == {0, 1, 2}
+
+
+@pytest.mark.parametrize(
+    ("grid", "blocks"),
+    [
+        ((1, 1, 1, 1), {(2, 4, 4, 4), (4, 4, 4, 4), (4, 4, 4, 8)}),
+        ((1, 1, 2, 1), {(4, 4, 2, 4), (4, 4, 2, 8)}),
+    ],
+)
+def test_for_quda_the_defaults_keep_to_its_rules_on_its_grid(grid, blocks, tmp_path):
+    setup = load_setup(Case(tmp_path, (8, 8, 8, 16), level=[{"block": [4] * 4}]).file)
+    found = candidates_of(setup, efforts=[0], rules=QudaRules(grid, binding=True))
+    fitting = {(each.block, each.vectors) for each in found if not each.misfit}
+    assert fitting == set(product(blocks, (6, 24, 32)))
+
+
+def test_a_winner_that_quda_cannot_take_is_named_or_left_out(case):
+    scan = "scan", case.set(level=LEVELS[:1]).file, *ONE, "--force"
+    status, out, _ = call(*scan)
+    assert status == 0
+    assert "warning: a stock QUDA build takes 6, 24 or 32 vectors, not level 0's 4" in out
+    assert "--client quda" in out
+    found = result_of(*scan, "--vectors", 6, "--client", "quda")
+    assert [[each["vectors"] for each in found[part]] for part in ("ranking", "skipped")] == [
+        [6],
+        [4],
+    ]
+    assert found["warnings"] == []
 
 
 def test_coarse_level_varies_alone(finished):
