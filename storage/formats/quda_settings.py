@@ -53,18 +53,29 @@ def _local(dims: Dims, parts: Dims) -> Dims:
 
 
 def quda_flags(setup: QudaSetup) -> str:
-    """Arguments for QUDA's invert_test, quoted for a shell. The gauge file is left to the user."""
+    """Arguments for QUDA's invert_test, quoted for a shell. The gauge file is left to the user.
+
+    Its defaults do not serve: CG takes no multigrid, the MR smoother never returns (commit
+    9521952), and BiCGStab can diverge in making the vectors of a level whose file is left out.
+    """
     lines: list[list[object]] = [
         ["--dim", *_local(setup.dims, setup.grid), "--gridsize", *setup.grid],
         *setup.action.quda_flags,
-        # Its default solver, CG, takes no multigrid.
-        ["--inv-type", "gcr", "--solve-type", "direct-pc" if setup.preconditioned else "direct"],
+        ["--inv-type", "gcr", "--ngcrkrylov", 16, "--tol", "1e-10", "--reliable-delta", "1e-5"],
+        ["--prec", "double", "--prec-sloppy", "single", "--prec-precondition", "half"],
+        ["--solve-type", "direct-pc" if setup.preconditioned else "direct"],
         ["--inv-multigrid", "true", "--mg-levels", len(setup.levels) + 1],
         ["--mg-generate-nullspace", "true"],
     ]
-    for number, level in enumerate(setup.levels):
-        lines.append(["--mg-block-size", number, *level.block, "--mg-nvec", number, level.vectors])
-        lines.append(["--mg-load-vec", number, setup.prefix])
+    for n, level in enumerate(setup.levels):
+        lines += [
+            ["--mg-block-size", n, *level.block, "--mg-nvec", n, level.vectors],
+            ["--mg-smoother", n, "ca-gcr", "--mg-nu-pre", n, 0, "--mg-nu-post", n, 8],
+            ["--mg-setup-inv", n, "cg", "--mg-load-vec", n, setup.prefix],
+        ]
+        if not setup.preconditioned:
+            # An even-odd smoother of the full system has its source overwritten, and stalls.
+            lines.append(["--mg-smoother-solve-type", n, "direct"])
     return " \\\n".join(shlex.join(map(str, line)) for line in lines)
 
 
@@ -91,6 +102,7 @@ def pyquda_settings(setup: QudaSetup) -> str:
             "full = enums.QudaSolutionType.QUDA_MAT_SOLUTION",
             "mg.coarse_grid_solution_type = [full] * enums.QUDA_MAX_MG_LEVEL",
             "dirac.invert_param.solve_type = enums.QudaSolveType.QUDA_DIRECT_SOLVE",
+            "mg.smoother_solve_type = [dirac.invert_param.solve_type] * enums.QUDA_MAX_MG_LEVEL",
         ]
     return "\n".join(lines)
 

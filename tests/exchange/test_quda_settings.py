@@ -56,6 +56,16 @@ def test_the_flags_of_a_clover_set_up():
         "--anisotropy": ["1.0"],
         "--fermion-t-boundary": ["anti-periodic"],
         "--inv-type": ["gcr"],
+        "--ngcrkrylov": ["16"],
+        "--tol": ["1e-10"],
+        "--reliable-delta": ["1e-5"],
+        "--prec": ["double"],
+        "--prec-sloppy": ["single"],
+        "--prec-precondition": ["half"],
+        "--mg-smoother": ["0 ca-gcr", "1 ca-gcr"],
+        "--mg-nu-pre": ["0 0", "1 0"],
+        "--mg-nu-post": ["0 8", "1 8"],
+        "--mg-setup-inv": ["0 cg", "1 cg"],
         "--solve-type": ["direct-pc"],
         "--matpc": ["even-even"],
         "--inv-multigrid": ["true"],
@@ -76,6 +86,7 @@ def test_the_flags_of_a_clover_set_up():
         ({"mu": -0.1}, "--mu", ["-0.1"]),
         ({"mu": 0.1}, "--mg-mu-factor", ["1 1.0", "2 8.0"]),
         ({"preconditioned": False}, "--solve-type", ["direct"]),
+        ({"preconditioned": False}, "--mg-smoother-solve-type", ["0 direct", "1 direct"]),
         ({"angles": (0, 0, 0, 0)}, "--fermion-t-boundary", ["periodic"]),
         ({"parity": 1}, "--matpc", ["odd-odd"]),
     ],
@@ -140,6 +151,7 @@ def test_the_pyquda_lines_follow_the_action(pyquda):
     assert [dirac.made[name] for name in ("mass", "csw")] == [2, None]
     assert dirac.made["info"][1:] == (1, 3.0)
     assert dirac.multigrid.param.coarse_grid_solution_type == ["QUDA_MAT_SOLUTION"] * 5
+    assert dirac.multigrid.param.smoother_solve_type == ["QUDA_DIRECT_SOLVE"] * 5
     assert vars(dirac.invert_param) == {"solve_type": "QUDA_DIRECT_SOLVE"}
 
 
