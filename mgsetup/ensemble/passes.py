@@ -43,6 +43,7 @@ from mgsetup.storage.folder import Folder
 from mgsetup.storage.tables import Extents
 
 BATCH_JOBS_AT_ONCE = 4
+SAVING_SECONDS = 120.0
 GROWING_SECONDS = 3600.0
 """How long a file that ends too early may lie untouched and still count as being written."""
 _BEING_WRITTEN = {"state": "waiting", "message": "its file is still being written"}
@@ -201,7 +202,7 @@ class Pass:
         waiting, ended = deque(due), list[str]()
 
         def work(slot: Environment) -> None:
-            with closing(Worker(prod(self.grid or ()), slot)) as worker:
+            with closing(Worker(prod(self.grid or ()), slot, SAVING_SECONDS)) as worker:
                 while not self._stop.is_set():
                     try:
                         configuration = waiting.popleft()

@@ -51,7 +51,7 @@ class Job(Document):
         """Does nothing where there is no folder yet, or no room in it, or it is another's."""
         with suppress(OSError, FormatError):
             self.folder.require_ours()
-            write_document(self.folder.error_path, failure.model_copy(update={"job": self.id}))
+            write_document(self.folder.error_path, failure)
 
     def request_stop(self) -> None:
         """Asks the worker to save its work and exit. Unlike a signal, this reaches any node."""
