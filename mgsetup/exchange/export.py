@@ -7,6 +7,7 @@ from pathlib import Path
 from mgsetup.errors import ComputationError, InputError
 from mgsetup.kernels.records import Dims
 from mgsetup.parallel.grid import divide
+from mgsetup.pipeline.quality import stored_warnings
 from mgsetup.pipeline.reuse import require_reusable, stage_states
 from mgsetup.storage.checkpoint import Checkpoint
 from mgsetup.storage.folder import Folder
@@ -26,6 +27,7 @@ from mgsetup.storage.formats.quda_settings import (
     quda_warnings,
 )
 from mgsetup.storage.formats.quda_vectors import quda_file_name, write_quda_vectors
+from mgsetup.workspace.progress import WARNING
 from mgsetup.workspace.record import SetupRecord, checkpoint_of, read_record
 
 
@@ -60,7 +62,7 @@ def export_quda(
     checkpoints, doubts = _vector_checkpoints(folder, record, len(record.levels))
     files = [quda_file_name(prefix, n, level.vectors) for n, level in enumerate(record.levels)]
     for file in files:
-        make_room(file, overwrite)
+        make_room(file, overwrite, record.setup.input_files)
     # Coarser vectors fit only their own finer ones, so no file is replaced until all are written.
     with ExitStack() as pending:
         for level, (file, checkpoint) in enumerate(zip(files, checkpoints, strict=True)):
@@ -89,7 +91,7 @@ def export_ddalphaamg(
     [checkpoint], doubts = _vector_checkpoints(folder, record, 1)
     files = ddalphaamg_file_names(stem, record.levels[0].vectors)
     for file in files:
-        make_room(file, overwrite)
+        make_room(file, overwrite, record.setup.input_files)
     write_ddalphaamg_vectors(files, record.dims, checkpoint.read("vectors"), basis=basis)
     settings = {f"DD-alphaAMG ({basis})": ddalphaamg_input(stem, record.dims, len(files))}
     return Export(files, settings, [*doubts, *ddalphaamg_warnings(files, basis), *notes.warnings])
@@ -119,6 +121,10 @@ def _vector_checkpoints(
             )
     doubt = f"the vectors are not verified; `mgsetup run` completes the set-up in {folder.path}"
     doubts = [] if all(each.reusable for each in verdicts) else [doubt]
+    stored = {
+        each.stage.name: each.manifest for each in verdicts if each.reusable and each.manifest
+    }
+    doubts += [note.removeprefix(WARNING) for note in stored_warnings(record, stored)]
     return [checkpoint_of(folder, null.stage) for null in nulls], doubts
 
 

@@ -71,6 +71,8 @@ def test_imported_vectors_of_another_field_get_a_warning(unrelated, fresh, tmp_p
     result_of("export", fresh.folder, tmp_path / "v")
     level = [{**LIGHT["level"][0], "quda_file": "v_level_0_nvec_12"}]
     assert "these are poor" in unrelated.run(vectors=None, level=level)["notes"][-1]
+    assert "these are poor" in result_of("export", unrelated.folder, tmp_path / "w")["warnings"][0]
+    assert "never replaced" in call("export", unrelated.folder, tmp_path / "v", "--force")[2]
 
 
 def test_good_vectors_are_left_alone(tmp_path, fresh):
