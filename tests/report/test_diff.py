@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 from scipy.linalg import orth, subspace_angles
 
-from mgsetup.actions.wilson.operator import SHAPE
+from mgsetup.lattice.shape import BY_HALF, FieldShape
 from mgsetup.report.overlap import overlap_of
 from tests.support.case import LEVELS, Case, call, flip_bit, result_of
+
+SHAPE = FieldShape((2, 2), BY_HALF)
 
 
 def vectors(seed, count, shape=(4, 6, 2, 4), components=4):

@@ -184,7 +184,7 @@ def test_a_rank_that_never_delivers_commits_nothing(tmp_path):
     with pytest.raises(InterruptedError, match="rank 1"):
         checkpoint.commit({"list": Slab.whole(np.ones(2), ["step"])}, Provenance(), {}, team)
     assert checkpoint.manifest() is None
-    Folder(tmp_path).sweep("null-0|gauge")
+    Folder(tmp_path).sweep("verify")
     assert list(tmp_path.iterdir()) == []
 
 
