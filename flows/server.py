@@ -5,6 +5,7 @@ task records. Ours is a thread on the same database, so it can do neither, and `
 start` shows its runs later.
 """
 
+import math
 import os
 import socket
 import threading
@@ -14,7 +15,6 @@ from contextlib import ExitStack, contextmanager
 from uuid import UUID
 
 import httpx
-from filelock import FileLock
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
 from prefect.events.worker import EventsWorker
@@ -23,6 +23,7 @@ from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_se
 
 from mgsetup.errors import ComputationError, InputError
 from mgsetup.flows import outage
+from mgsetup.storage.lock import holding
 
 HOST = "127.0.0.1"
 RECORDING_SECONDS = 15.0
@@ -52,7 +53,7 @@ def embedded_server(port: int = 0) -> Iterator[str]:
     with socket.create_server((HOST, port)) as listening:
         thread = threading.Thread(target=server.run, args=([listening],), daemon=True)
         # Two first starts at once would both create the database.
-        with FileLock(home / "mgsetup-start.lock"):
+        with holding(home / "mgsetup-start.lock", "another server is starting", math.inf):
             thread.start()
             while not server.started:
                 thread.join(0.02)

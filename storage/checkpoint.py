@@ -37,6 +37,7 @@ from mgsetup.storage.documents import (
     write_document,
 )
 from mgsetup.storage.errors import DamageError
+from mgsetup.storage.lock import confirm_lock
 from mgsetup.storage.manifest import Input, Manifest, Provenance, Shape, StoredFile
 from mgsetup.storage.reading import read_box
 
@@ -91,6 +92,7 @@ class Checkpoint:
     ) -> Manifest | None:
         """Collective. Rank 0 returns the manifest once it is durable, the others None earlier."""
         started = time.perf_counter()
+        confirm_lock(self.directory)
         self.directory.mkdir(parents=True, exist_ok=True)
         whole = f"{self.stage}.h5"
         name = whole if team.size == 1 else self._shard_name(team.rank)
@@ -170,6 +172,7 @@ class Checkpoint:
 
     def remove(self) -> None:
         """Deletes our files, and the directories if that empties them."""
+        confirm_lock(self.directory)
         (self.directory / MANIFEST).unlink(missing_ok=True)
         for path in self.own_files():
             path.unlink()
@@ -193,12 +196,14 @@ class Checkpoint:
         if manifest is None:
             self.remove()
             return
+        confirm_lock(self.directory)
         kept = {MANIFEST, *(file.name for file in manifest.files if not manifest.dropped)}
         for path in self.own_files():
             if path.name not in kept:
                 path.unlink()
 
     def _uncommit(self) -> None:
+        confirm_lock(self.directory)
         (self.directory / MANIFEST).unlink(missing_ok=True)
         for path in self.own_files():
             if path.suffix == ".h5":

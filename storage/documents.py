@@ -1,8 +1,10 @@
 """Small JSON files that appear whole or not at all, with a format version and a checksum."""
 
+import errno
 import json
 import os
 import secrets
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,10 +13,13 @@ import xxhash
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from mgsetup.storage.errors import DamageError, FormatError
+from mgsetup.storage.lock import confirm_lock
 
 FORMAT_VERSION = 1
 TEMPORARY = r"\.[0-9a-f]{12}\.part"
 """How the name of a file ends until it is committed."""
+STALE_SECONDS = 65.0
+"""Outlasts the minute for which NFS may keep what it knows of a folder."""
 
 
 class Document(BaseModel):
@@ -58,6 +63,7 @@ def write_document(path: Path, document: Document, *, durable: bool = True) -> N
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
+        confirm_lock(path)
         temporary.replace(path)
     except OSError:
         temporary.unlink(missing_ok=True)
@@ -66,10 +72,23 @@ def write_document(path: Path, document: Document, *, durable: bool = True) -> N
         sync_directory(path.parent)
 
 
+def _current_bytes(path: Path) -> bytes:
+    """NFS answers ESTALE for a file that another host has just replaced."""
+    started = time.monotonic()
+    while True:
+        try:
+            return path.read_bytes()
+        except OSError as error:
+            waited = time.monotonic() - started
+            if error.errno != errno.ESTALE or waited > STALE_SECONDS:
+                raise
+        time.sleep(min(waited, 1.0))
+
+
 def read_document(path: Path, kind: type[D]) -> D | None:
     """The stored record, or None if there is no such file. Raises `DamageError` if it changed."""
     try:
-        body = json.loads(path.read_bytes())
+        body = json.loads(_current_bytes(path))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except ValueError as error:

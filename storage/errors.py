@@ -15,3 +15,7 @@ class DamageError(RuntimeError):
 
 class FolderBusyError(RuntimeError):
     """Another live process holds the folder's lock."""
+
+
+class LockLostError(FolderBusyError, OSError):
+    """We stood still until another took the folder. An `OSError`, as any failed write is."""

@@ -4,28 +4,22 @@
     mgsetup.status.json    how the latest job stands; mgsetup.error.json if it failed
     mgsetup.stop           asks a job to save and stop
     mgsetup.probe.*.part   shows for a moment that all ranks see this folder
-    mgsetup.lock           held by the kernel for the one process that may write, so it dies with it
+    mgsetup.lock[.*]       held by the one process that may write; see `lock`
     <stage>/<key>/         checkpoints; those of earlier settings stay until they are cleaned
 
 Nothing stored refers to the folder's own path, so it can be moved.
 """
 
-import fcntl
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from mgsetup.storage.checkpoint import PARTIAL, Checkpoint
 from mgsetup.storage.documents import TEMPORARY, temporary_path
-from mgsetup.storage.errors import FolderBusyError
+from mgsetup.storage.lock import PATIENCE_SECONDS, holding, is_held
 
 _KEY = re.compile(rf"[0-9a-f]{{16}}({PARTIAL}\d+)?")
 _LEFTOVER = re.compile(rf"mgsetup\.(json|status\.json|error\.json|stop|probe){TEMPORARY}")
-_LOCK_PATIENCE = 2.0
-"""Seconds: outlasts a killed run's last moments, and anyone who only asks `is_busy`."""
 
 
 class Folder:
@@ -62,27 +56,13 @@ class Folder:
             if re.fullmatch(stages, path.parent.name) and _KEY.fullmatch(path.name)
         ]
 
-    @contextmanager
-    def locked(self, patience: float = _LOCK_PATIENCE) -> Iterator[None]:
+    def locked(self, patience: float = PATIENCE_SECONDS) -> AbstractContextManager[None]:
         """Creates the folder and holds its lock, or raises `FolderBusyError`."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.lock_path).acquire(patience)
-        except Timeout:
-            raise FolderBusyError(f"another run is using {self.path}") from None
-        with held:
-            yield
+        return holding(self.lock_path, f"another run is using {self.path}", patience)
 
     def is_busy(self) -> bool:
         """Whether a live process holds the lock. Works in a folder that we cannot write to."""
-        try:
-            with self.lock_path.open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            pass
-        return False
+        return is_held(self.lock_path)
 
     def sweep(self, stages: str) -> None:
         """Deletes what killed runs left. The caller holds the lock."""

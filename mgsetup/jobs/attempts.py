@@ -13,7 +13,8 @@ from mgsetup.jobs.failure import Failure, describe
 from mgsetup.jobs.job import Job
 from mgsetup.jobs.launchers import Launched, Worker
 from mgsetup.jobs.ranks import launched_place
-from mgsetup.jobs.slurm import SlurmError, SlurmLauncher
+from mgsetup.jobs.slurm import SlurmLauncher
+from mgsetup.jobs.slurm_commands import SlurmError
 from mgsetup.pipeline.sources import check_setup
 from mgsetup.storage.documents import new_token
 from mgsetup.workspace.progress import POLL_SECONDS, JobStatus, Listener

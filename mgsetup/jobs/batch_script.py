@@ -4,9 +4,11 @@ Settings go to sbatch as arguments, never as #SBATCH lines, which have no depend
 Only the set-up lines are shell code; all other text is quoted.
 """
 
+import os
 import re
 import shlex
 import sys
+from itertools import pairwise
 from math import prod
 from pathlib import Path
 
@@ -60,6 +62,23 @@ def rank_count(slurm: Slurm, job: Job) -> int:
     return slurm.nodes * (slurm.ranks_per_node or slurm.gpus_per_node or 1)
 
 
+def requested_clusters(slurm: Slurm) -> tuple[str, ...]:
+    """Those among which sbatch is to choose. The empty name is the cluster that we are on."""
+    names = os.environ.get("SLURM_CLUSTERS") or os.environ.get("SBATCH_CLUSTERS", "")
+    for option, following in pairwise([*slurm.options, ""]):
+        if match := re.fullmatch(r"(?:-M|--clusters?(?:=|$))(.*)", option):
+            names = match[1] or following
+    return tuple(name.strip() for name in names.split(","))
+
+
+def _user_options(slurm: Slurm) -> list[str]:
+    for option in slurm.options:
+        if re.match(r"-a|--arr?a?y?\b", option):
+            raise InputError(f"slurm.options cannot have {option}: a set-up is one job")
+    # sbatch must come back at once, with the job's number.
+    return [option for option in slurm.options if option not in ("-W", "--wait", "-Q", "--quiet")]
+
+
 def sbatch_options(slurm: Slurm, job: Job) -> list[str]:
     """The user's own options may override the resources, but not how the job is followed."""
     resources = {
@@ -70,10 +89,11 @@ def sbatch_options(slurm: Slurm, job: Job) -> list[str]:
         "cpus-per-task": slurm.cpus_per_rank,
         "gpus-per-node": slurm.gpus_per_node,
         "time": slurm.time,
+        "clusters": ",".join(requested_clusters(slurm)),
     }
     return [
         *(f"--{name}={value}" for name, value in resources.items() if value),
-        *slurm.options,
+        *_user_options(slurm),
         f"--job-name={job_name(job)}",
         f"--chdir={job.folder.path}",
         # The script opens its own log: Slurm would expand % and \ in the folder's path.

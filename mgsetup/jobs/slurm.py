@@ -1,81 +1,62 @@
 """Runs a job under Slurm. Success is judged from the folder; squeue only says whether it lives."""
 
 import math
-import os
-import subprocess
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from mgsetup.config.slurm import Slurm
-from mgsetup.errors import InputError
-from mgsetup.jobs.batch_script import job_name, job_script, log_path, sbatch_options
+from mgsetup.jobs.batch_script import (
+    job_name,
+    job_script,
+    log_path,
+    requested_clusters,
+    sbatch_options,
+)
 from mgsetup.jobs.failure import Failure
 from mgsetup.jobs.job import Job
 from mgsetup.jobs.launchers import Launched
+from mgsetup.jobs.slurm_commands import (
+    ENDED,
+    STOPPED,
+    SlurmError,
+    Standing,
+    Ticket,
+    cancel,
+    queue,
+    submit,
+)
 from mgsetup.storage.documents import read_quietly, write_document
-from mgsetup.storage.errors import FolderBusyError
+from mgsetup.storage.lock import confirm_lock, holding
 
-COMMAND_SECONDS = 120.0
 SAVING_SECONDS = 20.0
 """Between asking a job to stop and scancel. Prefect kills a cancelled flow after 30 s."""
 COMPLETING_SECONDS = 180.0
 """A job that takes longer to clear its nodes is stuck on a dead one."""
-
-_STOPPED = {"CANCELLED", "DEADLINE", "PREEMPTED", "TIMEOUT"}
-_ENDED = _STOPPED | {"BOOT_FAIL", "COMPLETED", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "REVOKED"}
+CANCEL_TRIES = 3
 
 
-class SlurmError(InputError):
-    """A Slurm command is missing or has refused. No configuration is to blame."""
+class _Submission(Job):
+    """A folder's latest job, and where to look for it whatever the environment says by then."""
+
+    clusters: tuple[str, ...] = ()
+    number: str = ""
+    """Empty until sbatch has answered."""
+
+    @property
+    def job(self) -> Job:
+        return Job(**{name: getattr(self, name) for name in Job.model_fields})
 
 
-def _slurm(*command: str) -> str:
-    # A job needs no key to Prefect, and must not inherit the shape of a job that we run in.
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if name.startswith(("SLURM_CONF", "SLURM_CLUSTERS"))
-        or not name.startswith(("PREFECT_", "SLURM_", "PMI_", "PMIX_"))
-    }
-    try:
-        answer = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            env=environment,
-            timeout=COMMAND_SECONDS,
-            start_new_session=True,
-            check=False,
-        )
-    except FileNotFoundError:
-        raise SlurmError(f"the slurm table needs {command[0]}, which is not on PATH") from None
-    except subprocess.TimeoutExpired:
-        raise SlurmError(f"{command[0]} gave no answer in {COMMAND_SECONDS:.0f} s") from None
-    if answer.returncode:
-        raise SlurmError("; ".join(answer.stderr.splitlines()) or f"{command[0]} failed")
-    return answer.stdout
-
-
-def _queue(job: Job) -> dict[str, tuple[str, str]]:
-    """State and reason by number, for the jobs of this folder that Slurm remembers."""
-    selection = "--all", "--states=all", f"--user={os.getuid()}", f"--name={job_name(job)}"
-    lines = _slurm("squeue", "--noheader", *selection, "--format=%i|%T|%r").splitlines()
-    rows = (line.split("|", 2) for line in lines if line.count("|") >= 2)
-    return {number: (state, reason) for number, state, reason in rows}
-
-
-def _live_numbers(job: Job) -> list[str]:
-    return [number for number, (state, _) in _queue(job).items() if state not in _ENDED]
-
-
-def _submitted_path(job: Job) -> Path:
+def _submission_path(job: Job) -> Path:
     return job.folder.path / "mgsetup.slurm.json"
+
+
+def _live_tickets(job: Job, clusters: Iterable[str]) -> list[Ticket]:
+    listed = queue(job_name(job), clusters)
+    return [ticket for ticket, standing in listed.items() if standing.state not in ENDED]
 
 
 @dataclass
@@ -83,7 +64,7 @@ class _BatchJob:
     """See `Launched`."""
 
     job: Job
-    number: str
+    ticket: Ticket
     poll_seconds: float
     say: Callable[[str], None]
     state: str = ""
@@ -97,29 +78,30 @@ class _BatchJob:
     def _look(self) -> None:
         # A controller that does not answer has not ended the job.
         with suppress(SlurmError):
-            state, reason = _queue(self.job).get(self.number, ("COMPLETED", ""))
+            listed = queue(job_name(self.job), [self.ticket.cluster])
+            state, reason = listed.get(self.ticket, Standing("COMPLETED"))
             if state != self.state:
                 self.changed = time.monotonic()
             if state == "PENDING" and reason not in ("None", self.reason):
-                self.say(f"Slurm job {self.number} is pending: {reason}")
+                self.say(f"{self.ticket} is pending: {reason}")
             self.state, self.reason = state, reason
         self.asked = time.monotonic()
 
     def is_alive(self, patience: float | None = None) -> bool:
         due = self.asked + (self.poll_seconds if patience is None else patience)
-        if self.state not in _ENDED and time.monotonic() >= due:
+        if self.state not in ENDED and time.monotonic() >= due:
             self._look()
         stuck = self.state == "COMPLETING" and self.asked - self.changed > COMPLETING_SECONDS
-        return self.state not in _ENDED and not stuck
+        return self.state not in ENDED and not stuck
 
     def explain_end(self) -> Failure:
-        if self.state in _STOPPED:
-            return Failure(kind="interrupted", message=f"Slurm job {self.number}: {self.state}")
-        log = log_path(self.job, self.number)
+        if self.state in STOPPED:
+            return Failure(kind="interrupted", message=f"{self.ticket}: {self.state}")
+        log = log_path(self.job, self.ticket.number)
         words = "It left no log. Can the compute nodes write to this folder?"
         with suppress(OSError):
             words = "\n".join(log.read_text(errors="replace").splitlines()[-6:])
-        message = f"Slurm job {self.number} ended unfinished ({self.state}); see {log}\n{words}"
+        message = f"{self.ticket} ended unfinished ({self.state}); see {log}\n{words}"
         return Failure(kind="crash", message=message.strip())
 
     def _outlasts(self, seconds: float) -> bool:
@@ -130,6 +112,18 @@ class _BatchJob:
             time.sleep(0.1)
         return False
 
+    def cancel(self) -> None:
+        """Raises if the job may live on. One who has taken over from us keeps it."""
+        confirm_lock(_submission_path(self.job))
+        for tries_left in reversed(range(CANCEL_TRIES)):
+            try:
+                return cancel(job_name(self.job), self.ticket)
+            except SlurmError as error:
+                if not self._outlasts(min(self.poll_seconds, 1.0)):
+                    return
+                if not tries_left:
+                    raise SlurmError(f"could not cancel {self.ticket}: {error}") from None
+
     def end(self, patience: float) -> None:
         """A job that has begun may save its work first. One that has not is cancelled at once."""
         began = bool(self.job.status() or self.job.failure())
@@ -137,73 +131,92 @@ class _BatchJob:
             with suppress(OSError):
                 self.job.request_stop()
         if self._outlasts(patience * began):
-            try:
-                _slurm("scancel", self.number)
-            except SlurmError as error:
-                self.say(f"could not cancel Slurm job {self.number}: {error}")
+            self.cancel()
             self._outlasts(patience / 4)
 
 
-@dataclass(frozen=True)
+@dataclass
 class SlurmLauncher:
     """A job outlives a killed orchestrator, and the next one takes it over."""
 
     slurm: Slurm
     say: Callable[[str], None]
+    _taken_over: _BatchJob | None = None
 
-    @contextmanager
-    def sole_follower(self, job: Job) -> Iterator[None]:
+    def sole_follower(self, job: Job) -> AbstractContextManager[None]:
         """Keeps two orchestrators from submitting for one folder, or cancelling each other."""
-        job.folder.path.mkdir(parents=True, exist_ok=True)
+        folder = job.folder.path
+        return holding(folder / "mgsetup.slurm.lock", f"another run is following {folder}")
+
+    def _earlier_tickets(self, wanted: Job, stored: _Submission | None) -> list[Ticket]:
+        """The live jobs of this folder, with the one that `stored` describes last."""
+        requested = requested_clusters(self.slurm)
+        if not stored or job_name(stored) != job_name(wanted):
+            return _live_tickets(wanted, requested)
+        clusters = stored.clusters or requested_clusters(stored.setup.slurm or self.slurm)
         try:
-            held = FileLock(job.folder.path / "mgsetup.slurm.lock").acquire(2)
-        except Timeout:
-            raise FolderBusyError(f"another run is following {job.folder.path}") from None
-        with held:
-            yield
+            tickets = _live_tickets(wanted, clusters)
+        except SlurmError as error:
+            if set(clusters) <= set(requested):
+                raise
+            hint = f"if the last job's cluster is gone, delete {_submission_path(wanted)}"
+            raise SlurmError(f"{error}; {hint}") from None
+        return sorted(tickets, key=lambda each: (each.number == stored.number, int(each.number)))
 
     def live_job(self, wanted: Job) -> Job | None:
-        """The queued or running job that does the same. One with other settings is ended."""
-        stored = read_quietly(_submitted_path(wanted), Job)
-        numbers = _live_numbers(wanted)
-        same = stored and stored.model_copy(update={"id": wanted.id}) == wanted
-        if numbers and stored and same and not stored.failure():
-            return stored
-        for number in numbers:
-            self.say(f"ending Slurm job {number}, which has stopped or has other settings")
-            self._handle(stored or wanted, number).end(self.slurm.warning_seconds)
+        """The queued or running job that does the same. Any other is ended."""
+        stored = read_quietly(_submission_path(wanted), _Submission)
+        job = stored.job if stored else wanted
+        batches = [self._handle(job, each) for each in self._earlier_tickets(wanted, stored)]
+        for surplus in batches[:-1]:
+            self.say(f"ending {surplus.ticket}, which is one too many")
+            surplus.cancel()
+        for batch in batches[-1:]:
+            is_stored = stored and stored.number in ("", batch.ticket.number)
+            same = job.model_copy(update={"id": wanted.id}) == wanted
+            if is_stored and same and not job.failure():
+                self._taken_over = batch
+                return job
+            self.say(f"ending {batch.ticket}, which has stopped or has other settings")
+            batch.end(self.slurm.warning_seconds)
         return None
 
-    def _handle(self, job: Job, number: str) -> _BatchJob:
-        return _BatchJob(job, number, self.slurm.poll_seconds, self.say)
+    def _handle(self, job: Job, ticket: Ticket) -> _BatchJob:
+        return _BatchJob(job, ticket, self.slurm.poll_seconds, self.say)
 
-    def _submit(self, job: Job) -> str:
+    def _submit(self, job: Job) -> Ticket:
+        options, clusters = sbatch_options(self.slurm, job), requested_clusters(self.slurm)
+        # Stored first, so that no kill leaves a job which nobody can follow.
+        write_document(_submission_path(job), _Submission(**dict(job), clusters=clusters))
         script = job.folder.path / "mgsetup.slurm.sh"
         script.write_text(job_script(self.slurm, job), encoding="utf-8")
-        # Stored first, so that no kill leaves a job which nobody can follow.
-        write_document(_submitted_path(job), job)
         try:
-            answer = _slurm("sbatch", *sbatch_options(self.slurm, job), str(script))
-        except SlurmError:
+            ticket = submit(*options, str(script))
+        except SlurmError as refusal:
             # A busy controller may take the job and fail to say so.
-            if numbers := _live_numbers(job):
-                return numbers[-1]
-            raise
-        return answer.strip().rpartition("\n")[2].partition(";")[0]
+            tickets = []
+            with suppress(SlurmError):
+                tickets = _live_tickets(job, clusters)
+            if not tickets:
+                raise refusal
+            ticket = max(tickets, key=lambda each: int(each.number))
+        with suppress(OSError):
+            placed = _Submission(**dict(job), clusters=(ticket.cluster,), number=ticket.number)
+            write_document(_submission_path(job), placed)
+        return ticket
 
     @contextmanager
     def launch(self, job: Job) -> Iterator[Launched]:
         """Submits the job, unless `live_job` has returned it."""
-        if read_quietly(_submitted_path(job), Job) == job:
-            number = max(_queue(job), key=int, default="")
-            self.say(f"re-attached to Slurm job {number}")
-        else:
-            number = self._submit(job)
-            self.say(f"submitted as Slurm job {number}")
-        batch = self._handle(job, number)
+        batch, self._taken_over = self._taken_over, None
+        news = "re-attached to" if batch else "submitted as"
+        batch = batch or self._handle(job, self._submit(job))
         try:
+            self.say(f"{news} {batch.ticket}")
             yield batch
         finally:
-            status = job.status()
-            if not (status and status.done):
-                batch.end(SAVING_SECONDS)
+            if not ((status := job.status()) and status.done):
+                try:
+                    batch.end(SAVING_SECONDS)
+                except (SlurmError, OSError) as error:
+                    self.say(str(error))
