@@ -9,6 +9,8 @@ import numba
 from numba import extending
 from numba.core import event
 
+from mgsetup.kernels.cpu.cache import cache_for
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
@@ -27,8 +29,10 @@ def compile_seconds() -> float:
 def _compile(function: Function, allocates: bool) -> Function:
     # Numba's cache watches only the kernel's own file, so its name must cover the helpers.
     function.__qualname__ += f"_{_DIGEST}"
-    options = {"cache": True, "nogil": True, "no_cfunc_wrapper": True, "_nrt": allocates}
-    return cast(Function, numba.jit(error_model="numpy", **options)(function))
+    options = {"nogil": True, "no_cfunc_wrapper": True, "_nrt": allocates}
+    dispatcher = numba.jit(error_model="numpy", **options)(function)
+    dispatcher._cache = cache_for(function)
+    return cast(Function, dispatcher)
 
 
 def kernel(function: Function) -> Function:

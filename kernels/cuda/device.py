@@ -1,7 +1,11 @@
 """The GPU, through CuPy. This is the only module that imports it."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -13,10 +17,28 @@ Function = Callable[[int, int, bytes], None]
 """Launches a compiled kernel: (blocks, threads, its packed argument struct)."""
 
 OLDEST_ARCHITECTURE = 80
+CACHE_ROOM = 1 << 20
+"""Bytes: enough for the few kernels that CuPy compiles for itself."""
 
 
 class NoDeviceError(RuntimeError):
     """There is no GPU that the kernels can run on."""
+
+
+def _do_without_disk_cache() -> None:
+    # Even so, CuPy creates its folder as it is imported. The root is always there.
+    os.environ.update(CUPY_CACHE_IN_MEMORY="1", CUPY_CACHE_DIR=os.sep)
+
+
+def _check_disk_cache() -> None:
+    """CuPy notices a damaged entry, but stops at one that it cannot write."""
+    folder = Path(os.environ.get("CUPY_CACHE_DIR", "~/.cupy/kernel_cache"))
+    try:
+        (folder := folder.expanduser()).mkdir(parents=True, exist_ok=True)
+        with TemporaryFile(dir=folder) as probe:
+            probe.write(os.urandom(CACHE_ROOM))
+    except (OSError, RuntimeError):
+        _do_without_disk_cache()
 
 
 class Device:
@@ -84,7 +106,11 @@ class Device:
         """Safe in any thread. CuPy caches the binary on disk by its source."""
         self._use_in_this_thread()
         kernel = self._cupy.RawKernel(source, name, COMPILE_OPTIONS)
-        kernel.compile()
+        try:
+            kernel.compile()
+        except OSError:
+            _do_without_disk_cache()
+            kernel.compile()
 
         def launch(blocks: int, threads: int, arguments: bytes) -> None:
             kernel((blocks,), (threads,), (np.frombuffer(arguments, f"V{len(arguments)}"),))
@@ -117,6 +143,8 @@ class Device:
 
 
 def open_device(local_rank: int) -> Device:
+    if find_spec("cupy") and os.environ.get("CUPY_CACHE_IN_MEMORY") != "1":
+        _check_disk_cache()
     try:
         import cupy
     except ImportError as error:

@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import TemporaryDirectory
 
 import platformdirs
 import xxhash
@@ -60,10 +60,13 @@ class Tuner:
 
         times = [min(seconds(trial) for _ in range(TRIALS)) for trial in trials]
         best = times.index(min(times))
-        # A cache that cannot be written costs only the next run's tuning.
+        self._remember(identity, {"format_version": FORMAT_VERSION, "best": best, "seconds": times})
+        return best
+
+    def _remember(self, identity: str, entry: dict[str, object]) -> None:
+        """A cache that cannot be written costs only the next run's tuning."""
         with suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
-            with NamedTemporaryFile("w", dir=self._folder, delete=False) as file:
-                json.dump({"format_version": FORMAT_VERSION, "best": best, "seconds": times}, file)
-            Path(file.name).replace(self._file(identity))
-        return best
+            with TemporaryDirectory(dir=self._folder) as scratch:
+                (written := Path(scratch) / "entry").write_text(json.dumps(entry), "ascii")
+                written.replace(self._file(identity))
