@@ -1,5 +1,6 @@
 """The back ends. They take arrays and plain records and know nothing of the rest."""
 
+from contextlib import suppress
 from typing import Literal, TypeAlias
 
 from mgsetup.kernels.protocol import Backend
@@ -25,3 +26,12 @@ def open_backend(name: BackendName = "auto", local_rank: int = 0) -> Backend:
     from mgsetup.kernels.cpu.backend import CpuBackend
 
     return CpuBackend()
+
+
+def choose_gpu(name: BackendName, local_rank: int) -> None:
+    """Makes current the GPU that `open_backend` will take, and leaves it to report any fault."""
+    if name != "cpu":
+        from mgsetup.kernels.cuda.device import open_device
+
+        with suppress(Exception):
+            open_device(local_rank)

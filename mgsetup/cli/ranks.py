@@ -21,7 +21,9 @@ def announced_backend(name: BackendName, output: Output, local_rank: int = 0) ->
 
 def on_ranks(args: argparse.Namespace, body: Callable[[Communicator, Output], None]) -> int:
     """Returns the exit status. Only rank 0's `Output` prints."""
-    failure = on_all_ranks(lambda comm: body(comm, Output(args.json, comm.rank > 0)), print_failure)
+    failure = on_all_ranks(
+        lambda comm: body(comm, Output(args.json, comm.rank > 0)), print_failure, args.backend
+    )
     return failure.exit_status if failure else 0
 
 
@@ -31,4 +33,4 @@ def fail_on_ranks(error: Exception) -> int:
     def fail(comm: Communicator, output: Output) -> None:
         raise error
 
-    return on_ranks(argparse.Namespace(json=False), fail)
+    return on_ranks(argparse.Namespace(json=False, backend="cpu"), fail)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from mgsetup.errors import InputError
 from mgsetup.jobs.failure import Failure, describe
+from mgsetup.kernels import BackendName, choose_gpu
 from mgsetup.parallel.comm import Communicator, SingleRank
 
 # mpiexec's own variables come first: inside an allocation, Slurm's describe mpiexec's daemons.
@@ -14,6 +15,13 @@ _SIZE_AND_RANK = (
     ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
     ("PMI_SIZE", "PMI_RANK"),
     ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
+)
+_LOCAL_RANK = (
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "MPI_LOCALRANKID",
+    "MV2_COMM_WORLD_LOCAL_RANK",
+    "PALS_LOCAL_RANKID",
+    "SLURM_LOCALID",
 )
 
 
@@ -30,6 +38,10 @@ def launched_place() -> Place:
     return Place()
 
 
+def _launched_local_rank() -> int | None:
+    return next((int(os.environ[name]) for name in _LOCAL_RANK if name in os.environ), None)
+
+
 def _share_cores(comm: Communicator) -> None:
     """Ranks that may run on the same cores divide them. Must precede the back end's import."""
     count = os.cpu_count() or 1
@@ -40,7 +52,7 @@ def _share_cores(comm: Communicator) -> None:
 
 
 def on_all_ranks(
-    body: Callable[[Communicator], None], report: Callable[[Failure], None]
+    body: Callable[[Communicator], None], report: Callable[[Failure], None], backend: BackendName
 ) -> Failure | None:
     """Runs `body` on the ranks found, and has one of them `report` a failure.
 
@@ -58,6 +70,9 @@ def on_all_ranks(
 
     # Without this MPICH spins while it waits, and starves ranks that share a core.
     os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
+    # Some libraries tie themselves to the GPU that is current as they start.
+    if (local_rank := _launched_local_rank()) is not None:
+        choose_gpu(backend, local_rank)
     try:
         from mgsetup.parallel.mpi import MpiRanks
 

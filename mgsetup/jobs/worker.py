@@ -95,7 +95,7 @@ def execute(
             print(FAILED + failure.model_dump_json(), flush=True)
         print_failure(failure)
 
-    return on_all_ranks(body, report)
+    return on_all_ranks(body, report, job.backend)
 
 
 def worker_command(job: Job, *flags: str) -> list[str]:

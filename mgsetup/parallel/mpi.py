@@ -6,12 +6,17 @@ from collections.abc import Callable
 from functools import cache, cached_property
 from typing import NoReturn, TypeVar
 
+import mpi4py
 import numpy as np
-from mpi4py import MPI
 
 from mgsetup.kernels.protocol import Backend
 from mgsetup.kernels.records import HostArray
 from mgsetup.parallel.comm import Parcel
+from mgsetup.parallel.cuda_aware import is_cuda_aware
+
+# Only the thread that starts MPI calls it. Some libraries are slow with more, or refuse to start.
+mpi4py.rc.thread_level = "funneled"
+from mpi4py import MPI  # noqa: E402
 
 T = TypeVar("T")
 
@@ -20,9 +25,7 @@ AGREEMENT_SECONDS = 3.0
 
 @cache
 def takes_device_buffers() -> bool:
-    """Whether the MPI library says that it is CUDA-aware."""
-    query = getattr(ctypes.CDLL(MPI.__file__), "MPIX_Query_cuda_support", None)
-    return query is not None and query() == 1
+    return is_cuda_aware(ctypes.CDLL(MPI.__file__), *MPI.get_vendor())
 
 
 class MpiRanks:

@@ -121,14 +121,44 @@ def test_bad_input_on_every_rank_is_one_message(case):
     assert "not finite" in message
 
 
-def start_patched(case, code):
+def start_patched(case, code, *flags):
     """Two ranks that first run `code`, which knows its `rank`."""
     (case.file.parent / "sitecustomize.py").write_text(
         "import os\n"
         "if rank := os.environ.get('PMI_RANK', os.environ.get('OMPI_COMM_WORLD_RANK')):\n"
         "    rank = int(rank)\n" + indent(dedent(code), "    ")
     )
-    return start(*case.command, "--grid", "1x1x1x2", python_path=case.file.parent)
+    return start(*case.command, "--grid", "1x1x1x2", *flags, python_path=case.file.parent)
+
+
+def test_the_gpu_is_chosen_before_mpi_starts_and_one_thread_calls_mpi(case):
+    code = f"""
+        import atexit, pathlib, sys, threading
+        from mgsetup.kernels.cuda import device
+
+        seen = []
+
+        def open_device(local_rank):
+            seen.append(f"GPU {{local_rank}}, MPI {{'mpi4py.MPI' in sys.modules}}")
+            raise device.NoDeviceError
+
+        def in_another_thread(frame, event, argument):
+            if frame.f_code.co_filename.endswith("parallel/mpi.py"):
+                seen.append(frame.f_code.co_name)
+
+        def report():
+            MPI = sys.modules["mpi4py.MPI"]
+            seen.append(f"funneled {{MPI.Query_thread() == MPI.THREAD_FUNNELED}}")
+            pathlib.Path({str(case.file.parent)!r}, f"seen-{{rank}}").write_text("; ".join(seen))
+
+        device.open_device = open_device
+        threading.settrace(in_another_thread)
+        atexit.register(report)
+    """
+    finish(start_patched(case.set(max_iterations=4), code, "--backend", "auto"))
+    for rank in range(2):
+        expected = f"GPU {rank}, MPI False; GPU {rank}, MPI True; funneled True"
+        assert (case.file.parent / f"seen-{rank}").read_text() == expected
 
 
 def test_an_error_on_one_rank_ends_the_job_with_its_message(case):
