@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from mgsetup.ensemble.passes import Outcome, Pass
 from mgsetup.ensemble.settings import load_ensemble
 from mgsetup.errors import InputError
 from mgsetup.flows.outage import in_background, wait_for
+from mgsetup.flows.pacing import bundled
 from mgsetup.flows.recording import record_flow
 from mgsetup.flows.reporting import attended, publish_summary
 from mgsetup.jobs.attempts import Attempts
@@ -36,7 +38,7 @@ def _recorded(plain: Pass) -> Outcome:
     logger, counts, subflows = get_run_logger(), [(0, 0)], list[threading.Thread]()
 
     def say(text: str) -> None:
-        logger.info("%s", text)
+        log(text)
         plain.say(text)
 
     def progress(ended: int, total: int) -> None:
@@ -50,6 +52,7 @@ def _recorded(plain: Pass) -> Outcome:
     in_main = threading.current_thread() is threading.main_thread()
     with (
         stop_signals() if in_main else nullcontext(threading.Event()) as signalled,
+        bundled(partial(logger.info, "%s")) as log,
         attended("configurations", lambda: counts[0]) as cancelled,
     ):
         outcome = replace(

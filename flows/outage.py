@@ -11,11 +11,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from http import HTTPStatus
 
 from mgsetup.jobs.failure import printable
 
 SILENCE_SECONDS = 15.0
 PING_SECONDS = 2.0
+THROTTLED_SECONDS = 75.0
+"""How long "too many requests" counts as an answer. Rate limits are by the minute."""
 
 embedded: set[str] = set()
 """The servers in this process, which cannot die without it."""
@@ -49,13 +52,19 @@ class _Watchdog:
 
     def _ping(self, url: str) -> None:
         from prefect.client.orchestration import get_client
+        from prefect.exceptions import PrefectHTTPStatusError
         from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
+        served = self.answered
         with temporary_settings({PREFECT_API_URL: url, PREFECT_CLIENT_MAX_RETRIES: 0}):
             while True:
                 with suppress(Exception), get_client(sync_client=True) as client:
-                    client.read_flows(limit=1)
-                    self.answered = time.monotonic()
+                    try:
+                        client.read_flows(limit=1)
+                        self.answered = served = time.monotonic()
+                    except PrefectHTTPStatusError as error:
+                        if error.response.status_code == HTTPStatus.TOO_MANY_REQUESTS:
+                            self.answered = min(time.monotonic(), served + THROTTLED_SECONDS)
                 time.sleep(PING_SECONDS)
 
 

@@ -16,9 +16,13 @@ from mgsetup.jobs.worker import EVERYTHING
 def _run_flow(attempts: Attempts) -> None:
     from prefect.exceptions import Abort
 
+    from mgsetup.flows import pacing
     from mgsetup.flows.server import expect_tasks
     from mgsetup.flows.setup import setup_flow
 
+    # Set-ups that end faster than Prefect may hear of them show only in their pass's log.
+    if not pacing.subflows.wait(give_up=lambda: attempts.is_over):
+        return
     begun.set(attempts)
     job = attempts.job
     # Prefect aborts a run that ends after it has been marked as cancelled.

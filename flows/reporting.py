@@ -19,6 +19,8 @@ from prefect.exceptions import CancelledRun, FailedRun
 from prefect.runtime import flow_run
 from prefect.states import Cancelled
 
+from mgsetup.flows import pacing
+from mgsetup.flows.cancelling import watched
 from mgsetup.flows.outage import in_background, wait_for
 from mgsetup.flows.recovery import register_run
 from mgsetup.jobs.failure import JobFailedError
@@ -61,26 +63,24 @@ def publish_summary(folder: Path, markdown: Callable[[Path], str]) -> None:
 
 @contextmanager
 def attended(things: str, progress: Callable[[], tuple[int, int]]) -> Iterator[threading.Event]:
-    """Shows how many things have ended, of how many. The event says that the run is cancelled:
-    Prefect itself stops only deployed ones."""
-    cancelled, over = threading.Event(), threading.Event()
+    """Shows how many things have ended, of how many. The event says that the run is cancelled."""
+    over = threading.Event()
     bar: list[UUID] = []
     shown = (0, 0)
 
+    def has_turn() -> bool:
+        """Subflows may be many, so they share their turns for all but the last figure."""
+        return over.is_set() or not flow_run.parent_flow_run_id or pacing.requests.take()
+
     def report() -> None:
         nonlocal shown
-        if (now := progress()) != shown and now[1]:
+        if (now := progress()) != shown and now[1] and has_turn():
             text, percent = f"{now[0]} of {now[1]} {things}", 100 * now[0] / now[1]
             if bar:
                 artifacts.update_progress_artifact(bar[0], percent, text)
             else:
                 bar.append(cast(UUID, artifacts.create_progress_artifact(percent, None, text)))
             shown = now
-        if not over.is_set():
-            with get_client(sync_client=True) as client:
-                state = client.read_flow_run(cast(UUID, flow_run.id)).state
-            if state and (state.is_cancelling() or state.is_cancelled()):
-                cancelled.set()
 
     def attend() -> None:
         register_run()
@@ -91,7 +91,8 @@ def attended(things: str, progress: Callable[[], tuple[int, int]]) -> Iterator[t
 
     thread = in_background(attend)
     try:
-        yield cancelled
+        with watched(UUID(str(flow_run.id))) as cancelled:
+            yield cancelled
     finally:
         over.set()
         wait_for(thread)
