@@ -56,7 +56,7 @@ def test_one_question_serves_all_runs_and_outlasts_refusals(cloud, monkeypatch):
         cloud.throttling, cloud.cancelled = False, {str(runs[250])}
         assert events[250].wait(30)
         assert sum(event.is_set() for event in events) == 1
-        assert len(cloud.asked[-1]["flow_runs"]["id"]["any_"]) >= 299
+        wait_for(lambda: len(cloud.asked[-1]["flow_runs"]["id"]["any_"]) == 299, 30)
 
 
 def test_a_server_that_refuses_for_a_while_is_not_taken_for_dead(cloud, monkeypatch):
