@@ -14,7 +14,6 @@ from typing import Any, cast
 from uuid import UUID
 
 from prefect import State, artifacts, get_run_logger
-from prefect.client.orchestration import get_client
 from prefect.exceptions import CancelledRun, FailedRun
 from prefect.runtime import flow_run
 from prefect.states import Cancelled

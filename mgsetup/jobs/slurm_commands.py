@@ -88,7 +88,7 @@ def _listed(name: str, *where: str) -> dict[str, Standing]:
 
 def queue(name: str, clusters: Iterable[str]) -> dict[Ticket, Standing]:
     """Our jobs of this name that these clusters remember."""
-    jobs = {}
+    jobs: dict[Ticket, Standing] = {}
     for cluster in clusters:
         listed = _listed(name, *_on(cluster))
         if any(each.state == _ELSEWHERE for each in listed.values()):

@@ -68,10 +68,11 @@ def test_a_queued_job_is_followed_by_one_and_replaced_for_new_settings(tmp_path,
     def states():
         return list(cluster.jobs(case.folder).values())
 
-    with running(*case.command):
+    shell = {"SQUEUE_PARTITION": "p", "SCANCEL_PARTITION": "p", "SBATCH_ARRAY_INX": "1-3"}
+    with running(*case.command, environment=shell):
         eventually(states)
         assert "another run is following" in case.fails(1)
-    with running(*case.set(seed=2).command) as second:
+    with running(*case.set(seed=2).command, environment=shell) as second:
         eventually(lambda: states() == ["CANCELLED", "PENDING"], 90)
         second.send_signal(signal.SIGINT)
         finish(second, 75)
