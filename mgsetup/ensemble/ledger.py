@@ -1,7 +1,7 @@
 """How each configuration of an ensemble stands. Needs no device, and is safe beside a pass.
 
     mgsetup.ensemble.json   the ledger, written by the one pass that holds mgsetup.lock
-    mgsetup.ensemble.log    what that pass has changed since, a line for each entry
+    mgsetup.ensemble.diff   what that pass has changed since, a line for each entry
     <name>/                 a set-up folder for each configuration
 
 The set-up folders say what is done. The ledger adds attempts and failures, and remembers the
@@ -24,7 +24,7 @@ from mgsetup.storage.documents import FORMAT_VERSION, Document, read_document
 from mgsetup.storage.folder import Folder
 
 LEDGER_NAME = "mgsetup.ensemble.json"
-CHANGES_NAME = "mgsetup.ensemble.log"
+CHANGES_NAME = "mgsetup.ensemble.diff"
 
 Standing = Literal["done", "failed", "running", "waiting", "partial"]
 

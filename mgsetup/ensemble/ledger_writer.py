@@ -21,6 +21,7 @@ from mgsetup.ensemble.settings import Ensemble
 from mgsetup.storage.documents import TEMPORARY, new_token, write_document
 from mgsetup.storage.errors import DamageError
 from mgsetup.storage.folder import Folder
+from mgsetup.storage.lock import confirm_lock
 
 
 class LedgerWriter:
@@ -49,6 +50,7 @@ class LedgerWriter:
         with self._lock, suppress(OSError):
             entry = self.entries[name] = self.entries[name].model_copy(update=changes)
             change, self.has_changes = Change(edition=self._edition, name=name, entry=entry), True
+            confirm_lock(self._output / CHANGES_NAME)
             with (self._output / CHANGES_NAME).open("a", encoding="utf-8") as file:
                 file.write(f"\n{change.model_dump_json()}")
 

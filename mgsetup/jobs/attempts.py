@@ -14,7 +14,6 @@ from mgsetup.jobs.job import Job
 from mgsetup.jobs.launchers import Launched, Worker
 from mgsetup.jobs.ranks import launched_place
 from mgsetup.jobs.slurm import SlurmLauncher
-from mgsetup.jobs.slurm_commands import SlurmError
 from mgsetup.pipeline.sources import check_setup
 from mgsetup.storage.documents import new_token
 from mgsetup.workspace.progress import POLL_SECONDS, JobStatus, Listener
@@ -80,14 +79,6 @@ class Attempts:
         for listener in self._listeners:
             listener(text)
 
-    def _fail(self, error: Exception) -> None:
-        failure = describe(error)
-        self.failure = (
-            failure.model_copy(update={"retryable": True})
-            if isinstance(error, SlurmError)
-            else failure
-        )
-
     def _start(self, job: Job) -> None:
         live = self._batch.live_job(job) if self._batch else None
         self.job = live or job
@@ -110,7 +101,7 @@ class Attempts:
                 self._whole.enter_context(self._batch.sole_follower(job))
             self._start(job)
         except Exception as error:
-            self._fail(error)
+            self.failure = describe(error)
         return self
 
     def __exit__(self, *error: Any) -> None:
@@ -154,7 +145,7 @@ class Attempts:
             try:
                 self._start(self.job.model_copy(update={"id": new_token()}))
             except Exception as error:
-                self._fail(error)
+                self.failure = describe(error)
 
     def _take(self, status: JobStatus | None) -> None:
         if status and status.stages:  # A new job lists none at first.

@@ -106,7 +106,8 @@ class _BatchJob:
         with suppress(OSError):
             words = "\n".join(log.read_text(errors="replace").splitlines()[-6:])
         message = f"{self.ticket} ended unfinished ({self.state}); see {log}\n{words}"
-        return Failure(kind="crash", message=message.strip())
+        retryable = self.state != "OUT_OF_MEMORY"
+        return Failure(kind="crash", message=message.strip(), retryable=retryable)
 
     def _outlasts(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
@@ -193,6 +194,7 @@ class SlurmLauncher:
         # Stored first, so that no kill leaves a job which nobody can follow.
         write_document(_submission_path(job), _Submission(**dict(job), clusters=clusters))
         script = job.folder.path / "mgsetup.slurm.sh"
+        script.unlink(missing_ok=True)  # A link would lead the writing out of the folder.
         script.write_text(job_script(self.slurm, job), encoding="utf-8")
         try:
             ticket = submit(*options, str(script))

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from mgsetup.errors import InputError
+from mgsetup.errors import NoResourcesError
 
 COMMAND_SECONDS = 120.0
 
@@ -24,8 +24,8 @@ _WITHHELD = re.compile(
 )
 
 
-class SlurmError(InputError):
-    """A Slurm command is missing or has refused. No configuration is to blame."""
+class SlurmError(NoResourcesError):
+    """A Slurm command is missing or has refused."""
 
 
 class Ticket(NamedTuple):
