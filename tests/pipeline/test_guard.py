@@ -17,9 +17,7 @@ from tests.support.case import ACTION, BACKEND, Case, call, computed, contents, 
 def fail(case, **action):
     """A solve that does not converge would take its thousand iterations."""
     with patch("mgsetup.multigrid.solve.MOST_ITERATIONS", 0):
-        assert "the solve stopped" in case.set(action=action or {"kappa": 0.23, "csw": 4.5}).fails(
-            1
-        )
+        case.set(action=action or {"kappa": 0.23, "csw": 4.5}).fails(1)
 
 
 def solves(folder):

@@ -82,8 +82,8 @@ def test_bad_field_ends_the_scan_as_bad_input(tmp_path):
 def test_signal_keeps_the_ranking_and_removes_the_scratch(tmp_path, monkeypatch):
     case, clean = Case(tmp_path), trials.clean_folder
 
-    def clean_and_signal(folder):
-        clean(folder)
+    def clean_and_signal(folder, **options):
+        clean(folder, **options)
         os.kill(os.getpid(), signal.SIGTERM)
 
     monkeypatch.setattr(trials, "clean_folder", clean_and_signal)

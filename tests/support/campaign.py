@@ -1,6 +1,7 @@
 """A small ensemble in a folder of its own, driven through the command line."""
 
 import json
+import os
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from tests.support.case import ACTION, BACKEND, LEVELS, ROOT, call, start, toml,
 
 AWKWARD = 'it\'s a "b" $(touch c) `d` %j\\;é [1]'
 GATE = Path(__file__).parent / "gate"
-PYTHON_PATH = f"{GATE}:{ROOT}"
+PYTHON_PATH = f"{GATE}:{ROOT}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
 
 
 @contextmanager
