@@ -3,7 +3,7 @@
     python benchmarks/idle_pass.py [--count 1000]
 
 One small three-level set-up is computed, and its folder is copied. No field is read, so the
-lattice's size does not matter. A pass over that one configuration stands for Prefect's start-up.
+lattice's size does not matter.
 Each time is the shortest of three, and includes starting Python.
 """
 
@@ -62,7 +62,6 @@ def main(folder: Path, total: int) -> None:
         shutil.copytree(folder / "setups/cfg_0", copy, copy_function=os.link)
     report(f"pass over {total}, checking every manifest", *PASS, before=edit_file)
     report(f"pass over {total}", *PASS)
-    report(f"pass over {total}, without Prefect", *PASS, "--no-prefect")
     report(f"inspect on {total}", "inspect", "setups")
 
 

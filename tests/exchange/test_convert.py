@@ -57,12 +57,13 @@ def test_sizes_can_be_given(path, capsys):
 
 def test_a_file_is_replaced_only_when_asked(path, sample_bytes, capsys):
     path.write_bytes(sample_bytes("ildg"))
-    in_place = ["convert", path, path, "--format", "nersc"]
-    assert "--force" in fails(capsys, *in_place)
-    assert path.read_bytes() == sample_bytes("ildg")
-    succeeds(capsys, *in_place, "--force")
-    assert open_gauge(path).format == "nersc"
-    np.testing.assert_array_equal(read_whole(open_gauge(path)), field())
+    (other := path.with_name("other")).write_text("precious")
+    onto_other = ["convert", path, other, "--format", "nersc"]
+    assert "--force" in fails(capsys, *onto_other)
+    assert other.read_text() == "precious"
+    succeeds(capsys, *onto_other, "--force")
+    assert open_gauge(other).format == "nersc"
+    np.testing.assert_array_equal(read_whole(open_gauge(other)), field())
     into_folder = ["convert", path, path.parent, "--format", "hdf5", "--force"]
     assert "not a regular file" in fails(capsys, *into_folder)
     assert str(path) in fails(capsys, "convert", path, path / "under a file.h5")
