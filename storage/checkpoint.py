@@ -98,8 +98,12 @@ class Checkpoint:
         provenance: Provenance,
         inputs: Mapping[str, "Checkpoint"],
         team: Team,
+        repeatable: bool = False,
     ) -> Manifest | None:
-        """Collective. Rank 0 returns the manifest once it is durable, the others None earlier."""
+        """Collective. Rank 0 returns the manifest once it is durable, the others None earlier.
+
+        `repeatable` fields may stand for dropped ones of the same inputs.
+        """
         started = time.perf_counter()
         confirm_lock(self.directory)
         self.directory.mkdir(parents=True, exist_ok=True)
@@ -117,7 +121,11 @@ class Checkpoint:
         files = [mine, *(self._collect(rank, team) for rank in range(1, team.size))]
         if team.size > 1:
             files.insert(0, shards.write_index(self._temporary(whole, team), whole, arrays, files))
-        self._uncommit()
+        dropped = None
+        with suppress(DamageError):
+            dropped = earlier if (earlier := self.manifest()) and earlier.dropped else None
+        if not dropped:  # That manifest claims no file, and stays until the new one replaces it.
+            self._uncommit()
         for file in files:
             self._temporary(file.name, team).replace(self.directory / file.name)
         for directory in (self.directory, *self.directory.parents[:2]):
@@ -135,6 +143,8 @@ class Checkpoint:
             arrays=arrays,
             files=tuple(files),
         )
+        if repeatable and dropped and dropped.inputs == manifest.inputs:
+            manifest = manifest.model_copy(update={"stands_for": dropped.content})
         write_document(self.directory / MANIFEST, manifest)
         return manifest
 

@@ -98,6 +98,8 @@ class Manifest(Provenance):
     files: tuple[StoredFile, ...]
     dropped: bool = False
     """The fields were deleted on purpose; the manifest stays as a record."""
+    stands_for: str = ""
+    """The `content` of the dropped fields that these bring back."""
 
     @property
     def size(self) -> int:
@@ -112,4 +114,5 @@ class Manifest(Provenance):
         checkpoints belong together.
         """
         checksums = [segment.checksums for file in self.files for segment in file.segments.values()]
-        return fingerprint([checksums, {name: each.content for name, each in self.inputs.items()}])
+        inputs = {name: each.content for name, each in self.inputs.items()}
+        return self.stands_for or fingerprint([checksums, inputs])

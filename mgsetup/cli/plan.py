@@ -24,6 +24,7 @@ from mgsetup.pipeline.disk import disk_notes
 from mgsetup.pipeline.memory import PROCESS_BYTES, memory_plan
 from mgsetup.pipeline.preview import Preview, preview_setup
 from mgsetup.report.units import counted, size_text
+from mgsetup.storage.folder import VERIFIED
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -112,7 +113,7 @@ def _plan_ensemble(args: argparse.Namespace, output: Output) -> None:
 
 def run(args: argparse.Namespace) -> None:
     output = Output(args.json)
-    if args.setup.is_file() and is_ensemble_file(args.setup):
+    if args.setup.is_file() and args.setup.name != VERIFIED and is_ensemble_file(args.setup):
         _plan_ensemble(args, output)
         return
     found = preview_setup(setup_at(args.setup, args.trust_links))

@@ -35,6 +35,7 @@ from mgsetup.jobs.job import Job
 from mgsetup.jobs.launchers import Worker
 from mgsetup.jobs.worker import EVERYTHING
 from mgsetup.kernels import BackendName
+from mgsetup.pipeline.guard import ever_verified
 from mgsetup.pipeline.reuse import finished_states
 from mgsetup.pipeline.sources import check_setup
 from mgsetup.storage.documents import fingerprint
@@ -179,7 +180,12 @@ class Pass:
         entries = {}
         # Finished set-ups stay listed after their gauge files have gone to tape.
         for name, old in ledger.earlier.items():
-            if name not in found and old.figures and (ensemble.output / name).is_dir():
+            folder = Folder(ensemble.output / name)
+            if (
+                name not in found
+                and folder.path.is_dir()
+                and (old.figures or ever_verified(folder))
+            ):
                 new = blank(old.gauge, None, figures=old.figures, message=_OUTDATED)
                 entries[name] = self._judge(name, None, new, old)
         for name, each in found.items():

@@ -11,7 +11,7 @@ from mgsetup.errors import InputError
 from mgsetup.pipeline.cleaning import Freed, clean_folder
 from mgsetup.pipeline.reuse import StageState
 from mgsetup.storage.errors import DamageError, FolderBusyError
-from mgsetup.storage.folder import Folder
+from mgsetup.storage.folder import VERIFIED, Folder
 from mgsetup.workspace.record import read_record
 
 Say = Callable[[str], None]
@@ -52,6 +52,8 @@ def clean_path(
 ) -> list[Freed]:
     """`clean_folder` on a set-up, or on those configurations of an ensemble that are at rest."""
     clean = partial(clean_folder, dry_run=dry_run, force=force, say=say)
+    if path.name == VERIFIED:
+        raise InputError(f"clean takes the folder, {path.parent}, with its present settings")
     if path.is_file() and is_ensemble_file(path):
         ensemble = load_ensemble(path)
         return _clean_ensemble(ensemble.output, drop or ensemble.policy.drop, clean, say)

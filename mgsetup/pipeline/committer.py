@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from mgsetup.errors import StoppedError
 from mgsetup.kernels.protocol import Backend
 from mgsetup.parallel.comm import Communicator
+from mgsetup.stages.registry import KINDS
 from mgsetup.storage.checkpoint import MANIFEST, Checkpoint, Team
 from mgsetup.storage.documents import new_token
 from mgsetup.storage.folder import Folder
@@ -52,7 +53,8 @@ class Committer:
 
         def commit() -> None:
             with self._backend.side_stream():
-                manifest = checkpoint.commit(slabs, provenance, self.inputs(stage), self._team)
+                inputs, repeatable = self.inputs(stage), KINDS[stage.kind].repeatable
+                manifest = checkpoint.commit(slabs, provenance, inputs, self._team, repeatable)
             if manifest:
                 self._remove_partials(stage, older_than=checkpoint)
                 committed(manifest)

@@ -6,18 +6,20 @@ Whatever deletes or replaces a checkpoint asks here first.
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from mgsetup.errors import InputError
 from mgsetup.pipeline.reuse import stage_states
 from mgsetup.pipeline.sources import Request, hash_shares
+from mgsetup.stages.registry import KINDS
 from mgsetup.storage.checkpoint import MANIFEST, Checkpoint
 from mgsetup.storage.digest import join_digest
 from mgsetup.storage.documents import read_quietly, write_document
 from mgsetup.storage.errors import DamageError, FormatError
 from mgsetup.storage.folder import Folder
+from mgsetup.storage.formats.hdf5 import referred_files
+from mgsetup.storage.formats.output import with_referred
 from mgsetup.storage.manifest import Manifest
-from mgsetup.workspace.record import SetupRecord, checkpoint_of, read_record
+from mgsetup.workspace.record import SetupRecord, Source, checkpoint_of, read_record
 
 
 def is_verified(folder: Folder, record: SetupRecord) -> bool:
@@ -55,18 +57,15 @@ def ever_verified(folder: Folder) -> set[Checkpoint]:
     return found
 
 
-def _still_outside(record: SetupRecord, name: str) -> bool:
+def _still_outside(record: SetupRecord, name: str, source: Source) -> bool:
     """Whether what this stage read can still be had where it was."""
-    source = record.sources[name]
-    if source.is_unchanged():
-        return True
     with suppress(InputError, DamageError, FormatError, OSError):
         if source.path.is_file():
+            if source.is_unchanged() and not referred_files(source.path):
+                return True
             request = Request(record.setup, None, None, record.dims, files={name: source.path})
-            return (
-                join_digest([hash_shares(request, 0, 1, threading.Event())[name][1]])
-                == source.digest
-            )
+            _, share = hash_shares(request, 0, 1, threading.Event())[name]
+            return join_digest([share]) == source.digest
         if source.path.is_absolute():
             other = Folder(source.path)
             checkpoint = checkpoint_of(other, read_record(other).stage(name))
@@ -80,38 +79,36 @@ class Guard:
         self._folder, self._force = folder, force
         earlier = read_quietly(folder.verified_path, SetupRecord)
         self._records = [record, *([earlier] if earlier else [])]
-        self._inputs = {path.resolve().parent for path in record.setup.input_files}
+        self._inputs = {path.resolve().parent for path in with_referred(record.setup.input_files)}
         self.is_verified = is_verified(folder, record)
         self._last_verified: set[Checkpoint] = set()
         if not self.is_verified:
             is_sound = earlier and is_verified(folder, earlier)
             stages = earlier.stages if earlier and is_sound else ()
             # Without its record, nothing tells the last one from those before it.
-            self._last_verified = {checkpoint_of(folder, s) for s in stages} or ever_verified(
-                folder
-            )
+            remembered = {checkpoint_of(folder, stage) for stage in stages}
+            self._last_verified = remembered or ever_verified(folder)
 
     def _only_copy(self, checkpoint: Checkpoint, is_current: bool) -> str:
-        """Of earlier settings only the links count, since all else follows from them."""
-        manifest = _sound_manifest(checkpoint)
+        """Of earlier settings, only what came from a file counts."""
+        manifest, record = _sound_manifest(checkpoint), self._records[0]
         if not manifest or manifest.dropped or checkpoint.is_partial:
             return ""
-        if manifest.inputs and not is_current:
+        name, is_copy = checkpoint.stage, not manifest.inputs or "imported" in manifest.settings
+        if is_current and not KINDS[name.partition("-")[0]].repeatable:
+            # Making it again would call for making all that rests on it.
+            for later, source in record.sources.items():
+                if name in record.needed_for(later) and not _still_outside(record, later, source):
+                    return f"it could not be made again: {source.path} is gone or has changed"
             return ""
-        readers = [
-            (record, stage.name)
-            for record in self._records
-            for stage in record.stages
-            if checkpoint_of(self._folder, stage) == checkpoint and stage.name in record.sources
-        ]
-        if any(_still_outside(*reader) for reader in readers) or (manifest.inputs and not readers):
+        sources = [Source(**noted)] if (noted := manifest.diagnostics.get("source")) else []
+        for each in self._records:
+            if name in each.sources and each.stage(name).key == checkpoint.key:
+                sources.append(each.sources[name])
+        if not is_copy or any(_still_outside(record, name, source) for source in sources):
             return ""
-        paths = [record.sources[name].path for record, name in readers]
-        cause = (
-            f"{paths[0]} is gone or has changed"
-            if paths and paths[0] != Path()
-            else "no file is known to hold them"
-        )
+        named = [source.path for source in sources if source.path.is_absolute()]
+        cause = f"{named[-1]} is gone or has changed" if named else "no file is known to hold them"
         return (
             f"it is the last copy of {'its vectors' if manifest.inputs else 'the links'}: {cause}"
         )

@@ -21,6 +21,8 @@ from mgsetup.workspace.record import SetupRecord, Stage, checkpoint_of, read_rec
 WORST_RATIO = 1.5
 WORST_INHERITED_RATIO = 1.3
 """Leaves room for the scatter between configurations."""
+PLAQUETTE_SCATTER = 1e-3
+"""More than within an ensemble of large lattices. On small ones, measuring costs little."""
 MANY_ITERATIONS = 60
 """Three times those of a good hierarchy at a light mass."""
 FEW_ITERATIONS = 25
@@ -54,8 +56,9 @@ def needs_comparing(record: SetupRecord, iterations: float, remedy: Remedy) -> b
     return pinned and FEW_ITERATIONS < iterations < inf
 
 
-def inherited_yardstick(record: SetupRecord, stage: Stage) -> Yardstick | None:
-    """That of `start_from`, if only its links or only its masses are not ours."""
+def inherited_yardstick(record: SetupRecord, stage: Stage, links: Provenance) -> Yardstick | None:
+    """That of a good `start_from` that differs only in its masses, or only in being another
+    configuration of the same ensemble."""
     if record.setup.vectors.start_from is None:
         return None
     with suppress(InputError, DamageError, FormatError, OSError):
@@ -65,16 +68,23 @@ def inherited_yardstick(record: SetupRecord, stage: Stage) -> Yardstick | None:
         target = theirs.targets.index(point) if point in theirs.targets else None
         same_links = other.sources["gauge"].digest == record.sources["gauge"].digest
         manifest = checkpoint_of(folder, other.find("verify", 0, target or 0)).manifest()
+        their_links = checkpoint_of(folder, other.stage("gauge")).manifest()
+        plaquettes = [each.diagnostics["plaquette"] for each in (links, their_links) if each]
+        is_akin = len(plaquettes) == 2 and max(plaquettes) - min(plaquettes) < PLAQUETTE_SCATTER
         if (
             manifest
-            and (same_links or target is not None)
+            and (same_links or (is_akin and target is not None))
             and (other.levels, other.setup.coarsening) == (record.levels, record.setup.coarsening)
             and (theirs.kind, theirs.link_stages) == (ours.kind, ours.link_stages)
             and theirs.key_settings(point, other.levels) == ours.key_settings(point, record.levels)
         ):
             was_fresh = fresh_record(other).stages == other.stages
             count = manifest.diagnostics.get("iterations" if was_fresh else "fresh_iterations")
-            return Yardstick(count, WORST_INHERITED_RATIO) if count else None
+            return (
+                Yardstick(count, WORST_INHERITED_RATIO)
+                if count and count <= MANY_ITERATIONS / 2
+                else None
+            )
     return None
 
 

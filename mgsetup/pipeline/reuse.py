@@ -100,13 +100,17 @@ def work_to_do(states: list[StageState], restore: bool = False) -> dict[str, str
 
     Any further work may need any earlier field, so it brings back the dropped ones.
     """
-    work: dict[str, str] = {}
+    work, changed = dict[str, str](), set[str]()
     if restore or not all(each.reusable for each in states):
         for each in states:
+            name, redone = each.stage.name, [name for name in each.stage.inputs if name in changed]
             if each.state != "done":
-                work[each.stage.name] = each.reason or "its fields were dropped"
-            elif redone := [name for name in each.stage.inputs if name in work]:
-                work[each.stage.name] = f"{redone[0]} must be computed first"
+                work[name] = each.reason or "its fields were dropped"
+            elif redone:
+                work[name] = f"{redone[0]} must be computed first"
+            comes_back = each.state == "dropped" and KINDS[each.stage.kind].repeatable
+            if redone or (name in work and not comes_back):
+                changed.add(name)
     return work
 
 

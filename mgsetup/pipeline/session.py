@@ -90,6 +90,8 @@ class Session:
                 committer.wait()
         product = kind.compute(stage, self)
         times = work.stopwatch.lap()
+        if source := work.record.sources.get(stage.name):
+            product.diagnostics["source"] = source.model_dump(mode="json")
         provenance = Provenance.model_validate(times).model_copy(
             update={
                 "settings": stage.settings,
@@ -143,11 +145,11 @@ class Session:
         return None
 
     def _yardstick(self, stage: Stage, iterations: float) -> quality.Yardstick | None:
-        record = self.work.record
+        record, links = self.work.record, self.provenance["gauge"]
         if self.committer:
             self.committer.wait()
             self._comm.allgather(None)
-        inherited = self._comm.allgather(quality.inherited_yardstick(record, stage))[0]
+        inherited = self._comm.allgather(quality.inherited_yardstick(record, stage, links))[0]
         # A complaint needs a measured one, and a remedy does not.
         if inherited and (iterations <= prod(inherited) or self._may_repair()):
             return inherited

@@ -21,7 +21,7 @@ from mgsetup.storage.documents import read_quietly
 from mgsetup.storage.folder import Folder
 from mgsetup.storage.formats.detect import open_gauge
 from mgsetup.storage.formats.gauge_file import GaugeFile
-from mgsetup.storage.formats.hdf5 import refers_to_other_files
+from mgsetup.storage.formats.hdf5 import referred_files
 from mgsetup.storage.formats.quda_vectors import open_quda_vectors
 from mgsetup.workspace.progress import WARNING
 from mgsetup.workspace.record import SetupRecord, Source, checkpoint_of, read_record
@@ -77,13 +77,15 @@ class Request:
 
 
 def _stands_in(request: Request, name: str, path: Path) -> SetupRecord | None:
-    """The earlier record, if `path` is gone and the folder has read a source of that name."""
-    earlier = request.earlier
-    source = earlier.sources.get(name) if earlier else None
-    if path.exists() or source is None or source.path.name != path.name:
+    """An earlier record, if `path` is gone and the folder has read a source of that name."""
+    if path.exists() or request.folder is None:
         return None
-    request.known[name], request.gone[name] = source, path
-    return earlier
+    for earlier in (request.earlier, read_quietly(request.folder.verified_path, SetupRecord)):
+        source = earlier.sources.get(name) if earlier else None
+        if source and source.path.name == path.name:
+            request.known[name], request.gone[name] = source, path
+            return earlier
+    return None
 
 
 def _with_imported_count(request: Request, number: int, level: Level) -> Level:
@@ -186,7 +188,7 @@ def hash_shares(request: Request, rank: int, ranks: int, cancelled: threading.Ev
         before = path.stat()
         source = Source(path=path, digest="", size=before.st_size, mtime_ns=before.st_mtime_ns)
         # The bytes of an HDF5 file that only points to its links would not show a change in them.
-        if name == "gauge" and refers_to_other_files(path):
+        if name == "gauge" and referred_files(path):
             share = _share_of_links(open_gauge(path, request.dims), rank, ranks, cancelled)
         else:
             share = share_of_digest(path, rank, ranks, cancelled)

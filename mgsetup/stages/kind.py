@@ -121,6 +121,8 @@ class StageKind:
     per_target: bool = False
     sets_up: bool = True
     """It builds the hierarchy, and does not just use it."""
+    repeatable: bool = True
+    """The same inputs give the same result but for rounding, on any device and grid."""
     wanted: Callable[[Setup], bool] = lambda setup: True
     objection: Callable[[Setup, Mapping[str, Any]], str] = lambda setup, diagnostics: ""
     """Why settings that are in no key rule out a stored stage with these diagnostics, if any."""

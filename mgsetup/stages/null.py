@@ -160,4 +160,4 @@ def _stored_bytes(record: SetupRecord, stage: Stage) -> int:
     return prod(dims) * shape.components * record.levels[stage.level].vectors * COMPLEX_BYTES
 
 
-KIND = StageKind("null", _define, _compute, _stored_bytes, per_level=True)
+KIND = StageKind("null", _define, _compute, _stored_bytes, per_level=True, repeatable=False)

@@ -68,7 +68,7 @@ def _opener_of(path: Path) -> Opener:
 
 
 def _open_hdf5(path: Path, hints: Hints) -> GaugeFile:
-    if is_gzipped(path) and hdf5.refers_to_other_files(path):
+    if is_gzipped(path) and hdf5.referred_files(path):
         raise FormatError(f"{path}: the gzipped HDF5 file refers to other files; unpack it first")
     with hdf5.opened(path) as file:
         if hasattr(file.get(native.DATASET), "shape"):

@@ -78,20 +78,26 @@ def complex_shapes(path: Path, file: Any) -> Shapes:
     }
 
 
-def refers_to_other_files(path: Path) -> bool:
-    """Whether this is an HDF5 file with an external link, or a virtual or external dataset."""
+def referred_files(path: Path) -> list[Path]:
+    """Those that an HDF5 file's external links and virtual or external datasets name."""
     if not first_bytes(path).startswith(MAGIC):
-        return False
+        return []
     import h5py
 
+    names: list[str] = []
     with opened(path) as file:
 
-        def leads_outside(name: str, link: Any) -> bool | None:
-            item = file[name] if isinstance(link, h5py.HardLink) else None
-            borrows = isinstance(item, h5py.Dataset) and (item.is_virtual or item.external)
-            return True if borrows or isinstance(link, h5py.ExternalLink) else None
+        def note(name: str, link: Any) -> None:
+            if isinstance(link, h5py.ExternalLink):
+                names.append(link.filename)
+            elif isinstance(link, h5py.HardLink) and isinstance(item := file[name], h5py.Dataset):
+                names.extend(each[0] for each in item.external or ())
+                names.extend(
+                    s.file_name for s in (item.virtual_sources() if item.is_virtual else ())
+                )
 
-        return bool(file.visititems_links(leads_outside))
+        file.visititems_links(note)
+    return [path.parent / name for name in dict.fromkeys(names)]
 
 
 def lattice_shape(path: Path, dataset: Any, per_site: tuple[int, ...]) -> Dims:

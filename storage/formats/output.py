@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from mgsetup.storage.checkpoint import MANIFEST
 from mgsetup.storage.documents import is_foreign, new_token, sync_directory, temporary_path
 from mgsetup.storage.errors import FormatError
+from mgsetup.storage.formats.hdf5 import referred_files
 from mgsetup.storage.formats.slab import Dims
 
 
@@ -22,12 +23,19 @@ def _is_in_a_setup(path: Path) -> bool:
     return (folder / MANIFEST).is_file() and not is_foreign(folder / MANIFEST)
 
 
-def make_room(path: Path, overwrite: bool, inputs: Iterable[Path | None] = ()) -> None:
+def with_referred(inputs: Iterable[Path]) -> Iterator[Path]:
+    for each in inputs:
+        yield each
+        with suppress(FormatError):
+            yield from referred_files(each)
+
+
+def make_room(path: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
     """Makes the folder, or says before any work why `path` cannot or must not be written."""
     if path.exists() and not path.is_file():
         raise FormatError(f"{path} exists and is not a regular file")
-    for each in inputs if path.exists() else ():
-        if each and each.exists() and path.samefile(each):
+    for each in with_referred(inputs) if path.exists() else ():
+        if each.exists() and path.samefile(each):
             raise FormatError(f"{path} is the input {each}, which is never replaced")
     if path.exists() and _is_in_a_setup(path):
         raise FormatError(f"{path} belongs to a set-up, and is never replaced")

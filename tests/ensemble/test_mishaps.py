@@ -11,7 +11,7 @@ from mgsetup.ensemble.ledger_writer import open_ledger
 from mgsetup.ensemble.settings import load_ensemble
 from tests.reference.gauge import random_links
 from tests.support.campaign import running
-from tests.support.case import finish
+from tests.support.case import LEVELS, finish
 
 
 def test_a_file_of_another_lattice_fails_even_if_it_comes_first(campaign):
@@ -65,3 +65,12 @@ def test_a_change_writes_one_line_and_survives_a_kill(campaign):
     assert not log.exists()
     log.write_bytes(left)
     assert read_ledger(campaign.output).entries == ledger.entries
+
+
+def test_a_set_up_that_was_verified_stays_listed_after_a_failing_pass(campaign):
+    campaign.add(1)
+    campaign.run()
+    campaign.set(level=[{"block": [3, 3, 3, 3]}]).run(status=1)
+    campaign.gauge(1).unlink()
+    campaign.set(level=LEVELS).run()
+    assert campaign.states() == {"cfg_1": "done"}

@@ -7,11 +7,23 @@ import shutil
 from pathlib import Path
 from unittest.mock import patch
 
+import h5py
 import pytest
 
 import mgsetup
 from tests.reference.gauge import random_links
-from tests.support.case import ACTION, BACKEND, Case, call, computed, contents, result_of
+from tests.support.case import (
+    ACTION,
+    BACKEND,
+    LEVELS,
+    Case,
+    call,
+    computed,
+    contents,
+    finish,
+    result_of,
+    start,
+)
 
 
 def fail(case, **action):
@@ -179,3 +191,56 @@ def test_build_says_whose_links_it_uses(case, tmp_path):
     case.run()
     with pytest.warns(UserWarning, match=f"which came from {case.gauge}"):
         mgsetup.build(case.set(gauge=str(tmp_path / "other/gauge.h5")).file, backend=BACKEND)
+
+
+def test_links_that_a_gauge_file_only_points_to_count_as_its_own(case, tmp_path):
+    case.gauge.rename(real := tmp_path / "real.h5")
+    with h5py.File(case.gauge, "w") as file:
+        file["gauge"] = h5py.ExternalLink("real.h5", "gauge")
+    case.run()
+    assert "never replaced" in call("convert", case.gauge, real, "--force")[2]
+    real.unlink()
+    assert "last copy of the links" in call("clean", case.folder, "--drop", "gauge")[1]
+
+
+def test_imported_vectors_outlast_their_file_a_drop_and_other_settings(case, tmp_path):
+    case.run()
+    result_of("export", case.folder, tmp_path / "v")
+    case.run(level=[LEVELS[0], {**LEVELS[1], "quda_file": "v_level_1_nvec_4"}])
+    (tmp_path / "v_level_1_nvec_4").unlink()
+    said = call("clean", case.folder, "--drop", "gauge", "null", "transfer")[1]
+    assert "kept null-0, null-1" in said and "could not be made again" in said
+    restored = computed(result_of(*case.command, "--restore"))
+    assert restored == ["gauge", "transfer-0", "transfer-1"] and solves(case.folder)
+    imported = case.data_file("null-1")
+    case.run(level=LEVELS)
+    assert "last copy of its vectors" in call("clean", case.folder)[1] and imported.exists()
+
+
+def test_bringing_fields_back_on_another_grid_replaces_no_vectors(case):
+    case.set(vectors={"kappa": ACTION["kappa"]})
+    finish(start(*case.command, "--grid", "1x1x1x2"))
+    result_of("clean", case.folder, "--drop", "gauge", "ghost", "transfer")
+    vectors = case.manifest("null-0"), case.manifest("null-1")
+    fail(case, **{**ACTION, "kappa": 0.2})
+    assert (case.manifest("null-0"), case.manifest("null-1")) == vectors
+    assert solves(case.folder / "mgsetup.verified.json")
+
+
+def test_the_verified_links_stand_in_after_a_failed_run_on_others(case, tmp_path):
+    case.run()
+    case.gauge.rename(tmp_path / "moved.h5")
+    case.set(gauge="moved.h5").gauge = tmp_path / "moved.h5"
+    case.write_gauge(random_links((4, 4, 4, 8), 2, 0.3))
+    fail(case)
+    assert result_of("plan", case.folder / "mgsetup.verified.json")["new_disk_bytes"] == 0
+    assert computed(case.run(gauge="gauge.h5", action=ACTION)) == []
+
+
+def test_earlier_links_go_while_their_file_exists(case, tmp_path):
+    for number in range(3):
+        case.gauge = tmp_path / f"{number}.h5"
+        case.write_gauge(random_links((4, 4, 4, 8), number, 0.3))
+        case.run(gauge=case.gauge.name)
+    assert "kept" not in call("clean", case.folder)[1]
+    assert len(list(case.folder.glob("gauge/*"))) == 1

@@ -7,7 +7,7 @@ import pytest
 
 import mgsetup
 from mgsetup.errors import InputError
-from tests.reference.gauge import gaussian, random_transform, transform_links
+from tests.reference.gauge import gaussian, random_links, random_transform, transform_links
 from tests.support.case import BACKEND, Case, call, computed, finish, result_of, start
 
 DIMS = (4, 4, 4, 8)
@@ -116,3 +116,16 @@ def test_the_residual_on_the_progress_line_never_starts_again(tmp_path, monkeypa
     case.run()
     residuals = [float(line.split("residual ")[1]) for line in lines if "residual" in line]
     assert residuals == sorted(residuals, reverse=True) and "coarse correction 1" in lines[-1]
+
+
+def test_the_count_of_a_harder_field_does_not_excuse_its_vectors(tmp_path):
+    hard = Case(tmp_path / "hard", **{**LIGHT, "action": {**ACTION, "kappa": 0.158}})
+    hard.run()
+    cases = [Case(tmp_path / name, **hard.settings) for name in ("reused", "fresh")]
+    for case in cases:
+        case.write_gauge(random_links(DIMS, 2, 0.45))
+    cases[0].run(vectors={"start_from": str(hard.folder), "refresh_steps": 0})
+    cases[1].run()
+    fresh = cases[0].manifest("verify")["diagnostics"]["fresh_iterations"]
+    assert fresh <= iterations(cases[1]) < iterations(hard)
+    assert iterations(cases[0]) <= 1.5 * iterations(cases[1])
