@@ -78,19 +78,21 @@ def in_stage(name):
 
 def at_file_step(number):
     """Dies just before this change, counted from 0, to the files of null-0."""
-    steps, inside = itertools.count(), False
+    steps, inside, last = itertools.count(), False, ""
 
     def step():
         if inside and next(steps) == number:
             die()
 
     def audit(event, arguments):
-        nonlocal inside
+        nonlocal inside, last
         if event in ("open", "os.rename", "os.remove", "os.rmdir", "os.mkdir"):
             path = str(arguments[0])
             if "/run" in path and "status.json" not in path:
                 inside = "/null-0" in path
-                if event != "open" or arguments[2] & os.O_WRONLY:
+                # How many calls make a directory depends on which rank comes first.
+                repeated, last = event == last == "os.mkdir", event
+                if not repeated and (event != "open" or arguments[2] & os.O_WRONLY):
                     step()
 
     def stepping(function):
