@@ -56,7 +56,7 @@ class Setup(Relaxation):
     gauge: Location | None = None
     output: Location | None = None
     dims: Extents | None = None
-    trust_links: bool = Field(False, exclude_if=lambda value: not value)
+    trust_links: bool = Field(default=False, exclude_if=lambda value: not value)
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 1
     coarsening: Literal["preconditioned", "direct"] = "preconditioned"
     links: LinkNumbers = "auto"

@@ -73,5 +73,5 @@ class Vectors(Table):
 
     start_from: Location | None = None
     refresh_steps: Annotated[int, Field(ge=0, le=1_000_000)] = 16
-    repair: bool = Field(True, exclude_if=bool)
+    repair: bool = Field(default=True, exclude_if=bool)
     """Whether vectors from there that solve badly may be refreshed further, or made anew."""

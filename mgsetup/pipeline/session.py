@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
-from math import inf, prod
+from math import inf
 
 from mgsetup.errors import ComputationError, StoppedError
 from mgsetup.kernels.records import Precision
@@ -15,11 +15,11 @@ from mgsetup.lattice.gauge import GaugeField
 from mgsetup.operators.protocol import Operator
 from mgsetup.pipeline import quality
 from mgsetup.pipeline.committer import Committer
-from mgsetup.pipeline.guard import ever_verified
 from mgsetup.pipeline.memory import MemoryPlan
 from mgsetup.pipeline.partials import Partials
+from mgsetup.pipeline.repair import PoorVectorsError, Repair
 from mgsetup.solvers.state import IterationState
-from mgsetup.stages.kind import Attempt, Remedy
+from mgsetup.stages.kind import Attempt
 from mgsetup.stages.registry import KINDS
 from mgsetup.storage.manifest import Manifest, Provenance
 from mgsetup.workspace.fields import Workspace
@@ -34,9 +34,6 @@ def _versions() -> dict[str, str]:
         with suppress(PackageNotFoundError):
             versions[name] = version(name)
     return versions
-
-
-class _PoorVectorsError(Exception): ...
 
 
 @dataclass
@@ -57,9 +54,8 @@ class Session:
         self.stores = self.committer is not None
         self.writes_behind = self.stores and not self.memory.in_place
         self._comm = self.work.lattice().comm
-        tried = (each.diagnostics.get("remedy", 0) for each in self.provenance.values())
-        self.remedy = Remedy(max(tried, default=0))
-        self._measured: dict[int, quality.Yardstick | None] = {}
+        self._repair = Repair(self.work, self.provenance, self._fresh_iterations)
+        self.remedy = self._repair.remedy
 
     @property
     def remaining(self) -> list[str]:
@@ -72,9 +68,12 @@ class Session:
         while due := next((each for each in needed if each not in self.provenance), None):
             try:
                 self.provenance[due] = self._compute(record.stage(due))
-            except _PoorVectorsError as poor:
+            except PoorVectorsError as poor:
                 self.reporter.note(str(poor))
-                self._next_remedy()
+                for outdated in self._repair.escalate():
+                    self.provenance.pop(outdated, None)
+                    self.reporter.stage(outdated, status="pending", fraction=0.0, detail="")
+                self.remedy = self._repair.remedy
         if name and self.committer:
             self.committer.wait()
 
@@ -118,76 +117,34 @@ class Session:
             raise ComputationError(f"{stage.name}: {failure}")
         return provenance
 
-    def _may_repair(self) -> bool:
-        """Not the vectors on which a verified hierarchy rests, here or in another folder."""
-        record, folder = self.work.record, self.work.folder
-        stages = quality.started_elsewhere(record)
-        if not (stages and record.setup.vectors.repair and self.remedy < Remedy.ANEW):
-            return False
-        if any(s.kind == "verify" and s.name in self.provenance for s in record.stages):
-            return False
-        stored = checkpoint_of(folder, stages[0]) if folder and self._comm.rank == 0 else None
-        spared = folder and stored and (stored.is_linked or stored in ever_verified(folder))
-        return not self._comm.allgather(bool(spared))[0]
-
-    def _fresh_yardstick(self, stage: Stage) -> quality.Yardstick | None:
-        """From a set-up that is not stored. None if that fails too."""
+    def _fresh_iterations(self, stage: Stage) -> int | None:
+        """From a set-up that is not stored, and for which ours makes room if it can."""
         work, record = self.work, quality.fresh_record(self.work.record)
+        self.reporter.stage(stage.name, detail="comparing with fresh vectors")
         if self.committer:
-            work.forget()
+            work.forget(-1)
         fresh = Workspace(record, work.lattice(), None, ())
         fresh.gauges[record.stage("ghost").inputs[0]] = work.gauge()
         made = dict.fromkeys(record.needed_for("ghost"), Provenance())
         session = Session(fresh, self.memory, Reporter(), None, self.should_stop, None, made)
-        with suppress(ComputationError), work.stopwatch.counting("diagnostic_seconds"):
+        # One of several ranks cannot leave the others, as it would for want of memory.
+        failures = (ComputationError, *([MemoryError] if self._comm.size == 1 else []))
+        with suppress(*failures), work.stopwatch.counting("diagnostic_seconds"):
             session.run(stage.name)
-            return quality.Yardstick(made[stage.name].diagnostics["iterations"])
+            return int(made[stage.name].diagnostics["iterations"])
         return None
 
-    def _yardstick(self, stage: Stage, iterations: float) -> quality.Yardstick | None:
-        record, links = self.work.record, self.provenance["gauge"]
-        if self.committer:
+    def judged(self, stage: Stage, iterations: float) -> dict[str, int]:
+        if self.committer and quality.needs_comparing(self.work.record, iterations, self.remedy):
             self.committer.wait()
             self._comm.allgather(None)
-        inherited = self._comm.allgather(quality.inherited_yardstick(record, stage, links))[0]
-        # A complaint needs a measured one, and a remedy does not.
-        if inherited and (iterations <= prod(inherited) or self._may_repair()):
-            return inherited
-        if stage.target not in self._measured:
-            self.reporter.stage(stage.name, detail="comparing with fresh vectors")
-            self._measured[stage.target] = self._fresh_yardstick(stage)
-        return self._measured[stage.target]
-
-    def judged(self, stage: Stage, iterations: float) -> dict[str, int]:
-        figures, record = {}, self.work.record
-        if not quality.needs_comparing(record, iterations, self.remedy):
-            is_fresh = self.remedy == Remedy.ANEW and iterations < inf
-            figures = {"fresh_iterations": int(iterations)} if is_fresh else {}
-        elif yardstick := self._yardstick(stage, iterations):
-            if iterations > prod(yardstick) and self._may_repair():
-                taken = f"take {iterations} iterations" if iterations < inf else "do not converge"
-                action = "making them anew" if self.remedy else "refreshing them"
-                raise _PoorVectorsError(
-                    f"the vectors from {record.setup.vectors.start_from} {taken}, "
-                    f"where fresh ones take about {yardstick.iterations}; {action}"
-                )
-            figures = {"fresh_iterations": int(min(iterations, yardstick.iterations))}
+        fresh = self._repair.fresh_iterations(stage, iterations)
+        figures = {"fresh_iterations": fresh} if fresh else {}
         if iterations < inf:
             self.reporter.note(
                 *quality.complaint(stage.name, {"iterations": iterations, **figures})
             )
         return figures
-
-    def _next_remedy(self) -> None:
-        record, self.remedy = self.work.record, Remedy(self.remedy + 1)
-        first = quality.started_elsewhere(record)[0]
-        outdated = [s.name for s in record.stages if first.name in record.needed_for(s.name)]
-        self.work.forget(first.level, outdated)
-        for name in outdated:
-            self.provenance.pop(name, None)
-            self.reporter.stage(
-                name, status="pending", fraction=0.0, detail="its vectors were poor"
-            )
 
     def resume(
         self, stage: Stage, operator: Operator, precision: Precision

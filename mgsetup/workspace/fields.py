@@ -47,8 +47,8 @@ class Workspace:
             raise ComputationError(f"{stage.name} has left memory, and there is no output folder")
         return checkpoint_of(self.folder, stage)
 
-    def forget(self, level: int = 0, outdated: Collection[str] = ()) -> None:
-        """Frees the transfers from this level on, and the operators below it."""
+    def forget(self, level: int, outdated: Collection[str] = ()) -> None:
+        """Frees the transfers from this level on, and the operators below it; with −1, all."""
         self.transfers = {number: each for number, each in self.transfers.items() if number < level}
         self._operators = {n: each for n, each in self._operators.items() if n <= level}
         self._stored = set(self._stored) - set(outdated)

@@ -129,3 +129,17 @@ def test_the_count_of_a_harder_field_does_not_excuse_its_vectors(tmp_path):
     fresh = cases[0].manifest("verify")["diagnostics"]["fresh_iterations"]
     assert fresh <= iterations(cases[1]) < iterations(hard)
     assert iterations(cases[0]) <= 1.5 * iterations(cases[1])
+
+
+def test_a_list_of_masses_on_smeared_links_is_repaired_and_judged_for_each(tmp_path):
+    action = {**ACTION, "kappa": [0.13, 0.134], "stout_steps": 1, "stout_weight": 0.1}
+    first = Case(tmp_path / "first", **{**LIGHT, "action": action})
+    first.run()
+    vectors = {"start_from": str(first.folder), "refresh_steps": 0}
+    case = Case(tmp_path / "second", **first.settings, effort=1.1, vectors=vectors)
+    case.write_gauge(transform_links(first.links, random_transform(DIMS, 7)))
+    assert "refreshing them" in case.run()["notes"][0]
+    for name in ("verify", "verify@2"):
+        found, fresh = (each.manifest(name)["diagnostics"]["iterations"] for each in (case, first))
+        assert found <= 1.5 * fresh
+    assert call("verify", case.folder)[0] == 0
