@@ -10,7 +10,6 @@ atomically. Ranks agree through the receipts, so a commit needs no MPI and can r
 Only files with our own names are ever deleted, and none behind a symbolic link.
 """
 
-import errno
 import itertools
 import os
 import re
@@ -37,7 +36,7 @@ from mgsetup.storage.documents import (
     temporary_path,
     write_document,
 )
-from mgsetup.storage.errors import DamageError, DroppedError
+from mgsetup.storage.errors import NO_ROOM, DamageError, DroppedError
 from mgsetup.storage.lock import confirm_lock
 from mgsetup.storage.manifest import Input, Manifest, Provenance, Shape, StoredFile
 from mgsetup.storage.reading import read_box
@@ -209,7 +208,7 @@ class Checkpoint:
         try:
             write_document(self.directory / MANIFEST, dropped)
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            if error.errno not in NO_ROOM:
                 raise
             # The other order, in which a crash leaves a stage that counts as damaged.
             for file in manifest.files:

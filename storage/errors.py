@@ -1,5 +1,9 @@
 """What storage raises. The command line maps each to an exit status."""
 
+import errno
+
+NO_ROOM = errno.ENOSPC, errno.EDQUOT
+
 
 class FormatError(ValueError):
     """A user's file is missing, malformed or fails its own checksum. Bad input."""

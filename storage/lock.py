@@ -25,14 +25,13 @@ from typing import NamedTuple
 import psutil
 import xxhash
 
-from mgsetup.storage.errors import FolderBusyError, LockLostError
+from mgsetup.storage.errors import NO_ROOM, FolderBusyError, LockLostError
 
 LEASE_SECONDS = 60.0
 TOUCH_SECONDS = 3.0
 PATIENCE_SECONDS = 2.0
 """Outlasts a killed run's last moments, and anyone who only asks `is_held`."""
 
-_NO_ROOM = errno.ENOSPC, errno.EDQUOT
 _GONE = errno.ENOENT, errno.ESTALE
 _CLAIM = r"\.v1\.([\w-]*)\.([0-9a-f]+)\.(\d{1,9})\.[0-9a-f]+"
 
@@ -128,7 +127,7 @@ class _Lease:
                 self._path.chmod(0o644)
             self._is_claimed = True
         except OSError as error:
-            if error.errno not in _NO_ROOM:
+            if error.errno not in NO_ROOM:
                 raise
 
     def withdraw(self) -> None:
@@ -221,7 +220,7 @@ def holding(lock: Path, refusal: str, patience: float = PATIENCE_SECONDS) -> Ite
         try:
             descriptor = os.open(lock, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
         except OSError as error:
-            if error.errno not in _NO_ROOM:
+            if error.errno not in NO_ROOM:
                 raise
         else:
             leaving.callback(os.close, descriptor)

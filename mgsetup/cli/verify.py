@@ -49,9 +49,7 @@ def _verify(args: argparse.Namespace, comm: Communicator, output: Output) -> Non
             rows += [{**row, "target": target + 1} for row in check_rows(checks)]
         output.line()
         output.tables(check_table(rows))
-    notes = stored_warnings(
-        record, {s.stage.name: s.manifest for s in states if s.reusable and s.manifest}
-    )
+    notes = stored_warnings(states)
     for note in notes:
         output.line(note)
     stages = [{"name": s.stage.name, "state": s.state, "reason": s.reason} for s in states]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import xxhash
 
-from mgsetup.pipeline.quality import complaint
+from mgsetup.pipeline.quality import stored_warnings
 from mgsetup.pipeline.reuse import StageState
 from mgsetup.stages.registry import KINDS
 from mgsetup.storage.checkpoint import MANIFEST
@@ -63,6 +63,4 @@ def figures_of(finished: list[StageState]) -> Figures:
 
 
 def complaints(finished: list[StageState]) -> str:
-    solves = [each for each in finished if each.stage.kind == "verify"]
-    notes = (complaint(s.stage.name, s.manifest.diagnostics) for s in solves if s.manifest)
-    return "; ".join(note for each in notes for note in each)
+    return "; ".join(stored_warnings(finished))

@@ -121,7 +121,8 @@ class Pass:
             ledger.begin(entries)
             self._lattice = CommonLattice(self.ensemble, entries)
             self.say(f"{len(due)} of {len(ledger.entries)} configurations to set up")
-            self._work_through(due, ledger)
+            if due:
+                self._work_through(due, ledger)
             computed = [each.name for each in due if ledger.entries[each.name].state == "done"]
             return Outcome(ledger.members(), computed, self._stop.is_set())
 
@@ -218,7 +219,7 @@ class Pass:
                     ended.append(configuration.name)
 
         slots = self._slots()[: len(due)]
-        with ThreadPoolExecutor(max(1, len(slots))) as threads:
+        with ThreadPoolExecutor(len(slots)) as threads:
             # The context makes a flow that a thread runs a subflow of ours.
             busy = {threads.submit(contextvars.copy_context().run, work, slot) for slot in slots}
             try:

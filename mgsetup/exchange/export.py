@@ -121,10 +121,7 @@ def _vector_checkpoints(
             )
     doubt = f"the vectors are not verified; `mgsetup run` completes the set-up in {folder.path}"
     doubts = [] if all(each.reusable for each in verdicts) else [doubt]
-    stored = {
-        each.stage.name: each.manifest for each in verdicts if each.reusable and each.manifest
-    }
-    doubts += [note.removeprefix(WARNING) for note in stored_warnings(record, stored)]
+    doubts += [note.removeprefix(WARNING) for note in stored_warnings(states)]
     return [checkpoint_of(folder, null.stage) for null in nulls], doubts
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from mgsetup.errors import InputError
 from mgsetup.pipeline.guard import Guard
 from mgsetup.stages.registry import directory_pattern
-from mgsetup.storage.checkpoint import PARTIAL
+from mgsetup.storage.checkpoint import PARTIAL, Checkpoint
 from mgsetup.storage.folder import Folder
-from mgsetup.workspace.record import read_record
+from mgsetup.workspace.record import Stage, read_record
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,22 @@ class Freed:
     path: Path
     bytes: int
     reason: str
+
+
+def _to_free(
+    checkpoint: Checkpoint, stage: Stage | None, drop: Collection[str], keep_earlier: bool
+) -> Freed | None:
+    """`stage` is the checkpoint's, if that belongs to the present settings."""
+    if stage is None:
+        if keep_earlier or not checkpoint.own_files():
+            return None
+        return Freed(checkpoint.directory, checkpoint.size(), "earlier settings")
+    if checkpoint.is_partial or {stage.kind, stage.directory}.isdisjoint(drop):
+        return None
+    manifest = checkpoint.manifest()
+    if manifest and manifest.dropped:
+        return None
+    return Freed(checkpoint.directory, manifest.size if manifest else 0, "fields dropped")
 
 
 def clean_folder(
@@ -35,7 +51,7 @@ def clean_folder(
     `drop` names stages (`null-0`) or kinds (`null`) of a verified set-up whose fields go too. Their
     manifests stay, so the set-up still counts as done.
     """
-    read_record(folder := Folder(folder.path))
+    read_record(folder)  # Taking the lock would create a folder that is not there.
     with nullcontext() if dry_run else folder.locked():
         record = read_record(folder)
         names = {name for each in record.stages for name in (each.kind, each.directory)}
@@ -48,22 +64,15 @@ def clean_folder(
         freed, kept = [], defaultdict[str, list[str]](list)
         for checkpoint in folder.checkpoints(directory_pattern()):
             stage = current.get((checkpoint.stage, checkpoint.key.partition(PARTIAL)[0]))
-            if stage is None:
-                wanted = not keep_earlier and bool(checkpoint.own_files())
-                found = Freed(checkpoint.directory, checkpoint.size(), "earlier settings")
-            elif {stage.kind, stage.directory} & set(drop) and not checkpoint.is_partial:
-                wanted = not (manifest := checkpoint.manifest()) or not manifest.dropped
-                found = Freed(
-                    checkpoint.directory, manifest.size if manifest else 0, "fields dropped"
-                )
-            else:
+            if not (found := _to_free(checkpoint, stage, drop, keep_earlier)):
                 continue
-            if wanted and (objection := guard.objection(checkpoint, stage is not None)):
+            if objection := guard.objection(checkpoint, stage is not None):
                 kept[objection].append(checkpoint.stage)
-            elif wanted:
-                freed.append(found)
-                if not dry_run:
-                    checkpoint.drop_fields() if stage else checkpoint.remove()
+                continue
+            freed.append(found)
+            if not dry_run:
+                delete = checkpoint.drop_fields if stage else checkpoint.remove
+                delete()
         if not dry_run:
             folder.sweep(directory_pattern())
     for objection, stages in kept.items():

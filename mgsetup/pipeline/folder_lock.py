@@ -14,19 +14,19 @@ from mgsetup.errors import InputError
 from mgsetup.parallel.comm import Communicator
 from mgsetup.pipeline.disk import disk_notes, stored_bytes
 from mgsetup.pipeline.guard import remember_verified, require_replaceable
+from mgsetup.pipeline.quality import stored_warnings
 from mgsetup.pipeline.reuse import dropped_notes, stage_states, work_to_do
 from mgsetup.pipeline.sources import Request
 from mgsetup.stages.registry import directory_pattern
 from mgsetup.storage.checkpoint import Checkpoint
-from mgsetup.storage.documents import new_token, write_document
+from mgsetup.storage.documents import STALE_SECONDS, new_token, write_document
 from mgsetup.storage.errors import FolderBusyError, FormatError
 from mgsetup.storage.folder import Folder
 from mgsetup.storage.manifest import Manifest
 from mgsetup.workspace.progress import POLL_SECONDS, Reporter
 from mgsetup.workspace.record import SetupRecord
 
-SHARING_SECONDS = 65.0
-"""Outlasts the minute for which NFS may keep what it knows of a folder."""
+SHARING_SECONDS = STALE_SECONDS
 
 
 @contextmanager
@@ -114,7 +114,7 @@ def survey_work(
 ) -> tuple[dict[str, str], dict[str, Manifest]]:
     """The stages to compute with the reasons, and the manifests of the rest, fully checked.
 
-    Adds a note for each damaged stage, and one if the disk lacks room.
+    Adds notes on damaged stages, a disk that lacks room, and reused solves that were slow.
     """
     folder = request.folder
     if folder is None:
@@ -125,6 +125,7 @@ def survey_work(
     notes += [] if to_do else dropped_notes(record, states)
     notes += [f"{s.reason}; computing again from there" for s in states if s.state == "damaged"]
     notes += disk_notes(folder.path, sum(stored_bytes(record, record.stage(n)) for n in to_do))
+    notes += stored_warnings(each for each in states if each.stage.name not in to_do)
     for name, path in request.gone.items():
         if name in to_do:
             raise InputError(f"{path} does not exist, and {name} must be computed: {to_do[name]}")

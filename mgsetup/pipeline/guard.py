@@ -3,16 +3,14 @@
 Whatever deletes or replaces a checkpoint asks here first.
 """
 
-import threading
 from collections.abc import Iterator
 from contextlib import suppress
 
 from mgsetup.errors import InputError
 from mgsetup.pipeline.reuse import stage_states
-from mgsetup.pipeline.sources import Request, hash_shares
+from mgsetup.pipeline.sources import source_digest
 from mgsetup.stages.registry import KINDS
 from mgsetup.storage.checkpoint import MANIFEST, Checkpoint
-from mgsetup.storage.digest import join_digest
 from mgsetup.storage.documents import read_quietly, write_document
 from mgsetup.storage.errors import DamageError, FormatError
 from mgsetup.storage.folder import Folder
@@ -63,9 +61,7 @@ def _still_outside(record: SetupRecord, name: str, source: Source) -> bool:
         if source.path.is_file():
             if source.is_unchanged() and not referred_files(source.path):
                 return True
-            request = Request(record.setup, None, None, record.dims, files={name: source.path})
-            _, share = hash_shares(request, 0, 1, threading.Event())[name]
-            return join_digest([share]) == source.digest
+            return source_digest(name, source.path, record.dims) == source.digest
         if source.path.is_absolute():
             other = Folder(source.path)
             checkpoint = checkpoint_of(other, read_record(other).stage(name))

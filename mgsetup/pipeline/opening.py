@@ -21,7 +21,6 @@ from mgsetup.parallel.comm import Communicator, SingleRank, available_memory
 from mgsetup.pipeline.committer import committing
 from mgsetup.pipeline.folder_lock import locked, recorded, survey_work
 from mgsetup.pipeline.memory import memory_plan
-from mgsetup.pipeline.quality import stored_warnings
 from mgsetup.pipeline.reuse import require_reusable, stage_states
 from mgsetup.pipeline.session import Session
 from mgsetup.pipeline.sources import check_setup, hash_shares, hashed_record
@@ -101,7 +100,6 @@ def local_session(
 
     with locked(request.folder, comm, reporter):
         to_do, stored = survey_work(request, record, comm, notes, restore)
-        notes += stored_warnings(record, stored)
         with recorded(request, record, comm):
             reporter.update(
                 backend=device.name,

@@ -4,12 +4,13 @@ Vectors from elsewhere are compared with fresh ones: with those that their own s
 is like ours, and else with a set-up that is made for the purpose.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from math import inf
 from typing import Any, NamedTuple
 
 from mgsetup.errors import InputError
+from mgsetup.pipeline.reuse import StageState
 from mgsetup.stages.kind import Remedy
 from mgsetup.stages.registry import stage_graph
 from mgsetup.storage.errors import DamageError, FormatError
@@ -52,7 +53,8 @@ def needs_comparing(record: SetupRecord, iterations: float, remedy: Remedy) -> b
     reused = started_elsewhere(record) and remedy < Remedy.ANEW
     if reused or any(level.quda_file for level in record.levels):
         return True
-    pinned = record.setup.vector_point != fresh_record(record).setup.vector_point
+    action = record.setup.action
+    pinned = record.setup.vector_point != action.vector_point(action.vectors_table())
     return pinned and FEW_ITERATIONS < iterations < inf
 
 
@@ -101,6 +103,7 @@ def complaint(name: str, figures: Mapping[str, Any]) -> list[str]:
     return []
 
 
-def stored_warnings(record: SetupRecord, stored: Mapping[str, Provenance]) -> list[str]:
-    names = [s.name for s in record.stages if s.kind == "verify" and s.name in stored]
-    return [note for name in names for note in complaint(name, stored[name].diagnostics)]
+def stored_warnings(states: Iterable[StageState]) -> list[str]:
+    solves = [each for each in states if each.stage.kind == "verify" and each.reusable]
+    notes = (complaint(s.stage.name, s.manifest.diagnostics) for s in solves if s.manifest)
+    return [note for each in notes for note in each]

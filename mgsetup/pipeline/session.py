@@ -19,7 +19,7 @@ from mgsetup.pipeline.memory import MemoryPlan
 from mgsetup.pipeline.partials import Partials
 from mgsetup.pipeline.repair import PoorVectorsError, Repair
 from mgsetup.solvers.state import IterationState
-from mgsetup.stages.kind import Attempt
+from mgsetup.stages.kind import Attempt, Remedy
 from mgsetup.stages.registry import KINDS
 from mgsetup.storage.manifest import Manifest, Provenance
 from mgsetup.workspace.fields import Workspace
@@ -55,7 +55,10 @@ class Session:
         self.writes_behind = self.stores and not self.memory.in_place
         self._comm = self.work.lattice().comm
         self._repair = Repair(self.work, self.provenance, self._fresh_iterations)
-        self.remedy = self._repair.remedy
+
+    @property
+    def remedy(self) -> Remedy:
+        return self._repair.remedy
 
     @property
     def remaining(self) -> list[str]:
@@ -73,7 +76,6 @@ class Session:
                 for outdated in self._repair.escalate():
                     self.provenance.pop(outdated, None)
                     self.reporter.stage(outdated, status="pending", fraction=0.0, detail="")
-                self.remedy = self._repair.remedy
         if name and self.committer:
             self.committer.wait()
 

@@ -181,18 +181,27 @@ def _share_of_links(file: GaugeFile, rank: int, ranks: int, cancelled: threading
     return b"".join(digests)
 
 
+def _share_of_file(
+    name: str, path: Path, dims: Dims, rank: int, ranks: int, cancelled: threading.Event
+) -> bytes:
+    # The bytes of an HDF5 file that only points to its links would not show a change in them.
+    if name == "gauge" and referred_files(path):
+        return _share_of_links(open_gauge(path, dims), rank, ranks, cancelled)
+    return share_of_digest(path, rank, ranks, cancelled)
+
+
+def source_digest(name: str, path: Path, dims: Dims) -> str:
+    """What a record holds of the file that the stage `name` reads."""
+    return join_digest([_share_of_file(name, path, dims, 0, 1, threading.Event())])
+
+
 def hash_shares(request: Request, rank: int, ranks: int, cancelled: threading.Event) -> Shares:
     """This rank's part of hashing the files. It does not communicate, so a thread can do it."""
     shares = {}
     for name, path in request.files.items():
         before = path.stat()
         source = Source(path=path, digest="", size=before.st_size, mtime_ns=before.st_mtime_ns)
-        # The bytes of an HDF5 file that only points to its links would not show a change in them.
-        if name == "gauge" and referred_files(path):
-            share = _share_of_links(open_gauge(path, request.dims), rank, ranks, cancelled)
-        else:
-            share = share_of_digest(path, rank, ranks, cancelled)
-        shares[name] = source, share
+        shares[name] = source, _share_of_file(name, path, request.dims, rank, ranks, cancelled)
     return shares
 
 

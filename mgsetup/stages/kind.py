@@ -83,11 +83,13 @@ class Context(Protocol):
     work: Workspace
     reporter: Reporter
     given_gauge: GaugeField | None
-    remedy: Remedy
     stores: bool
     """If not, the figures that only reports use are not wanted."""
     writes_behind: bool
     """The fields of earlier stages may still be on their way to the disk."""
+
+    @property
+    def remedy(self) -> Remedy: ...
 
     def resume(
         self, stage: Stage, operator: Operator, precision: Precision
