@@ -7,7 +7,7 @@ backward. A site's components lie in two halves, of which the first takes an odd
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,6 +71,17 @@ class GaugeLinks:
 
     data: Array
     depth: Dims
+
+
+class LinkSites(NamedTuple):
+    """The sites and then the ghost sites. Both tables are int32."""
+
+    links: GaugeLinks
+    volume: int
+    positions: Array
+    """The flat index into the lattice axes of the links."""
+    last_slice: Array
+    """Bit μ is set on the lattice's last slice in direction μ."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

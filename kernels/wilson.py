@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol
 from mgsetup.kernels.records import (
     Array,
     Field,
-    GaugeLinks,
     HostArray,
+    LinkSites,
     Neighbours,
     Precision,
     Projected,
@@ -40,17 +40,6 @@ class SiteTerm:
     hermitian: bool
     precision: Precision
     shift: complex = 0j
-
-
-class LinkSites(NamedTuple):
-    """The sites and then the ghost sites. Both tables are int32."""
-
-    links: GaugeLinks
-    volume: int
-    positions: Array
-    """The flat index into the lattice axes of the links."""
-    last_slice: Array
-    """Bit μ is set on the lattice's last slice in direction μ."""
 
 
 class HopForm(NamedTuple):

@@ -23,7 +23,8 @@ from mgsetup.lattice.geometry import Lattice
 from mgsetup.multigrid.solve import solve, sources_that_fit
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.parallel.grid import as_dims
-from mgsetup.pipeline.opening import open_workspace, run_setup
+from mgsetup.pipeline.loading import open_workspace
+from mgsetup.pipeline.opening import run_setup
 from mgsetup.storage.errors import DamageError, DroppedError, FolderBusyError, FormatError
 from mgsetup.storage.folder import Folder
 from mgsetup.workspace.fields import Workspace

@@ -15,13 +15,14 @@ from mgsetup.kernels.records import (
     Array,
     Field,
     HostArray,
+    LinkSites,
     Neighbours,
     Precision,
     Projected,
     Projection,
     complex_type,
 )
-from mgsetup.kernels.wilson import SPINOR, HopForm, HopLinks, LinkSites, SiteTerm
+from mgsetup.kernels.wilson import SPINOR, HopForm, HopLinks, SiteTerm
 
 IDENTITY = SiteTerm(None, True, "double", 1)
 # Operations on one vector of one site, as `_spread` counts them.

@@ -13,13 +13,14 @@ from mgsetup.kernels.records import (
     Array,
     Field,
     HostArray,
+    LinkSites,
     Neighbours,
     Precision,
     Projected,
     Projection,
     complex_type,
 )
-from mgsetup.kernels.wilson import HopForm, HopLinks, LinkSites, SiteTerm
+from mgsetup.kernels.wilson import HopForm, HopLinks, SiteTerm
 
 NO_BLOCKS, HERMITIAN, GENERAL = range(3)
 GROUP = 16

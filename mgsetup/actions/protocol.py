@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from mgsetup.errors import InputError
+from mgsetup.lattice.boundary import Boundary
 from mgsetup.lattice.gauge import GaugeField
 from mgsetup.lattice.shape import FieldShape
 from mgsetup.lattice.stencil import Stencil
@@ -78,6 +79,10 @@ class Action(Table):
     @abstractmethod
     def operator(self, gauge: GaugeField, point: Point, links: LinkNumbers) -> Coarsenable:
         """M in single precision, on the links of the last link stage. Collective."""
+
+    @property
+    def boundary(self) -> Boundary:
+        return Boundary()
 
     @property
     def link_stages(self) -> dict[str, dict[str, Any]]:

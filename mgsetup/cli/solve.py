@@ -9,7 +9,7 @@ from mgsetup.cli.ranks import announced_backend, on_ranks
 from mgsetup.measure.pion import pion_correlator
 from mgsetup.multigrid.solve import random_source, solve
 from mgsetup.parallel.comm import Communicator
-from mgsetup.pipeline.opening import open_workspace
+from mgsetup.pipeline.loading import open_workspace
 from mgsetup.storage.folder import Folder
 from mgsetup.workspace.record import read_record
 

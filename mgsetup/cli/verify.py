@@ -10,7 +10,7 @@ from mgsetup.errors import ComputationError
 from mgsetup.multigrid.verify import check_identities
 from mgsetup.parallel.comm import Communicator
 from mgsetup.pipeline.folder_lock import pooled_damage
-from mgsetup.pipeline.opening import open_workspace
+from mgsetup.pipeline.loading import open_workspace
 from mgsetup.pipeline.quality import stored_warnings
 from mgsetup.pipeline.reuse import stage_states
 from mgsetup.report.tables import check_table

@@ -1,53 +1,29 @@
-"""Opens a session, or a finished folder, in this process. Every function is collective."""
+"""Opens a session in this process. Every function is collective."""
 
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
-
-import xxhash
 
 from mgsetup.config.levels import fitting_grid
 from mgsetup.config.setup import Setup
-from mgsetup.errors import NoResourcesError
 from mgsetup.kernels import BackendName, open_backend
 from mgsetup.kernels.protocol import Backend
 from mgsetup.kernels.records import Dims
 from mgsetup.lattice.gauge import GaugeField
-from mgsetup.lattice.geometry import Lattice
 from mgsetup.parallel.comm import Communicator, SingleRank, available_memory
 from mgsetup.pipeline.committer import committing
 from mgsetup.pipeline.folder_lock import locked, recorded, survey_work
+from mgsetup.pipeline.given_links import given_source
+from mgsetup.pipeline.loading import fine_lattice
 from mgsetup.pipeline.memory import memory_plan
-from mgsetup.pipeline.reuse import require_reusable, stage_states
 from mgsetup.pipeline.session import Session
 from mgsetup.pipeline.sources import check_setup, hash_shares, hashed_record
-from mgsetup.stages.registry import KINDS
-from mgsetup.storage.folder import Folder
 from mgsetup.storage.manifest import Manifest
 from mgsetup.workspace.fields import Workspace
 from mgsetup.workspace.progress import Reporter, StageStatus, backend_notes
-from mgsetup.workspace.record import SetupRecord, Source, Stage, read_record
-
-
-def fine_lattice(record: SetupRecord, backend: Backend, comm: Communicator, grid: Dims) -> Lattice:
-    names = comm.allgather(backend.name)
-    if len(set(names)) > 1:
-        raise NoResourcesError(
-            f"rank {names.index('cuda')} has a GPU and rank {names.index('cpu')} has none; "
-            "give every rank a GPU, or use --backend cpu"
-        )
-    return Lattice(record.dims, backend, comm, grid, record.setup.forced_partition)
-
-
-def _digest_of(gauge: GaugeField, needed: bool) -> tuple[Dims, Source]:
-    digest = xxhash.xxh3_128()
-    for slab in gauge.slabs() if needed else ():
-        digest.update(slab.data)
-    whole = xxhash.xxh3_128_hexdigest(b"".join(gauge.lattice.comm.allgather(digest.digest())))
-    return gauge.lattice.dims, Source(path=Path(), digest=whole)
+from mgsetup.workspace.record import Stage
 
 
 def _first_status(stage: Stage, to_do: dict[str, str], stored: dict[str, Manifest]) -> StageStatus:
@@ -79,7 +55,7 @@ def local_session(
     if gauge:
         backend, comm, grid = gauge.lattice.backend, gauge.lattice.comm, gauge.lattice.grid
     comm, reporter = comm or SingleRank(), reporter or Reporter()
-    request = check_setup(setup, _digest_of(gauge, bool(setup.output)) if gauge else None)
+    request = check_setup(setup, given_source(gauge, bool(setup.output)) if gauge else None)
     grid = fitting_grid(request.dims, request.levels, comm.size, grid)
     cancelled = threading.Event()
     with ThreadPoolExecutor(1) as beside, ExitStack() as leaving:
@@ -120,18 +96,3 @@ def run_setup(setup: Setup, *arguments: Any, **options: Any) -> Session:
     with local_session(setup, *arguments, **options) as session:
         session.run()
     return session
-
-
-def open_workspace(
-    path: Path, backend: Backend, comm: Communicator | None = None, target: int = 0
-) -> Workspace:
-    """A folder whose hierarchy for this target is complete. Fields are checked as they load."""
-    folder, comm = Folder(path), comm or SingleRank()
-    record = read_record(folder)
-    states = stage_states(folder, record)
-    needed = record.needed_for(record.find("verify", target=target).name)
-    building = [each for each in states if KINDS[each.stage.kind].sets_up]
-    require_reusable(folder, [each for each in building if each.stage.name in needed])
-    grid = fitting_grid(record.dims, record.levels, comm.size, None)
-    stored = [each.stage.name for each in states if each.state == "done"]
-    return Workspace(record, fine_lattice(record, backend, comm, grid), folder, stored)

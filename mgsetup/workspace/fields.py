@@ -110,7 +110,11 @@ class Workspace:
 
     def cycle(self, target: int = 0) -> Cycle:
         """On the complete hierarchy of one of `Action.targets`, counted from 0."""
-        point, levels = self.action.targets[target], range(len(self.record.levels))
+        return self.cycle_at(self.action.targets[target])
+
+    def cycle_at(self, point: Point) -> Cycle:
+        """Also for a point that is no target. It stays whole when another is asked for."""
+        levels = range(len(self.record.levels))
         transfers = [self.transfer(level) for level in levels]
         operators = [self.operator(level, point) for level in (*levels, len(levels))]
         shifts = [self._shift(level, point) for level in levels]

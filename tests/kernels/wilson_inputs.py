@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from mgsetup.kernels.wilson import PLANES, LinkSites, SiteTerm
+from mgsetup.kernels.records import LinkSites
+from mgsetup.kernels.wilson import PLANES, SiteTerm
 from tests.reference import wilson
 from tests.reference.coarse import chiral_shift
 from tests.reference.gauge import random_links

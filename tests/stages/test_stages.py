@@ -19,8 +19,9 @@ from mgsetup.lattice.gauge import checked_gauge
 from mgsetup.lattice.geometry import Lattice
 from mgsetup.pipeline import opening
 from mgsetup.pipeline.committer import Committer
+from mgsetup.pipeline.loading import fine_lattice
 from mgsetup.pipeline.memory import memory_plan
-from mgsetup.pipeline.opening import fine_lattice, run_setup
+from mgsetup.pipeline.opening import run_setup
 from mgsetup.pipeline.sources import check_setup
 from mgsetup.stages.registry import KINDS
 from mgsetup.storage import shards

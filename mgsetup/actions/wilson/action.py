@@ -15,6 +15,7 @@ from mgsetup.actions.wilson.operator import (
     compression_objection,
     wilson_operator,
 )
+from mgsetup.lattice.boundary import Boundary
 from mgsetup.lattice.gauge import LINK_SITE_BYTES, GaugeField
 from mgsetup.lattice.shape import FieldShape
 from mgsetup.lattice.stencil import NEAREST, Stencil
@@ -124,6 +125,10 @@ class Wilson(Action):
     @property
     def targets(self) -> list[Point]:
         return [{"kappa": kappa, "mu": self.mu} for kappa in self.kappas]
+
+    @property
+    def boundary(self) -> Boundary:
+        return self.parameters(self.targets[0]).boundary
 
     @property
     def link_stages(self) -> dict[str, dict[str, Any]]:

@@ -22,7 +22,8 @@ from mgsetup.kernels.records import (
     Projection,
     Terms,
 )
-from mgsetup.kernels.wilson import PLANES, HopForm, HopLinks, LinkSites, SiteTerm
+from mgsetup.kernels.wilson import PLANES, HopForm, HopLinks, SiteTerm
+from mgsetup.lattice.boundary import Boundary, link_sites
 from mgsetup.lattice.field import like
 from mgsetup.lattice.gauge import GaugeField
 from mgsetup.lattice.geometry import Lattice
@@ -55,19 +56,19 @@ class WilsonParameters:
     anisotropy: float = 1.0
     rho: float = 0.0
     angles: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 1.0)
-    """θ for x, y, z, t, with ψ(x + Lμ) = exp(iπθ) ψ(x)."""
     spread: bool = False
-    """Spreads each angle over all links of its direction, not the last slice's alone."""
     parity: int = 0
     symmetric: bool = True
     links: Literal["auto", 18, 12] = "auto"
 
+    @property
+    def boundary(self) -> Boundary:
+        return Boundary(self.angles, self.spread)
+
     def link_factors(self, lattice: Lattice) -> HostArray:
         """What multiplies Uμ in H: (direction, whether on the last slice)."""
-        angles = np.pi * np.array(self.angles)
-        phases = np.stack([angles / lattice.dims] * 2 if self.spread else [0 * angles, angles], 1)
         weights = np.array([1 / self.anisotropy] * 3 + [1])
-        return np.asarray(weights[:, None] * np.exp(1j * phases))
+        return np.asarray(weights[:, None] * self.boundary.link_factors(lattice.dims))
 
 
 class _Coefficients:
@@ -82,17 +83,7 @@ class _Coefficients:
         self._defect = max(gauge.unitarity_defect, gauge.determinant_defect)
         if objection := compression_objection(action.links, self._defect):
             raise InputError(objection)
-        extended = gauge.with_ghosts()
-        coordinates = self.halo.coordinates()
-        positions = np.zeros(coordinates.shape[1], np.int32)
-        last_slice = np.zeros_like(positions)
-        for mu in (3, 2, 1, 0):
-            positions *= extended.data.shape[3 - mu]
-            positions += coordinates[mu] + extended.depth[mu]
-            is_last = (coordinates[mu] + (lattice.origin[mu] + 1)) % lattice.dims[mu] == 0
-            last_slice[is_last] |= 1 << mu
-        tables = map(self.backend.to_device, (positions, last_slice))
-        self._sites = LinkSites(extended, lattice.volume, *tables)
+        self._sites = link_sites(gauge, self.halo)
         self._links: dict[tuple[Precision, bool], HopLinks] = {}
         self._terms: dict[tuple[Precision, bool], SiteTerm] = {}
         lowest = self.backend.lowest_precision

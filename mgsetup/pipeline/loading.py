@@ -1,0 +1,40 @@
+"""Opens a finished folder in this process. Every function is collective."""
+
+from pathlib import Path
+
+from mgsetup.config.levels import fitting_grid
+from mgsetup.errors import NoResourcesError
+from mgsetup.kernels.protocol import Backend
+from mgsetup.kernels.records import Dims
+from mgsetup.lattice.geometry import Lattice
+from mgsetup.parallel.comm import Communicator, SingleRank
+from mgsetup.pipeline.reuse import require_reusable, stage_states
+from mgsetup.stages.registry import KINDS
+from mgsetup.storage.folder import Folder
+from mgsetup.workspace.fields import Workspace
+from mgsetup.workspace.record import SetupRecord, read_record
+
+
+def fine_lattice(record: SetupRecord, backend: Backend, comm: Communicator, grid: Dims) -> Lattice:
+    names = comm.allgather(backend.name)
+    if len(set(names)) > 1:
+        raise NoResourcesError(
+            f"rank {names.index('cuda')} has a GPU and rank {names.index('cpu')} has none; "
+            "give every rank a GPU, or use --backend cpu"
+        )
+    return Lattice(record.dims, backend, comm, grid, record.setup.forced_partition)
+
+
+def open_workspace(
+    path: Path, backend: Backend, comm: Communicator | None = None, target: int = 0
+) -> Workspace:
+    """A folder whose hierarchy for this target is complete. Fields are checked as they load."""
+    folder, comm = Folder(path), comm or SingleRank()
+    record = read_record(folder)
+    states = stage_states(folder, record)
+    needed = record.needed_for(record.find("verify", target=target).name)
+    building = [each for each in states if KINDS[each.stage.kind].sets_up]
+    require_reusable(folder, [each for each in building if each.stage.name in needed])
+    grid = fitting_grid(record.dims, record.levels, comm.size, None)
+    stored = [each.stage.name for each in states if each.state == "done"]
+    return Workspace(record, fine_lattice(record, backend, comm, grid), folder, stored)
