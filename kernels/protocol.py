@@ -14,9 +14,11 @@ from mgsetup.kernels.records import (
     Field,
     GaugeLinks,
     HostArray,
+    LinkSites,
     Matrices,
     Neighbours,
     Precision,
+    Products,
     Projection,
     Terms,
 )
@@ -215,7 +217,36 @@ class StencilKernels(Protocol):
         """No diagonal stands for 1."""
 
 
+class MeasureKernels(Protocol):
+    """What sources and correlators need, in double precision."""
+
+    def covariant_sum(
+        self,
+        out: Field,
+        source: Field,
+        sites: LinkSites,
+        neighbours: Neighbours,
+        weights: HostArray,
+        own: float,
+    ) -> None:
+        """out(x) = own · source(x) + Σ_d weights[d, last] U(x → x + d) source(x + d).
+
+        `last` says whether the link starts on the lattice's last slice. The fields cover all
+        sites, with colour as their fastest component. Ghosts are rows of the source's data.
+        """
+
+    def site_products(self, left: Array, right: Array, products: Products) -> Array:
+        """(sites, sums) from two complex128 arrays (sites, entries)."""
+
+
 class Backend(
-    Memory, FieldKernels, TransferKernels, GaugeKernels, WilsonKernels, StencilKernels, Protocol
+    Memory,
+    FieldKernels,
+    TransferKernels,
+    GaugeKernels,
+    WilsonKernels,
+    StencilKernels,
+    MeasureKernels,
+    Protocol,
 ):
     """One device, chosen once."""

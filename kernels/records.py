@@ -140,6 +140,18 @@ class Factors:
     """min over blocks and i of R_ii² / G_ii before any shift; 0 for a zero or non-finite pivot."""
 
 
+class Products(NamedTuple):
+    """Sums of products of two arrays' entries. The tables are (sums, terms), padded by weight 0."""
+
+    left: Array
+    right: Array
+    """Both int32."""
+    weights: Array
+    """complex128."""
+    conjugate: bool
+    """Whether the right factor is conjugated."""
+
+
 @dataclass(slots=True)
 class KernelUse:
     """The totals of one kernel over a profiled stretch. Flops and bytes count useful work only."""

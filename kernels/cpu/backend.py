@@ -1,9 +1,10 @@
 """The CPU back end."""
 
 from mgsetup.kernels.cpu.gauge import CpuGauge
+from mgsetup.kernels.cpu.measure import CpuMeasure
 from mgsetup.kernels.cpu.transfer import CpuTransfer
 from mgsetup.kernels.cpu.wilson import CpuWilson
 
 
-class CpuBackend(CpuTransfer, CpuGauge, CpuWilson):
+class CpuBackend(CpuTransfer, CpuGauge, CpuWilson, CpuMeasure):
     """The `Backend` protocol on the cores of this process."""

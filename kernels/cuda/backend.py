@@ -1,10 +1,11 @@
 """The CUDA back end, assembled from its parts."""
 
 from mgsetup.kernels.cuda.gauge import CudaGauge
+from mgsetup.kernels.cuda.measure import CudaMeasure
 from mgsetup.kernels.cuda.stencil import CudaStencils
 from mgsetup.kernels.cuda.transfer import CudaTransfers
 from mgsetup.kernels.cuda.wilson import CudaWilson
 
 
-class CudaBackend(CudaGauge, CudaWilson, CudaTransfers, CudaStencils):
+class CudaBackend(CudaGauge, CudaWilson, CudaTransfers, CudaStencils, CudaMeasure):
     """See `Backend`."""

@@ -10,6 +10,9 @@ import pytest
 from mgsetup.actions.wilson.operator import WilsonParameters, wilson_operator
 from mgsetup.kernels.cuda.backend import CudaBackend
 from mgsetup.kernels.cuda.sources import SOURCE_FOLDER
+from mgsetup.kernels.records import Products
+from mgsetup.lattice.boundary import Boundary
+from mgsetup.lattice.covariant import CovariantShifts
 from mgsetup.lattice.field import (
     combine,
     copy_of,
@@ -84,6 +87,10 @@ def sources():
     assert gauge.plaquette == 0
     fine = wilson_operator(gauge, WilsonParameters(**EVERYTHING))
     use_level(use_level(fine, 24, (2, 2, 2, 2)), 96, (2, 2, 2, 2))
+    propagator = backend.field(gauge.lattice.all, 12, 12, "double")
+    CovariantShifts(gauge, Boundary()).shift(propagator, 0)
+    entries, table = np.zeros((8, 144), complex), np.zeros((1, 1), np.int32)
+    backend.site_products(entries, entries, Products(table, table, table + 0j, True))
     return backend.device.sources
 
 
