@@ -1,5 +1,6 @@
 """LIME containers, and the SciDAC records that gauge and vector files share."""
 
+import os
 import re
 import struct
 from collections.abc import Iterable, Iterator
@@ -18,7 +19,7 @@ from mgsetup.storage.errors import FormatError, TruncatedError
 from mgsetup.storage.formats.checksums import Checksum, parse_sum, scidac_sums, xor_parts
 from mgsetup.storage.formats.content import read_bytes, reading, size_of
 from mgsetup.storage.formats.fields import parse_integer
-from mgsetup.storage.formats.slab import Dims, SiteArray, checked_dims, dims_text
+from mgsetup.storage.formats.slab import Box, Dims, SiteArray, checked_dims, dims_text
 
 MAGIC = bytes.fromhex("456789ab")
 BEGIN, END = 0x8000, 0x4000
@@ -147,29 +148,70 @@ def write_text(file: BinaryIO, record_type: str, text: str, flags: int = 0) -> N
     file.write(payload + bytes(-len(payload) % 8))
 
 
-def write_description(file: BinaryIO, dims: Dims, user_xml: str, **record: object) -> None:
-    """The four records that QIO expects before a field's data."""
-    sizes = "".join(f"{size} " for size in dims)
+def write_file_description(file: BinaryIO, dims: Dims, user_xml: str) -> None:
+    """The two records with which a SciDAC file starts."""
+    private = xml("scidacFile", version="1.1", spacetime=4, dims=_numbers(dims), volfmt=0)
+    write_text(file, PRIVATE_FILE, private, BEGIN)
+    write_text(file, "scidac-file-xml", user_xml, END)
+
+
+def write_field_description(
+    file: BinaryIO, user_xml: str, part: Box | None = None, **record: object
+) -> None:
+    """The two records before a field's data. `part` is for a field on less than the lattice."""
+    where: dict[str, object] = {"recordtype": 0}
+    if part:
+        last = (start + length - 1 for start, length in zip(part.origin, part.extent, strict=True))
+        where = {"recordtype": 2, "spacetime": 4}
+        where |= {"hyperlower": _numbers(part.origin), "hyperupper": _numbers(last)}
     date = f"{datetime.now(UTC).ctime()} UTC"
-    private_file = xml("scidacFile", version="1.1", spacetime=4, dims=sizes, volfmt=0)
-    private_record = xml("scidacRecord", version="1.1", date=date, recordtype=0, **record)
-    write_text(file, PRIVATE_FILE, private_file, BEGIN)
-    write_text(file, "scidac-file-xml", xml("info", creator="mgsetup"), END)
-    write_text(file, PRIVATE_RECORD, private_record, BEGIN)
+    private = xml("scidacRecord", version="1.1", date=date, **where, **record)
+    write_text(file, PRIVATE_RECORD, private, BEGIN)
     write_text(file, "scidac-record-xml", user_xml)
+
+
+def _numbers(values: Iterable[int]) -> str:
+    return "".join(f"{value} " for value in values)
+
+
+def write_description(file: BinaryIO, dims: Dims, user_xml: str, **record: object) -> None:
+    """All that QIO expects before the data of a file with one field."""
+    write_file_description(file, dims, xml("info", creator="mgsetup"))
+    write_field_description(file, user_xml, None, **record)
+
+
+class DataRecord:
+    """Room for a field's data and its checksum, so that several can be filled side by side."""
+
+    def __init__(self, file: BinaryIO, record_type: str, sites: range, site_bytes: int) -> None:
+        """`sites` are their positions in the whole lattice. Leaves `file` behind the checksum."""
+        file.write(_HEADER.pack(MAGIC, 1, 0, len(sites) * site_bytes, record_type.encode()))
+        self._file, self._position, self._left = file, file.tell(), sites
+        self._sums: Checksum = (0, 0)
+        file.seek(len(sites) * site_bytes, os.SEEK_CUR)
+        self._write_checksum()
+
+    def append(self, slab: NDArray[Any]) -> None:
+        """Complex numbers, already in their stored type. The last slab completes the record."""
+        count = prod(slab.shape[:4])
+        ranks = np.arange(self._left.start, self._left.start + count)
+        self._sums = xor_parts([self._sums, scidac_sums(slab, ranks)])
+        self._file.seek(self._position)
+        self._position += self._file.write(slab.data)
+        self._left = self._left[count:]
+        if not self._left:
+            self._write_checksum()
+
+    def _write_checksum(self) -> None:
+        suma, sumb = (f"{each:08x}" for each in self._sums)
+        checksum = xml("scidacChecksum", version="1.0", suma=suma, sumb=sumb)
+        write_text(self._file, CHECKSUM, checksum, END)
 
 
 def write_data(
     file: BinaryIO, record_type: str, dims: Dims, site_bytes: int, slabs: Iterable[NDArray[Any]]
 ) -> None:
     """Complex slabs, already in their stored type, and then their checksum."""
-    file.write(_HEADER.pack(MAGIC, 1, 0, prod(dims) * site_bytes, record_type.encode()))
-    parts, written = [], 0
+    record = DataRecord(file, record_type, range(prod(dims)), site_bytes)
     for slab in slabs:
-        count = prod(slab.shape[:4])
-        parts.append(scidac_sums(slab, np.arange(written, written + count)))
-        file.write(slab.data)
-        written += count
-    suma, sumb = xor_parts(parts)
-    checksum = xml("scidacChecksum", version="1.0", suma=f"{suma:x}", sumb=f"{sumb:x}")
-    write_text(file, CHECKSUM, checksum, END)
+        record.append(slab)
