@@ -1,0 +1,46 @@
+"""Effective masses and their jackknife errors. Time is the last axis; NaN marks no value."""
+
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Reals: TypeAlias = NDArray[np.float64]
+Form: TypeAlias = Literal["cosh", "log"]
+
+_BISECTIONS = 55
+
+
+def _cosh_mass(logarithm: Reals, distance: Reals) -> Reals:
+    """Solves log[cosh(m (distance + 1)) / cosh(m distance)] = logarithm, which rises with m."""
+    low = np.where(logarithm > 0, logarithm, np.nan)
+    high = low + np.log(2)
+    for _ in range(_BISECTIONS):
+        mass: Reals = (low + high) / 2
+        near, far = mass * distance, mass * (distance + 1)
+        too_light = np.logaddexp(far, -far) - np.logaddexp(near, -near) < logarithm
+        low, high = np.where(too_light, mass, low), np.where(too_light, high, mass)
+    return mass
+
+
+def effective_mass(correlator: Reals, form: Form) -> Reals:
+    """From C(t) / C(t + 1), for t = 0 … T/2 − 1. The cosh form first averages C(t) and C(T − t)."""
+    extent = correlator.shape[-1]
+    times = np.arange(extent // 2 + 1)
+    values = correlator[..., times]
+    if form == "cosh":
+        values = (values + correlator[..., -times]) / 2
+    with np.errstate(all="ignore"):
+        logarithm = np.log(values[..., :-1] / values[..., 1:])
+        logarithm[~np.isfinite(logarithm)] = np.nan
+        return _cosh_mass(logarithm, extent / 2 - times[1:]) if form == "cosh" else logarithm
+
+
+def jackknife(samples: Reals, function: Callable[[Reals], Reals]) -> tuple[Reals, Reals]:
+    """`function` of the mean over the first axis, and its error, which one sample leaves NaN."""
+    count, value = len(samples), function(samples.mean(axis=0))
+    if count < 2:
+        return value, np.full_like(value, np.nan)
+    without_each = function((samples.sum(axis=0) - samples) / (count - 1))
+    return value, np.sqrt((count - 1) * without_each.var(axis=0))
