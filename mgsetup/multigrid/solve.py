@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mgsetup.errors import ComputationError
-from mgsetup.kernels.records import Field
+from mgsetup.kernels.records import Field, HostArray
 from mgsetup.lattice.field import combine, copy_of, like, ratio, squared_norms
 from mgsetup.lattice.noise import noise, noise_key
 from mgsetup.multigrid.cycle import Cycle
@@ -30,10 +30,16 @@ SOLUTION_FIELDS = 5
 @dataclass(frozen=True, eq=False)
 class Solution:
     x: Field
-    residual: float
-    """The largest true |b − Mx| / |b|."""
+    residuals: HostArray
+    """Each vector's true |b − Mx| / |b|."""
+    counts: HostArray
+    """The iterations that each vector needed."""
     history: list[float]
     """The largest relative residual after each iteration."""
+
+    @property
+    def residual(self) -> float:
+        return float(self.residuals.max())
 
     @property
     def iterations(self) -> int:
@@ -51,28 +57,65 @@ def sources_that_fit(cycle: Cycle, restart: int = USUAL_RESTART) -> int:
     return fields // (SOLUTION_FIELDS + cycle.fields + restart)
 
 
-def solve(cycle: Cycle, source: Field, tolerance: float = 1e-10) -> Solution:
-    """`source` is in double precision, on all sites. Each vector may have any size."""
+def solve(
+    cycle: Cycle, source: Field, tolerance: float = 1e-10, guess: Field | None = None
+) -> Solution:
+    """`source` is in double precision, on all sites. Each vector may have any size.
+
+    The solution takes the place of `guess`.
+    """
     lattice = cycle.hierarchy.operators[0].lattice
     with np.errstate(all="ignore"):
         norms = squared_norms(lattice, source)
     scales = np.select([norms < 1e-200, norms < 1e200], [2.0**600, 1], 2.0**-600)
     if np.all(scales == 1):
-        return _solve(cycle, source, tolerance)
-    solution = _solve(cycle, combine(lattice, like(lattice, source), (scales, source)), tolerance)
+        return _solve(cycle, source, norms, tolerance, guess)
+    source = combine(lattice, like(lattice, source), (scales, source))
+    if guess is not None:
+        # Scaled up, a guess that does not suit a tiny source would overflow.
+        with np.errstate(all="ignore"):
+            suits = (scales <= 1) | (squared_norms(lattice, guess) < 1e-100)
+        combine(lattice, guess, (scales * suits, guess))
+    solution = _solve(cycle, source, squared_norms(lattice, source), tolerance, guess)
     combine(lattice, solution.x, (1 / scales, solution.x))
     return solution
 
 
-def _solve(cycle: Cycle, source: Field, tolerance: float) -> Solution:
+def _true_residual(operator: Operator, out: Field, source: Field, x: Field) -> HostArray:
+    """Sets out = source − M x, and gives its squared norms."""
+    operator.at("double").apply(out, x)
+    combine(operator.lattice, out, (1, source), (-1, out))
+    return squared_norms(operator.lattice, out)
+
+
+def _start(
+    operator: Operator, source: Field, source_norms: HostArray, guess: Field | None
+) -> tuple[Field, Field, HostArray]:
+    """x, its residual, and that one's squared norms. A guess worse than none is set to zero."""
+    lattice = operator.lattice
+    if guess is None:
+        lattice.backend.zero(x := like(lattice, source))
+        return x, source, source_norms
+    with np.errstate(all="ignore"):
+        norms = _true_residual(operator, residual := like(lattice, source), source, guess)
+        helps = norms < source_norms
+    if not helps.all():
+        combine(lattice, guess, (1.0 * helps, guess))
+        norms = _true_residual(operator, residual, source, guess)
+    return guess, residual, norms
+
+
+def _solve(
+    cycle: Cycle, source: Field, source_norms: HostArray, tolerance: float, guess: Field | None
+) -> Solution:
     """For sources whose squares neither underflow nor overflow."""
     operator = cycle.hierarchy.operators[0]
     lattice, system = operator.lattice, EvenOdd(operator)
     short_of_memory = sources_that_fit(cycle, RESTART) <= source.vectors
-    x = like(lattice, source)
-    lattice.backend.zero(x)
-    source_norms = squared_norms(lattice, source)
-    residual, relative = source, np.sqrt(ratio(source_norms, source_norms))
+    x, residual, norms = _start(operator, source, source_norms, guess)
+    relative = np.sqrt(ratio(norms, source_norms))
+    # A guess that is good enough comes back as it is.
+    open_at_first, counts = relative > tolerance, np.zeros(source.vectors, int)
     history: list[float] = []
     best, stalls = np.inf, 0
     while not relative.max() <= tolerance:
@@ -83,7 +126,7 @@ def _solve(cycle: Cycle, source: Field, tolerance: float) -> Solution:
                 f"iterations, short of {tolerance:.1e}"
             )
         # Unit residuals stay within single precision's range whatever the source's scale.
-        lengths = relative * np.sqrt(source_norms)
+        lengths = open_at_first * relative * np.sqrt(source_norms)
         unit = like(lattice, source, precision="single")
         combine(lattice, unit, (ratio(np.ones_like(lengths), lengths), residual))
         reduced = system.reduce(unit)
@@ -94,7 +137,7 @@ def _solve(cycle: Cycle, source: Field, tolerance: float) -> Solution:
             room = _fields_that_fit(operator) // source.vectors - cycle.fields
             restart = min(max(room, SHORTEST_RESTART), RESTART)
         wanted = 0.8 * tolerance / np.maximum(relative, 0.8 * tolerance)
-        correction, steps = gcr(
+        correction, steps, needed = gcr(
             lattice,
             system.apply,
             lambda remainder: cycle(system.to_own_form(remainder, back=True)),
@@ -102,14 +145,13 @@ def _solve(cycle: Cycle, source: Field, tolerance: float) -> Solution:
             wanted,
             restart,
         )
+        counts += needed * (relative > tolerance)
         history += [float((step * relative).max()) for step in steps]
         residual = copy_of(lattice, system.reconstruct(reduced, correction), "double")
         combine(lattice, x, (1, x), (lengths, residual))
         del reduced, correction
-        operator.at("double").apply(residual, x)
-        combine(lattice, residual, (1, source), (-1, residual))
-        relative = np.sqrt(ratio(squared_norms(lattice, residual), source_norms))
-    return Solution(x, float(relative.max()), history)
+        relative = np.sqrt(ratio(_true_residual(operator, residual, source, x), source_norms))
+    return Solution(x, relative, counts, history)
 
 
 def random_source(operator: Operator, seed: int = 0, vectors: int = 1) -> Field:

@@ -5,7 +5,7 @@ Every method that hops is collective. Outputs do not alias the source.
 
 from typing import Literal, Protocol, Self, TypeAlias, runtime_checkable
 
-from mgsetup.kernels.records import Blocks, Field, Matrices, Precision, Terms
+from mgsetup.kernels.records import Blocks, Field, HostArray, Matrices, Precision, Terms
 from mgsetup.lattice.geometry import Lattice
 from mgsetup.lattice.shape import FieldShape
 from mgsetup.lattice.stencil import Stencil
@@ -66,3 +66,14 @@ class Coarsenable(Operator, Protocol):
         self, basis: Field, blocks: Blocks, preconditioned: bool, shift: complex
     ) -> tuple[Matrices, Matrices]:
         """Y and X of P†MP or P†A⁻¹MP, plus the shift; see `Projection`."""
+
+
+@runtime_checkable
+class Mirrored(Coarsenable, Protocol):
+    """M† = Γ N Γ, with Γ = ±1 by chirality, and an operator N of the same kind."""
+
+    mirror_signs: HostArray
+    """Γ, to broadcast against (T, Z, Y, X, vector, component)."""
+
+    def mirror_image(self) -> Self:
+        """N, which may be this very object. Collective."""

@@ -18,8 +18,8 @@ def gcr(
     source: Field,
     tolerance: float | HostArray,
     most_steps: int,
-) -> tuple[Field, list[HostArray]]:
-    """The solution, and each vector's |r|/|b| after every step.
+) -> tuple[Field, list[HostArray], HostArray]:
+    """The solution, each vector's |r|/|b| after every step, and the steps that each needed.
 
     It also stops where the rounding of so large a solution would hide any further gain.
     """
@@ -31,6 +31,7 @@ def gcr(
     lengths = np.zeros((most_steps, source.vectors))
     steps = np.zeros((most_steps, source.vectors), np.complex128)
     solution_size = np.zeros(source.vectors)
+    needed, going = np.zeros(source.vectors, int), np.ones(source.vectors, bool)
     residual, updated = source, like(lattice, source)
     for k in range(most_steps):
         directions.append(preconditioner(residual))
@@ -50,9 +51,12 @@ def gcr(
         history.append(np.sqrt(ratio(remaining, first)))
         solution_size += abs(steps[k]) ** 2 * products[2, 2].real
         floor = ROUNDING * np.sqrt(ratio(solution_size, first))
-        if not np.any(history[-1] > np.maximum(tolerance, floor)):
+        needed += going
+        unfinished = history[-1] > np.maximum(tolerance, floor)
+        going &= unfinished
+        if not unfinished.any():
             break
         residual = combine(lattice, updated, (1, residual), (-steps[k], image))
     size = len(directions)
     weights = np.linalg.solve(triangle[:, :size, :size], steps[:size].T[..., None])[..., 0]
-    return combine(lattice, updated, *zip(weights.T, directions, strict=True)), history
+    return combine(lattice, updated, *zip(weights.T, directions, strict=True)), history, needed

@@ -7,6 +7,7 @@
 A + rho − κ² H A⁻¹ H with an unshifted A⁻¹.
 """
 
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -85,20 +86,27 @@ class _Coefficients:
             raise InputError(objection)
         self._sites = link_sites(gauge, self.halo)
         self._links: dict[tuple[Precision, bool], HopLinks] = {}
+        self._start_terms()
+        self.links("single", False)
+        self.links(self.backend.lowest_precision, False)
+
+    def _start_terms(self) -> None:
         self._terms: dict[tuple[Precision, bool], SiteTerm] = {}
         lowest = self.backend.lowest_precision
         self._build_terms([("single", True), (lowest, True), (lowest, False)])
-        self.links("single", False)
-        self.links(lowest, False)
+
+    def with_opposite_twist(self) -> Self:
+        """Shares the links."""
+        other = copy(self)
+        other.action = replace(self.action, mu=-self.action.mu)
+        other._start_terms()
+        return other
 
     def release(self) -> None:
         """Keeps only what a solve's inner iterations use."""
         unused = {("half", False)} if ("half", True) in self._links else set()
-        self._links = {
-            key: links
-            for key, links in self._links.items()
-            if key[0] != "double" and key not in unused
-        }
+        for key in [key for key in self._links if key[0] == "double" or key in unused]:
+            del self._links[key]
         self._terms = {
             (precision, inverse): term
             for (precision, inverse), term in self._terms.items()
@@ -145,12 +153,13 @@ class _Coefficients:
 
 
 class WilsonOperator:
-    """`Reducible` and `Coarsenable`. Made by `wilson_operator`."""
+    """`Reducible`, `Coarsenable` and `Mirrored`. Made by `wilson_operator`."""
 
     shape, stencil, site_products = SHAPE, NEAREST, 8 * 18 + 72
+    mirror_signs: HostArray = np.repeat([1.0, -1.0], 6)
 
     def __init__(self, coefficients: _Coefficients, accuracy: Accuracy) -> None:
-        self._coefficients = coefficients
+        self._coefficients, self._accuracy = coefficients, accuracy
         self._backend = coefficients.backend
         self.lattice = coefficients.gauge.lattice
         self.halo = coefficients.halo
@@ -167,6 +176,12 @@ class WilsonOperator:
 
     def release(self) -> None:
         self._coefficients.release()
+
+    def mirror_image(self) -> Self:
+        """M(mu)† = γ5 M(−mu) γ5."""
+        if not self._coefficients.action.mu:
+            return self
+        return type(self)(self._coefficients.with_opposite_twist(), self._accuracy)
 
     def _hop(self, out: Field, source: Field, form: HopForm) -> None:
         """`Backend.wilson_hop` of κH across ranks."""

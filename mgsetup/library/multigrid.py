@@ -1,0 +1,219 @@
+"""The hierarchy of the Python API. Every method that takes arrays is collective."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from mgsetup.errors import InputError
+from mgsetup.kernels.records import Array, Field, HostArray, Precision
+from mgsetup.lattice.field import like
+from mgsetup.library.agreement import agreed, public_errors
+from mgsetup.library.arrays import Batch
+from mgsetup.multigrid.adjoint import adjoint_hierarchy
+from mgsetup.multigrid.cycle import Cycle
+from mgsetup.multigrid.solve import solve, sources_that_fit
+from mgsetup.operators.even_odd import EvenOdd
+from mgsetup.workspace.fields import Workspace
+
+MOST_AT_ONCE = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Inversion:
+    """`iterations` and `residual` have an entry for each source, or are numbers for one field."""
+
+    field: Array
+    iterations: Any
+    residual: Any
+    """The true |b − Dx| / |b|."""
+
+
+class _Cycles:
+    """Those of one target, each made when it is first needed."""
+
+    def __init__(self, work: Workspace, target: int) -> None:
+        self.work, self.point = work, work.action.targets[target]
+
+    @cached_property
+    def plain(self) -> Cycle:
+        return self.work.cycle_at(self.point)
+
+    @cached_property
+    def adjoint(self) -> tuple[Cycle, HostArray | None]:
+        hierarchy, signs = adjoint_hierarchy(self.plain.hierarchy)
+        return self.work.action.cycle(hierarchy), signs
+
+
+def _checked_level(level: Any, count: int) -> int:
+    if not isinstance(level, Integral) or level not in range(count):
+        raise InputError(f"level must be from 0 to {count - 1}, not {level}")
+    return int(level)
+
+
+def _checked_tolerance(tolerance: Any) -> float:
+    if not isinstance(tolerance, Real) or not 1e-15 <= float(tolerance) < 1:
+        raise InputError(f"tolerance must be between 1e-15 and 1, not {tolerance}")
+    return float(tolerance)
+
+
+class Multigrid:
+    """A complete hierarchy, on one device for each rank. `build` and `load` make one.
+
+    Fields have the shape that `shape` gives, or that with one more axis in front for a batch.
+    A result is a new NumPy array, or a CuPy array if the argument was on the GPU.
+    """
+
+    def __init__(self, work: Workspace, target: int = 0) -> None:
+        """Computes and loads nothing."""
+        self._cycles, self._lattice = _Cycles(work, target), work.lattice()
+
+    def __str__(self) -> str:
+        return str(self._cycles.plain.hierarchy)
+
+    @property
+    def levels(self) -> int:
+        """The number of lattices, the finest included."""
+        return len(self._cycles.work.record.levels) + 1
+
+    @property
+    def kappa(self) -> float | None:
+        return self._cycles.point.get("kappa")
+
+    @property
+    def box(self) -> tuple[slice, ...]:
+        """This rank's part of the lattice, as slices of (T, Z, Y, X)."""
+        sides = zip(self._lattice.origin, self._lattice.local, strict=True)
+        return tuple(slice(start, start + extent) for start, extent in sides)[::-1]
+
+    def shape(self, level: int = 0) -> tuple[int, ...]:
+        """(T, Z, Y, X, spin, colour) on level 0, and (T, Z, Y, X, chirality, vector) below."""
+        work, level = self._cycles.work, _checked_level(level, self.levels)
+        return (*work.lattice(level).shape, *work.record.layout(level).shape.axes)
+
+    def apply(self, field: Array, level: int = 0, *, dagger: bool = False) -> Array:
+        """M or M† of a level. Level 0 computes in double precision."""
+        with self._call():
+            batch = self._received("apply", field, level, self.levels, dagger=dagger)
+            operator = self._cycles.plain.hierarchy.operators[level].at("double")
+
+            def applied(source: Field) -> Field:
+                out = like(operator.lattice, source)
+                operator.apply(out, source, bool(dagger))
+                return out
+
+            return self._map(applied, batch, level, operator.precision)
+
+    def restrict(self, field: Array, level: int = 0) -> Array:
+        """P†, from `level` to the next coarser one."""
+        with self._call():
+            batch = self._received("restrict", field, level, self.levels - 1)
+            transfer = self._cycles.plain.hierarchy.transfers[level]
+            return self._map(transfer.restrict, batch, level + 1)
+
+    def prolong(self, field: Array, level: int = 0) -> Array:
+        """P, from the next coarser level to `level`."""
+        with self._call():
+            batch = self._received("prolong", field, level, self.levels - 1, below=1)
+            return self._map(self._cycles.plain.hierarchy.transfers[level].prolong, batch, level)
+
+    def cycle(self, field: Array) -> Array:
+        """One K-cycle, approximating M⁻¹ field. It is not linear, so use a flexible solver."""
+        with self._call():
+            batch, cycle = self._received("cycle", field, 0, 1), self._cycles.plain
+            system = EvenOdd(cycle.hierarchy.operators[0])
+
+            def cycled(source: Field) -> Field:
+                reduced = system.reduce(source)
+                return system.reconstruct(reduced, cycle(reduced.part(system.kept)))
+
+            return self._map(cycled, batch, 0)
+
+    def solve(self, field: Array, *, tolerance: float = 1e-10) -> Array:
+        """M⁻¹ field, to this true relative residual. `invert` solves D = M / 2κ."""
+        return self._solved("solve", field, tolerance).field
+
+    def invert(
+        self,
+        b: Array,
+        *,
+        tolerance: float = 1e-10,
+        guess: Array | None = None,
+        dagger: bool = False,
+    ) -> Inversion:
+        """Solves D x = b or D† x = b, to this true relative residual."""
+        normalisation = self._cycles.work.action.normalisation(self._cycles.point)
+        return self._solved("invert", b, tolerance, guess, dagger, normalisation)
+
+    @contextmanager
+    def _call(self) -> Iterator[None]:
+        with public_errors():
+            yield
+
+    def _batch(self, field: Array, level: int, name: str = "") -> Batch:
+        lattice, name = self._cycles.work.lattice(level), name or f"a field on level {level}"
+        return Batch(field, name, lattice, self.shape(level)[4:])
+
+    def _received(
+        self, call: str, field: Array, level: int, levels: int, below: int = 0, dagger: bool = False
+    ) -> Batch:
+        with agreed(self._lattice.comm, call) as same:
+            batch = self._batch(field, _checked_level(level, levels) + below)
+            same.update(level=int(level), dagger=bool(dagger), shape=batch.shape)
+        return batch
+
+    def _parts(self, batch: Batch, cycle: Cycle) -> Iterator[slice]:
+        return batch.parts(max(1, min(MOST_AT_ONCE, sources_that_fit(cycle))))
+
+    def _map(
+        self,
+        work: Callable[[Field], Field],
+        batch: Batch,
+        out_level: int,
+        precision: Precision = "single",
+    ) -> Array:
+        lattice = self._cycles.work.lattice(out_level)
+        results = batch.results(lattice, self.shape(out_level)[4:], precision)
+        scales = batch.single_scales() if precision != "double" else None
+        for part in self._parts(batch, self._cycles.plain):
+            scale = None if scales is None else scales[part, None]
+            source = batch.field(part, precision, None if scale is None else 1 / scale)
+            results.put(part, work(source), scale)
+        return results.array
+
+    def _solved(
+        self,
+        call: str,
+        b: Array,
+        tolerance: float,
+        guess: Array | None = None,
+        dagger: bool = False,
+        normalisation: float | None = None,
+    ) -> Inversion:
+        with self._call():
+            with agreed(self._lattice.comm, call) as same:
+                tolerance, sources = _checked_tolerance(tolerance), self._batch(b, 0)
+                guesses = None if guess is None else self._batch(guess, 0, "the guess")
+                if guesses is not None and guesses.shape != sources.shape:
+                    raise InputError(f"guess has the shape {sources.shape}, not {guesses.shape}")
+                same.update(tolerance=tolerance, dagger=bool(dagger), shape=sources.shape)
+                same.update(guess="none" if guess is None else "one")
+            cycle, signs = self._cycles.adjoint if dagger else (self._cycles.plain, None)
+            weights = signs
+            if normalisation is not None:
+                weights = normalisation * (np.ones(1) if signs is None else signs)
+            results = sources.results(self._lattice, sources.axes, "double")
+            iterations, residuals = np.zeros(len(sources), int), np.zeros(len(sources))
+            for part in self._parts(sources, cycle):
+                start = None if guesses is None else guesses.field(part, "double", signs)
+                solution = solve(cycle, sources.field(part, "double", weights), tolerance, start)
+                results.put(part, solution.x, signs)
+                iterations[part], residuals[part] = solution.counts, solution.residuals
+                del start, solution
+            if sources.leading:
+                return Inversion(results.array, iterations, residuals)
+            return Inversion(results.array, iterations.item(), residuals.item())
