@@ -28,7 +28,8 @@ def _run_flow(attempts: Attempts) -> None:
     # Prefect aborts a run that ends after it has been marked as cancelled.
     with suppress(Abort):
         state = setup_flow(job.setup, job.backend, job.grid, return_state=True)
-        count = len(set(attempts.orders) - {EVERYTHING}) + (len(job.setup.action.targets) > 1)
+        of_all_masses = (len(job.setup.action.targets) > 1) * (1 + len(job.setup.measure))
+        count = len(set(attempts.orders) - {EVERYTHING}) + of_all_masses
         expect_tasks(state.state_details.flow_run_id, count)
         if not (state.is_completed() or attempts.failure):
             raise RuntimeError(state.message)

@@ -34,4 +34,6 @@ def setup_flow(
             tasks.build_transfer(session, level)
             tasks.coarsen(session, level)
         tasks.verify(session)
+        for name in session.measurements:
+            tasks.measure(session, name)
     return outcome(session)

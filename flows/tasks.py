@@ -27,20 +27,21 @@ def _logged(session: SessionHandle, name: str) -> StageResult:
 _further = Task(_logged, name="further_stage", task_run_name="{name}", **_UNCACHED)
 
 
-def _make(session: SessionHandle, kind: str, level: int = 0) -> StageResult:
-    *further, last = session.stages_for(kind, level)
+def _make(session: SessionHandle, kind: str, level: int = 0, label: str = "") -> StageResult:
+    *further, last = session.stages_for(kind, level, label)
     for name in further:
         _further(session, name)
-    return (_further if session.stands_for(kind, level)[1:] else _logged)(session, last)
+    return (_further if session.stands_for(kind, level, label)[1:] else _logged)(session, last)
 
 
 def _stage_task(kind: str) -> Callable[[Callable[P, StageResult]], Task[P, StageResult]]:
     def run_name(parameters: dict[str, Any]) -> str:
+        which = parameters.get("level", 0), parameters.get("name", "")
         try:
-            first, *others = parameters["session"].stands_for(kind, parameters.get("level", 0))
+            first, *others = parameters["session"].stands_for(kind, *which)
         except Exception:
             return kind  # The task will fail of it. Raised here, it would leave the task pending.
-        return f"{kind} all" if others else str(first)
+        return f"{first.partition('@')[0]} all" if others else str(first)
 
     options = {**_UNCACHED, "task_run_name": run_name}
     return lambda function: Task(function, **options)
@@ -76,3 +77,9 @@ def coarsen(session: SessionHandle, level: int) -> StageResult:
 def verify(session: SessionHandle) -> StageResult:
     """Completes and verifies the hierarchy of every mass."""
     return _make(session, "verify")
+
+
+@_stage_task("measure")
+def measure(session: SessionHandle, name: str) -> StageResult:
+    """The `[[measure]]` table of this name, at every mass."""
+    return _make(session, "measure", label=name)

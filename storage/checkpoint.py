@@ -91,6 +91,10 @@ class Checkpoint:
             )
         return manifest
 
+    def content(self) -> str:
+        """`Manifest.content` of a stage that must be committed, with its fields or without."""
+        return (self.manifest() or self.committed()).content
+
     def commit(
         self,
         slabs: Mapping[str, shards.Slab],
@@ -98,28 +102,19 @@ class Checkpoint:
         inputs: Mapping[str, "Checkpoint"],
         team: Team,
         repeatable: bool = False,
+        with_fields: bool = True,
     ) -> Manifest | None:
         """Collective. Rank 0 returns the manifest once it is durable, the others None earlier.
 
-        `repeatable` fields may stand for dropped ones of the same inputs.
+        `repeatable` fields may stand for dropped ones of the same inputs. Without its fields,
+        the stage is committed as dropped.
         """
         started = time.perf_counter()
         confirm_lock(self.directory)
         self.directory.mkdir(parents=True, exist_ok=True)
-        whole = f"{self.stage}.h5"
-        name = whole if team.size == 1 else self._shard_name(team.rank)
-        try:
-            mine = shards.write_shard(self._temporary(name, team), name, slabs)
-        except BaseException:
-            self._temporary(name, team).unlink(missing_ok=True)
-            raise
+        files = self._write_files(slabs, team) if with_fields else []
         if team.rank:
-            write_document(self._receipt(team.rank, team), mine, durable=False)
             return None
-        arrays = {array: slab.array for array, slab in slabs.items()}
-        files = [mine, *(self._collect(rank, team) for rank in range(1, team.size))]
-        if team.size > 1:
-            files.insert(0, shards.write_index(self._temporary(whole, team), whole, arrays, files))
         dropped = None
         with suppress(DamageError):
             dropped = earlier if (earlier := self.manifest()) and earlier.dropped else None
@@ -136,11 +131,12 @@ class Checkpoint:
             created=datetime.now(UTC),
             write_seconds=time.perf_counter() - started,
             inputs={
-                label: Input(key=source.key, content=source.committed().content)
+                label: Input(key=source.key, content=source.content())
                 for label, source in inputs.items()
             },
-            arrays=arrays,
+            arrays={array: slab.array for array, slab in slabs.items()},
             files=tuple(files),
+            dropped=not with_fields,
         )
         if repeatable and dropped and dropped.inputs == manifest.inputs:
             manifest = manifest.model_copy(update={"stands_for": dropped.content})
@@ -232,6 +228,24 @@ class Checkpoint:
         for path in self.own_files():
             if path.name not in kept:
                 path.unlink()
+
+    def _write_files(self, slabs: Mapping[str, shards.Slab], team: Team) -> list[StoredFile]:
+        """Under temporary names. Rank 0 returns those of all ranks."""
+        whole = f"{self.stage}.h5"
+        name = whole if team.size == 1 else self._shard_name(team.rank)
+        try:
+            mine = shards.write_shard(self._temporary(name, team), name, slabs)
+        except BaseException:
+            self._temporary(name, team).unlink(missing_ok=True)
+            raise
+        if team.rank:
+            write_document(self._receipt(team.rank, team), mine, durable=False)
+            return []
+        files = [mine, *(self._collect(rank, team) for rank in range(1, team.size))]
+        if team.size > 1:
+            arrays = {array: slab.array for array, slab in slabs.items()}
+            files.insert(0, shards.write_index(self._temporary(whole, team), whole, arrays, files))
+        return files
 
     def _uncommit(self) -> None:
         confirm_lock(self.directory)

@@ -21,7 +21,9 @@ from mgsetup.storage.errors import FormatError
 from mgsetup.storage.lock import PATIENCE_SECONDS, holding, is_held
 
 VERIFIED = "mgsetup.verified.json"
-_KEY = re.compile(rf"[0-9a-f]{{16}}({PARTIAL}\d+)?")
+SOURCE, PROPAGATOR = "-source", "-propagator"
+"""End the keys of a measurement's parts."""
+_KEY = re.compile(rf"[0-9a-f]{{16}}({PARTIAL}\d+|{SOURCE}|{PROPAGATOR})?")
 _LEFTOVER = re.compile(rf"mgsetup\.(json|(verified|status|error)\.json|stop|probe){TEMPORARY}")
 
 

@@ -29,7 +29,7 @@ def _four(value: Any) -> Any:
     return value
 
 
-def _located(value: Any, info: ValidationInfo) -> Any:
+def located(value: Any, info: ValidationInfo) -> Any:
     """Relative paths start from the set-up file's folder, which the context gives."""
     if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):
         raise ValueError("must be a path in quotes")
@@ -69,7 +69,7 @@ Positive = Annotated[float, Field(gt=0, le=1e6)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Extents = Annotated[tuple[Count, Count, Count, Count], Strict(False), BeforeValidator(_four)]
 Angles = Annotated[tuple[Real, Real, Real, Real], Strict(False), BeforeValidator(_four)]
-Location = Annotated[Path, Strict(False), BeforeValidator(_located)]
+Location = Annotated[Path, Strict(False), BeforeValidator(located)]
 _LISTED = Field(strict=False, min_length=1, max_length=MOST_TARGETS), BeforeValidator(as_list)
 Positives = Annotated[tuple[Positive, ...], *_LISTED]
 Reals = Annotated[tuple[Real, ...], *_LISTED]

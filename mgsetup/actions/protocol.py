@@ -5,6 +5,7 @@ Only `operator` and `cycle` need a device. What is not abstract has a default th
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from mgsetup.errors import InputError
@@ -12,6 +13,8 @@ from mgsetup.lattice.boundary import Boundary
 from mgsetup.lattice.gauge import GaugeField
 from mgsetup.lattice.shape import FieldShape
 from mgsetup.lattice.stencil import Stencil
+from mgsetup.measure.correlators import Contraction, Correlator, overlap
+from mgsetup.measure.settings import Measure
 from mgsetup.multigrid.cycle import Cycle, yardstick_cycle
 from mgsetup.multigrid.hierarchy import Hierarchy
 from mgsetup.multigrid.settings import FullLevel, Level, Vectors
@@ -54,6 +57,9 @@ class Action(Table):
     other_names: ClassVar[dict[str, str]] = {"kind": "type name fermion action_type dslash_type"}
     level_table: ClassVar[type[Level]] = Level
     vectors_table: ClassVar[type[Vectors]] = Vectors
+    measure_table: ClassVar[type[Measure]] = Measure
+    correlators: ClassVar[Mapping[str, Correlator]] = {"pion": Correlator("mesons")}
+    """The first is a table's default."""
     usual_levels: ClassVar[tuple[UsualLevel, ...]] = (
         UsualLevel((4, 3, 2, 6, 5, 7), 24),
         UsualLevel((2, 3), 24, 256),
@@ -116,6 +122,18 @@ class Action(Table):
 
     def cycle(self, hierarchy: Hierarchy) -> Cycle:
         return yardstick_cycle(hierarchy)
+
+    def contractions(
+        self,
+        table: Measure,
+        names: Sequence[str],
+        quark: Point,
+        antiquark: Point,
+        indices: tuple[int, int],
+    ) -> list[Contraction]:
+        """For some of `correlators`, from a source of so many spins and colours."""
+        step = overlap(prod(indices) * self.shape.components)
+        return [Contraction((name,), (quark, antiquark), (step,)) for name in names]
 
     def client_notes(self, target: Point, levels: Sequence[FullLevel]) -> ClientNotes:
         """What other codes must be told with exported vectors."""

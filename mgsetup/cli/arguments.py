@@ -27,6 +27,14 @@ def extents(text: str) -> tuple[int, int, int, int]:
     return x, y, z, t
 
 
+def position(text: str) -> tuple[int, int, int, int]:
+    parts = re.split(r"\s*,\s*", text.strip())
+    if len(parts) != 4 or not all(re.fullmatch("[0-9]{1,6}", part) for part in parts):
+        raise argparse.ArgumentTypeError(f"{text!r} is not four coordinates, such as 0,0,0,8")
+    x, y, z, t = map(int, parts)
+    return x, y, z, t
+
+
 def between(least: Number, most: Number) -> Callable[[str], Number]:
     def number(text: str) -> Number:
         value = type(least)(text)

@@ -45,7 +45,7 @@ def _bench(args: argparse.Namespace, backend: Backend) -> Bench:
     if args.setup:
         setup = load_setup(args.setup)
         assert setup.gauge
-        unused = {"gauge", "output", "dims", "slurm"}
+        unused = {"gauge", "output", "dims", "slurm", "measure", "checkpoints"}
         settings = setup.model_dump(mode="json", exclude=unused, exclude_unset=True)
         return Bench(read_gauge_file(setup.gauge, setup.dims, backend), settings)
     if args.gauge:

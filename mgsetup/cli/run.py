@@ -117,6 +117,7 @@ def run_job(job: Job, output: Output, with_prefect: bool) -> int:
 def run(args: argparse.Namespace) -> int:
     try:
         setup = setup_at(args.setup, args.trust_links)
+        setup = setup.model_copy(update={"checkpoints": "all"}) if args.restore else setup
         job = Job(setup=setup, backend=args.backend, grid=args.grid, restore=args.restore)
     except Exception as error:
         return fail_on_ranks(error)

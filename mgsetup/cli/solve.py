@@ -2,16 +2,27 @@
 
 import argparse
 from functools import partial
+from itertools import product
 
+from mgsetup.actions.protocol import Point
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
 from mgsetup.cli.ranks import announced_backend, on_ranks
-from mgsetup.measure.pion import pion_correlator
+from mgsetup.errors import InputError
+from mgsetup.kernels.records import Dims, Field
+from mgsetup.measure.contraction import contract
+from mgsetup.measure.pion import solve_point
+from mgsetup.measure.places import check_position
+from mgsetup.measure.sources import source_indices
 from mgsetup.multigrid.solve import random_source, solve
 from mgsetup.parallel.comm import Communicator
 from mgsetup.pipeline.loading import open_workspace
 from mgsetup.storage.folder import Folder
+from mgsetup.workspace.fields import Workspace
 from mgsetup.workspace.record import read_record
+
+MOMENTA = [n for n in product((0, 1, -1), repeat=3) if not all(n)]
+"""The 19 with n² ≤ 2."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,30 +31,60 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--source",
         choices=["point", "random"],
         default="random",
-        help="sources at the origin, which give the pion correlator, or noise (default)",
+        help="sources at one site, which give the correlators, or noise (default)",
+    )
+    parser.add_argument(
+        "--position", type=arguments.position, metavar="X,Y,Z,T", help="default: the origin"
     )
     arguments.add_number(parser, "--tol", 1e-10, (1e-15, 0.5), "the true relative residual")
     parser.add_argument("--target", type=int, default=1, metavar="N", help="of a list of masses")
     arguments.add(parser, "--backend", "--json")
 
 
+def _correlators(
+    work: Workspace, point: Point, propagator: Field, position: Dims
+) -> dict[str, list[list[float]]]:
+    """All that need no further solve."""
+    action, found = work.action, {}
+    table = action.measure_table(name="solve")
+    indices = source_indices(action.shape.components, table.diluted)
+    for each in action.contractions(table, list(action.correlators), point, point, indices):
+        if all(quark == point for quark in each.quarks):
+            factors = [propagator] * len(each.quarks)
+            values = contract(work.lattice(), each, factors, position, MOMENTA, action.boundary)
+            for (row, name), (column, n) in product(enumerate(each.names), enumerate(MOMENTA)):
+                label = name + "@{},{},{}".format(*n) * any(n)
+                found[label] = [[value.real, value.imag] for value in values[row, column]]
+    return found
+
+
 def _solve(args: argparse.Namespace, comm: Communicator, output: Output) -> None:
-    target = read_record(Folder(args.folder)).target_index(args.target)
+    record, position = read_record(Folder(args.folder)), args.position or (0, 0, 0, 0)
+    target = record.target_index(args.target)
+    if args.position and args.source != "point":
+        raise InputError("--position needs --source point")
+    check_position(position, record.dims)
     backend = announced_backend(args.backend, output, comm.local_rank)
     work = open_workspace(args.folder, backend, comm, target=target)
     cycle, point = work.cycle(target), work.action.targets[target]
     work.stopwatch.lap()
+    pion, correlators = None, None
     if args.source == "point":
-        correlator = pion_correlator(cycle, work.action.normalisation(point), args.tol)
-        iterations, residual, pion = correlator.iterations, correlator.residual, correlator.values
+        found = solve_point(cycle, work.action.normalisation(point), position, args.tol)
+        iterations, residual, pion = found.iterations, found.residual, found.pion.tolist()
+        if args.json and found.propagator:
+            correlators = _correlators(work, point, found.propagator, position)
+        elif args.json:
+            output.line("memory does not hold the whole propagator, so there is only the pion")
     else:
         solution = solve(cycle, random_source(cycle.hierarchy.operators[0]), args.tol)
-        iterations, residual, pion = solution.iterations, solution.residual, None
+        iterations, residual = solution.iterations, solution.residual
     times = work.stopwatch.lap()
     output.line(f"{iterations} iterations, true residual {residual:.2e}, {times['seconds']:.2f} s")
     if pion:
         output.table(["t", "pion"], [[t, f"{value:.12e}"] for t, value in enumerate(pion)])
-    output.result(iterations=iterations, residual=residual, pion=pion, **point, **times)
+    figures = {"iterations": iterations, "residual": residual}
+    output.result(**figures, pion=pion, correlators=correlators, **point, **times)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -9,6 +9,7 @@ from pydantic_core import ErrorDetails
 
 from mgsetup.actions.protocol import Action
 from mgsetup.actions.registry import action_class
+from mgsetup.measure.settings import Measure
 from mgsetup.multigrid.settings import Level, Vectors
 from mgsetup.storage.tables import Table
 
@@ -36,7 +37,12 @@ def _tables_in(annotation: Any) -> Iterator[type[Table]]:
 def _known_keys(
     model: type[Table], action: type[Action], table: tuple[str, ...] = ()
 ) -> Iterator[_Key]:
-    extended = {Action: action, Level: action.level_table, Vectors: action.vectors_table}
+    extended: dict[type[Table], type[Table]] = {
+        Action: action,
+        Level: action.level_table,
+        Vectors: action.vectors_table,
+    }
+    extended[Measure] = action.measure_table
     model = extended.get(model, model)
     for name, field in model.model_fields.items():
         spellings = [name, *model.other_names.get(name, "").split()]

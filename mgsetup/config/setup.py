@@ -20,6 +20,8 @@ from pydantic import (
 from mgsetup.actions.protocol import Action, LinkNumbers, Point
 from mgsetup.actions.registry import action_class
 from mgsetup.config.slurm import Slurm
+from mgsetup.measure.correlators import chosen_names, source_objection
+from mgsetup.measure.settings import MOST_TABLES, Measure
 from mgsetup.multigrid.settings import MOST_LEVELS, Level, Relaxation, Vectors
 from mgsetup.storage.tables import Caseless, Count, Extents, Location
 
@@ -62,6 +64,7 @@ class Setup(Relaxation):
     links: LinkNumbers = "auto"
     batch: Count | None = None
     force_partition: Annotated[Caseless, AfterValidator(_directions)] = ""
+    checkpoints: Literal["all", "results"] = Field("all", exclude_if=lambda value: value == "all")
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 600.0
     action: Annotated[SerializeAsAny[Action], BeforeValidator(_of_its_kind)]
     vectors: Annotated[SerializeAsAny[Vectors], _extended("vectors_table")] = Field(
@@ -72,10 +75,15 @@ class Setup(Relaxation):
         tuple[Annotated[SerializeAsAny[Level], _extended("level_table")], ...],
         Field(strict=False, max_length=MOST_LEVELS),
     ] = ()
+    measure: Annotated[
+        tuple[Annotated[SerializeAsAny[Measure], _extended("measure_table")], ...],
+        Field(strict=False, max_length=MOST_TABLES, exclude_if=lambda tables: not tables),
+    ] = ()
 
     other_names: ClassVar[dict[str, str]] = {
         "gauge": "config configuration gauge_file",
         "dims": "lattice size",
+        "measure": "measurement measurements",
     }
 
     @model_validator(mode="after")
@@ -86,13 +94,34 @@ class Setup(Relaxation):
             raise ValueError("start_from must be another folder than output")
         return self
 
+    @model_validator(mode="after")
+    def _measurable(self) -> Self:
+        names, known = [table.name.lower() for table in self.measure], self.action.correlators
+        for number, table in enumerate(self.measure):
+            try:
+                if names.index(table.name.lower()) < number:
+                    raise ValueError("an earlier table has this name")
+                if (table.antiquark or 1) > (count := len(self.action.targets)):
+                    raise ValueError(f"antiquark counts the action's masses, from 1 to {count}")
+                chosen, has_spins = chosen_names(table, known), "spin" in table.diluted
+                if objection := source_objection(chosen, known, table.source, has_spins):
+                    raise ValueError(objection)
+            except ValueError as error:
+                raise ValueError(f"{table.stage_name}: {error}") from None
+        return self
+
     @property
     def vector_point(self) -> Point:
         return self.action.vector_point(self.vectors)
 
     @property
     def input_files(self) -> list[Path]:
-        return [path for path in (self.gauge, *(each.quda_file for each in self.level)) if path]
+        own = (self.gauge, *(each.quda_file for each in self.level))
+        return [*filter(None, own), *self.measure_files.values()]
+
+    @property
+    def measure_files(self) -> dict[str, Path]:
+        return {name: path for table in self.measure for name, path in table.files.items()}
 
     @property
     def forced_partition(self) -> tuple[bool, bool, bool, bool]:

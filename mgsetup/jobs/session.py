@@ -45,6 +45,11 @@ class SessionHandle:
     def coarsenings(self) -> int:
         return len(self._graph.levels)
 
+    @property
+    def measurements(self) -> list[str]:
+        """The names of the `[[measure]]` tables."""
+        return [table.name for table in self.attempts.job.setup.measure]
+
     def run_ahead(self) -> None:
         """The whole set-up is wanted. From now on a task only waits for its stage."""
         self.attempts.ask(EVERYTHING)
@@ -54,17 +59,20 @@ class SessionHandle:
         new, self._warned = found[self._warned :], len(found)
         return new
 
-    def stands_for(self, kind: str, level: int = 0) -> list[str]:
+    def stands_for(self, kind: str, level: int = 0, label: str = "") -> list[str]:
         """One target is in memory at a time, so the others wait for a stage that uses them all."""
-        found = [s.name for s in self._graph.stages if (s.kind, s.level) == (kind, level)]
+        wanted = kind, level, label
+        found = [s.name for s in self._graph.stages if (s.kind, s.level, s.label) == wanted]
+        if not found and KINDS[kind].labels:
+            raise InputError(f"no table is named {label!r}; there are {self.measurements}")
         if not found:
             raise InputError(f"level must be from 0 to {self.coarsenings - 1}, not {level!r}")
         return found[:1] if KINDS[kind].sets_up else found
 
-    def stages_for(self, kind: str, level: int = 0) -> list[str]:
+    def stages_for(self, kind: str, level: int = 0, label: str = "") -> list[str]:
         """Those that nobody has asked for yet, in running order, and last the stage itself."""
-        own = self.stands_for(kind, level)
-        needed = {name for each in own for name in self._graph.needed_for(each)}
+        own = self.stands_for(kind, level, label)
+        needed = {name for each in own for name in self._graph.steps_to(each)}
         needed -= {own[-1], *self.attempts.orders}
         return [*(stage.name for stage in self._graph.stages if stage.name in needed), own[-1]]
 

@@ -1,48 +1,49 @@
-"""The pion correlator of a point source. Every function is collective."""
+"""The correlators of one point source, also where its whole propagator does not fit. Collective."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from mgsetup.kernels.records import Field
-from mgsetup.lattice.field import field_slabs
+from mgsetup.kernels.records import Dims, Field, HostArray
+from mgsetup.lattice.boundary import Boundary
+from mgsetup.measure.contraction import contract
+from mgsetup.measure.correlators import Contraction, overlap
+from mgsetup.measure.propagator import propagator_of
+from mgsetup.measure.settings import AT_REST
+from mgsetup.measure.sources import point_source
 from mgsetup.multigrid.cycle import Cycle
-from mgsetup.multigrid.solve import solve, sources_that_fit
-from mgsetup.operators.protocol import Operator
+from mgsetup.multigrid.solve import sources_that_fit
 
-
-def point_sources(operator: Operator, components: range) -> Field:
-    """Unit sources at the origin, one for each of these components."""
-    lattice, backend = operator.lattice, operator.lattice.backend
-    sources = backend.field(lattice.all, operator.shape.components, len(components), "double")
-    backend.zero(sources)
-    if not any(lattice.origin):
-        values = np.eye(operator.shape.components, dtype=np.complex128)[None, components]
-        backend.load(sources, backend.to_device(values), lattice.device_numbers[:1])
-    return sources
+ROOM_FOR_ALL = 3
+"""In sources of a solve, each about as large as a propagator: source, propagator and a solve."""
 
 
 @dataclass(frozen=True)
-class Correlator:
-    """C(t) = Σ_space Σ_sources |x|², with the worst iteration count and residual of the solves."""
-
-    values: list[float]
+class PointSolution:
+    pion: HostArray
+    """Σ_space Σ_sources |x|², counted from the source's slice."""
     iterations: int
     residual: float
+    propagator: Field | None
+    """If there is room for it."""
 
 
-def pion_correlator(cycle: Cycle, normalisation: float, tolerance: float = 1e-10) -> Correlator:
-    """Of D = M / normalisation, from a source for each component, as many at once as fit."""
-    operator = cycle.hierarchy.operators[0]
-    lattice, components = operator.lattice, range(operator.shape.components)
-    batch = max(1, sources_that_fit(cycle))
-    values, iterations, residual = np.zeros(lattice.dims[3]), 0, 0.0
-    for first in components[::batch]:
-        solution = solve(cycle, point_sources(operator, components[first:][:batch]), tolerance)
-        slices = (layer for slab in field_slabs(lattice, solution.x) for layer in slab)
-        for time, layer in enumerate(slices, lattice.origin[3]):
-            values[time] += normalisation**2 * np.vdot(layer, layer).real
-        iterations = max(iterations, solution.iterations)
-        residual = max(residual, solution.residual)
-        del solution
-    return Correlator(lattice.comm.sum(values).tolist(), iterations, residual)
+def solve_point(
+    cycle: Cycle, normalisation: float, position: Dims, tolerance: float
+) -> PointSolution:
+    """For D = M / normalisation, and a source for each component."""
+    operator, room = cycle.hierarchy.operators[0], sources_that_fit(cycle)
+    lattice, components = operator.lattice, operator.shape.components
+    batch = components if room > ROOM_FOR_ALL else max(1, room)
+    pion, iterations, residual, whole = np.zeros(lattice.dims[3]), 0, 0.0, None
+    for first in range(0, components, batch):
+        source = point_source(lattice, components, position, range(components)[first:][:batch])
+        found = propagator_of(cycle, normalisation, source, tolerance)
+        squares = Contraction(("pion",), (), (overlap(source.vectors * components),))
+        pion += contract(
+            lattice, squares, [found.field] * 2, position, [AT_REST], Boundary()
+        ).real.ravel()
+        iterations, residual = max(iterations, found.iterations), max(residual, found.residual)
+        whole = found.field if batch >= components else None
+        del source, found
+    return PointSolution(pion, iterations, residual, whole)

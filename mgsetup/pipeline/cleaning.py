@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mgsetup.errors import InputError
 from mgsetup.pipeline.guard import Guard
-from mgsetup.stages.registry import directory_pattern
+from mgsetup.stages.registry import directory_pattern, hierarchy_stages, part_keys
 from mgsetup.storage.checkpoint import PARTIAL, Checkpoint
 from mgsetup.storage.folder import Folder
 from mgsetup.workspace.record import Stage, read_record
@@ -54,13 +54,15 @@ def clean_folder(
     read_record(folder)  # Taking the lock would create a folder that is not there.
     with nullcontext() if dry_run else folder.locked():
         record = read_record(folder)
-        names = {name for each in record.stages for name in (each.kind, each.directory)}
+        names = {name for s in hierarchy_stages(record.stages) for name in (s.kind, s.directory)}
         if unknown := sorted(set(drop) - names):
+            if any(unknown[0] in (each.kind, each.directory) for each in record.stages):
+                raise InputError(f"{unknown[0]} holds results, which are never dropped")
             raise InputError(f"no stage {unknown[0]!r}; there are {', '.join(sorted(names))}")
         guard = Guard(folder, record, force)
         if drop and not guard.is_verified:
             raise InputError(f"{folder.path} is not verified yet, so no field is dropped")
-        current = {(stage.directory, stage.key): stage for stage in record.stages}
+        current = {(s.directory, key): s for s in record.stages for key in (s.key, *part_keys(s))}
         freed, kept = [], defaultdict[str, list[str]](list)
         for checkpoint in folder.checkpoints(directory_pattern()):
             stage = current.get((checkpoint.stage, checkpoint.key.partition(PARTIAL)[0]))

@@ -4,10 +4,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 
 from mgsetup.errors import StoppedError
 from mgsetup.kernels.protocol import Backend
 from mgsetup.parallel.comm import Communicator
+from mgsetup.pipeline.disk import is_stored
 from mgsetup.stages.registry import KINDS
 from mgsetup.storage.checkpoint import MANIFEST, Checkpoint, Team
 from mgsetup.storage.documents import new_token
@@ -46,21 +48,32 @@ class Committer:
         slabs: Mapping[str, Slab],
         provenance: Provenance,
         committed: Callable[[Manifest], None] = lambda manifest: None,
+        alone: bool = False,
     ) -> None:
-        """A commit replaces the stage's part-way checkpoints."""
+        """A commit replaces the stage's part-way checkpoints. Rank 0 stores `alone` the arrays that
+        every rank has whole, and so it does a manifest without fields."""
+        with_fields = is_stored(self._record, stage)
+        team = Team() if alone or not with_fields else self._team
+        if self._team.rank and team is not self._team:
+            return
+        if not with_fields:  # The fields may go at once.
+            slabs = {name: replace(slab, chunks=()) for name, slab in slabs.items()}
         # The writer's stream does not wait for this thread's kernels and uploads.
         self._backend.synchronize()
 
         def commit() -> None:
             with self._backend.side_stream():
                 inputs, repeatable = self.inputs(stage), KINDS[stage.kind].repeatable
-                manifest = checkpoint.commit(slabs, provenance, inputs, self._team, repeatable)
+                manifest = checkpoint.commit(
+                    slabs, provenance, inputs, team, repeatable, with_fields
+                )
             if manifest:
                 self._remove_partials(stage, older_than=checkpoint)
                 committed(manifest)
 
         self._writer.submit(commit)
-        self._submitted.append(checkpoint)
+        if team is self._team:
+            self._submitted.append(checkpoint)
 
     def _remove_partials(self, stage: Stage, older_than: Checkpoint) -> None:
         for partial in self.folder.partials(stage.directory, stage.key).values():

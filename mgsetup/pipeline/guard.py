@@ -9,11 +9,11 @@ from contextlib import suppress
 from mgsetup.errors import InputError
 from mgsetup.pipeline.reuse import stage_states
 from mgsetup.pipeline.sources import source_digest
-from mgsetup.stages.registry import KINDS
+from mgsetup.stages.registry import KINDS, hierarchy_stages
 from mgsetup.storage.checkpoint import MANIFEST, Checkpoint
 from mgsetup.storage.documents import read_quietly, write_document
 from mgsetup.storage.errors import DamageError, FormatError
-from mgsetup.storage.folder import Folder
+from mgsetup.storage.folder import SOURCE, Folder
 from mgsetup.storage.formats.hdf5 import referred_files
 from mgsetup.storage.formats.output import with_referred
 from mgsetup.storage.manifest import Manifest
@@ -21,12 +21,14 @@ from mgsetup.workspace.record import SetupRecord, Source, checkpoint_of, read_re
 
 
 def is_verified(folder: Folder, record: SetupRecord) -> bool:
-    return all(each.reusable for each in stage_states(folder, record))
+    hierarchy = record.model_copy(update={"stages": hierarchy_stages(record.stages)})
+    return all(each.reusable for each in stage_states(folder, hierarchy))
 
 
 def remember_verified(folder: Folder, earlier: SetupRecord | None, record: SetupRecord) -> None:
     """Before `record` takes the place of `earlier`."""
-    if earlier and earlier.stages != record.stages and is_verified(folder, earlier):
+    differs = earlier and hierarchy_stages(earlier.stages) != hierarchy_stages(record.stages)
+    if earlier and differs and is_verified(folder, earlier):
         write_document(folder.verified_path, earlier)
 
 
@@ -80,7 +82,7 @@ class Guard:
         self._last_verified: set[Checkpoint] = set()
         if not self.is_verified:
             is_sound = earlier and is_verified(folder, earlier)
-            stages = earlier.stages if earlier and is_sound else ()
+            stages = hierarchy_stages(earlier.stages) if earlier and is_sound else ()
             # Without its record, nothing tells the last one from those before it.
             remembered = {checkpoint_of(folder, stage) for stage in stages}
             self._last_verified = remembered or ever_verified(folder)
@@ -119,6 +121,10 @@ class Guard:
             return ""
         if checkpoint in self._last_verified:
             return "it belongs to the last verified set-up; --force deletes it"
+        if KINDS[checkpoint.stage.partition("-")[0]].is_result:
+            # The stage's own checkpoint only joins these, and a propagator is a field like others.
+            is_measured = checkpoint.key.endswith(SOURCE) and _sound_manifest(checkpoint)
+            return "it holds results of earlier settings; --force deletes them" * bool(is_measured)
         reason = self._only_copy(checkpoint, is_current)
         return reason and f"{reason}; --force deletes it"
 

@@ -8,6 +8,7 @@ from mgsetup.kernels.records import COMPLEX_BYTES, Dims
 from mgsetup.lattice.gauge import LINK_SITE_BYTES
 from mgsetup.multigrid.bootstrap import bootstrap_block
 from mgsetup.parallel.grid import divide
+from mgsetup.stages.registry import KINDS
 from mgsetup.workspace.record import SetupRecord
 
 TABLES_SITE_BYTES = 24
@@ -106,13 +107,16 @@ class _Model:
             exchanging = round(2 * self._surface(number) * basis) - 2 * matrix - links
             peak = max(peak, held + unwritten + max(links, exchanging))
         solving = SOLVE_FIELDS * self._vector_bytes(0) + (0 if in_place else in_double)
-        peak = max(peak, held - sites * fine.released + unwritten * has_half + solving)
+        held += solving - sites * fine.released
+        beside = max(KINDS[s.kind].held_vectors(self.record, s) for s in self.record.stages)
+        # A measurement waits for the disk.
+        peak = max(peak, held + unwritten * has_half, held + beside * self._vector_bytes(0))
         return MemoryPlan(peak, batches, in_place, waits_to_solve=not has_half)
 
 
 def memory_plan(record: SetupRecord, grid: Dims, has_half: bool, available: int) -> MemoryPlan:
     """The fastest plan that fits in `available` bytes. `has_half` says that 16 bits are in use."""
-    for in_place in (False, True):
+    for in_place in (False, True)[record.setup.checkpoints == "results" :]:
         plan = _Model(record, grid, has_half).plan(in_place, USABLE * available)
         if plan.peak_bytes <= USABLE * available:
             return plan

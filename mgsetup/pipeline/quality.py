@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from mgsetup.errors import InputError
 from mgsetup.pipeline.reuse import StageState
 from mgsetup.stages.kind import Remedy
-from mgsetup.stages.registry import stage_graph
+from mgsetup.stages.registry import hierarchy_stages, stage_graph
 from mgsetup.storage.errors import DamageError, FormatError
 from mgsetup.storage.folder import Folder
 from mgsetup.storage.manifest import Provenance
@@ -43,7 +43,9 @@ def started_elsewhere(record: SetupRecord) -> list[Stage]:
 
 def fresh_record(record: SetupRecord) -> SetupRecord:
     """The same set-up with all vectors made from noise, where the action makes them."""
-    setup = record.setup.model_copy(update={"vectors": record.setup.action.vectors_table()})
+    setup = record.setup.model_copy(
+        update={"vectors": record.setup.action.vectors_table(), "measure": ()}
+    )
     levels = tuple(level.model_copy(update={"quda_file": None}) for level in record.levels)
     stages = stage_graph(setup, record.dims, levels, {"gauge": record.sources["gauge"].digest})
     return record.model_copy(update={"setup": setup, "levels": levels, "stages": tuple(stages)})
@@ -80,7 +82,7 @@ def inherited_yardstick(record: SetupRecord, stage: Stage, links: Provenance) ->
             and (theirs.kind, theirs.link_stages) == (ours.kind, ours.link_stages)
             and theirs.key_settings(point, other.levels) == ours.key_settings(point, record.levels)
         ):
-            was_fresh = fresh_record(other).stages == other.stages
+            was_fresh = list(fresh_record(other).stages) == hierarchy_stages(other.stages)
             count = manifest.diagnostics.get("iterations" if was_fresh else "fresh_iterations")
             return (
                 Yardstick(count, WORST_INHERITED_RATIO)

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from mgsetup.config.levels import full_levels
 from mgsetup.config.setup import Setup
 from mgsetup.errors import ComputationError, InputError
-from mgsetup.stages.registry import KINDS, stage_graph
+from mgsetup.stages.registry import KINDS, hierarchy_stages, part_keys, stage_graph
 from mgsetup.storage.checkpoint import Checkpoint
 from mgsetup.storage.errors import DamageError, FormatError
-from mgsetup.storage.folder import Folder
+from mgsetup.storage.folder import SOURCE, Folder
 from mgsetup.storage.manifest import Manifest
 from mgsetup.workspace.record import SetupRecord, Stage, checkpoint_of, read_record
 
@@ -30,7 +31,7 @@ class StageState:
 
 def _earlier_manifests(folder: Folder, stage: Stage) -> Iterator[Manifest]:
     for checkpoint in folder.checkpoints(stage.directory):
-        if not checkpoint.is_partial:
+        if "-" not in checkpoint.key:  # Neither part-way nor a part.
             with suppress(DamageError):
                 if manifest := checkpoint.manifest():
                     yield manifest
@@ -39,13 +40,17 @@ def _earlier_manifests(folder: Folder, stage: Stage) -> Iterator[Manifest]:
 def _absent(folder: Folder, stage: Stage, record: SetupRecord) -> StageState:
     if folder.partials(stage.directory, stage.key):
         return StageState(stage, "partial", "saved part-way")
+    parts = [folder.checkpoint(stage.directory, key) for key in part_keys(stage)]
+    results = [part for part in parts if part.key.endswith(SOURCE)]
+    if stored := sum(bool(part.own_files()) for part in results):
+        return StageState(stage, "partial", f"{stored} of {len(results)} sources are stored")
     current = {each.key for each in record.stages}
     others = [each for each in _earlier_manifests(folder, stage) if each.key not in current]
     if not others:
         return StageState(stage, "missing", "not computed yet")
     old = max(others, key=lambda manifest: manifest.created).settings
     changes = [
-        f"{name} changed from {old.get(name)} to {stage.settings.get(name)}"
+        f"{name} changed from {old.get(name)!s:.200} to {stage.settings.get(name)!s:.200}"
         for name in {**stage.settings, **old}
         if old.get(name) != stage.settings.get(name)
     ]
@@ -68,6 +73,11 @@ def _state(
         return _absent(folder, stage, record)
     if not manifest.dropped and (findings := damage(checkpoint)):
         return StageState(stage, "damaged", "; ".join(findings), manifest)
+    for key in part_keys(stage):
+        if findings := damage(folder.checkpoint(stage.directory, key)):
+            return StageState(stage, "damaged", "; ".join(findings), manifest)
+    if KINDS[stage.kind].is_result:
+        return StageState(stage, "done", "", manifest)
     if objection := KINDS[stage.kind].objection(record.setup, manifest.diagnostics):
         return StageState(stage, "stale", objection, manifest)
     for name in stage.inputs:
@@ -76,8 +86,8 @@ def _state(
             return StageState(stage, "stale", f"{name} must be computed first", manifest)
         if manifest.inputs[source.stage.directory].content != source.manifest.content:
             return StageState(stage, "stale", f"{name} has been computed anew since", manifest)
-    if broken := [name for name, earlier in before.items() if earlier.state == "damaged"]:
-        return StageState(stage, "stale", f"{broken[0]} is damaged", manifest)
+    if broken := hierarchy_stages(s.stage for s in before.values() if s.state == "damaged"):
+        return StageState(stage, "stale", f"{broken[0].name} is damaged", manifest)
     if failure := manifest.diagnostics.get("failure"):
         return StageState(stage, "failed", failure, manifest)
     return StageState(stage, "dropped" if manifest.dropped else "done", "", manifest)
@@ -135,6 +145,14 @@ def require_reusable(folder: Folder, states: list[StageState]) -> None:
             )
 
 
+def _is_same(record: SetupRecord, name: str, path: Path) -> bool:
+    """Whether this is the file that was read, as far as sizes and times tell."""
+    source = record.sources.get(name)
+    if source and not path.exists():
+        return source.path.name == path.name
+    return bool(source and source.model_copy(update={"path": path}).is_unchanged())
+
+
 def finished_states(
     setup: Setup, folder: Folder, gauge: tuple[int, int] | None = None
 ) -> list[StageState] | None:
@@ -146,9 +164,10 @@ def finished_states(
         wanted = stage_graph(setup, record.dims, full_levels(setup, record.dims), digests)
         if (
             gauge in (None, (source.size, source.mtime_ns))
+            and all(_is_same(record, *named) for named in setup.measure_files.items())
             and setup.dims in (None, record.dims)
             and setup.vectors.start_from == record.setup.vectors.start_from
-            and [stage.key for stage in wanted] == [stage.key for stage in record.stages]
+            and [(s.name, s.key) for s in wanted] == [(s.name, s.key) for s in record.stages]
         ):
             states = stage_states(folder, record.model_copy(update={"setup": setup}))
             return states if all(each.reusable for each in states) else None

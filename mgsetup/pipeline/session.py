@@ -2,26 +2,31 @@
 
 import platform
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from math import inf
+from typing import Any
 
-from mgsetup.errors import ComputationError, StoppedError
+from mgsetup.errors import ComputationError, InputError, StoppedError
 from mgsetup.kernels.records import Precision
 from mgsetup.lattice.gauge import GaugeField
 from mgsetup.operators.protocol import Operator
 from mgsetup.pipeline import quality
 from mgsetup.pipeline.committer import Committer
+from mgsetup.pipeline.folder_lock import pooled_damage
 from mgsetup.pipeline.memory import MemoryPlan
 from mgsetup.pipeline.partials import Partials
 from mgsetup.pipeline.repair import PoorVectorsError, Repair
 from mgsetup.solvers.state import IterationState
 from mgsetup.stages.kind import Attempt, Remedy
 from mgsetup.stages.registry import KINDS
+from mgsetup.storage.checkpoint import Checkpoint
+from mgsetup.storage.folder import PROPAGATOR
 from mgsetup.storage.manifest import Manifest, Provenance
+from mgsetup.storage.shards import Slab
 from mgsetup.workspace.fields import Workspace
 from mgsetup.workspace.progress import Reporter
 from mgsetup.workspace.record import Stage, checkpoint_of
@@ -51,7 +56,9 @@ class Session:
     """Times and diagnostics of the stages that are made; a reused one's are its manifest."""
 
     def __post_init__(self) -> None:
-        self.stores = self.committer is not None
+        if self.work.record.setup.measure and not self.committer:
+            raise InputError("measurements need an output folder for their results")
+        self.stores = self.committer is not None and self.work.record.setup.checkpoints == "all"
         self.writes_behind = self.stores and not self.memory.in_place
         self._comm = self.work.lattice().comm
         self._repair = Repair(self.work, self.provenance, self._fresh_iterations)
@@ -67,7 +74,7 @@ class Session:
     def run(self, name: str | None = None) -> None:
         """Makes what this stage still lacks, and commits it; without a name, all that is left."""
         record = self.work.record
-        needed = record.needed_for(name) if name else [stage.name for stage in record.stages]
+        needed = record.steps_to(name) if name else [stage.name for stage in record.stages]
         while due := next((each for each in needed if each not in self.provenance), None):
             try:
                 self.provenance[due] = self._compute(record.stage(due))
@@ -82,11 +89,11 @@ class Session:
     def _compute(self, stage: Stage) -> Provenance:
         work, reporter, committer = self.work, self.reporter, self.committer
         kind, lattice, memory = KINDS[stage.kind], work.lattice(), self.memory
-        if any(self._comm.allgather(self.should_stop())):
-            raise StoppedError(f"stopped before {stage.name}; run again to continue")
+        self.stop_if_asked(f"before {stage.name}")
         reporter.stage(stage.name, status="running", detail="")
         work.stopwatch.lap()
-        if committer and (memory.in_place or (memory.waits_to_solve and not kind.sets_up)):
+        waits = memory.in_place or (memory.waits_to_solve and not kind.sets_up)
+        if committer and self.stores and (waits or kind.is_result):
             with work.stopwatch.counting("load_seconds"):
                 committer.wait()
         product = kind.compute(stage, self)
@@ -96,10 +103,7 @@ class Session:
         provenance = Provenance.model_validate(times).model_copy(
             update={
                 "settings": stage.settings,
-                "versions": _versions(),
-                "backend": lattice.backend.name,
-                "device": lattice.backend.description,
-                "grid": lattice.grid,
+                **self._circumstances(),
                 "seed": product.seed,
                 "peak_bytes": max(self._comm.allgather(lattice.backend.peak_bytes())),
                 "diagnostics": {"summary": product.summary, **product.diagnostics},
@@ -114,16 +118,46 @@ class Session:
 
         if committer:
             checkpoint = checkpoint_of(committer.folder, stage)
-            committer.submit(stage, checkpoint, product.slabs, provenance, committed)
+            committer.submit(
+                stage, checkpoint, product.slabs, provenance, committed, kind.is_result
+            )
         if failure := product.diagnostics.get("failure"):
             raise ComputationError(f"{stage.name}: {failure}")
         return provenance
+
+    def stop_if_asked(self, where: str) -> None:
+        if any(self._comm.allgather(self.should_stop())):
+            raise StoppedError(f"stopped {where}; run again to continue")
+
+    def stored_part(self, stage: Stage, key: str) -> Checkpoint | None:
+        assert self.committer
+        part = self.committer.folder.checkpoint(stage.directory, key)
+        with self.work.stopwatch.counting("load_seconds"):
+            return None if pooled_damage(self._comm, part) else part
+
+    def store_part(
+        self, stage: Stage, key: str, slabs: Mapping[str, Slab], figures: dict[str, Any]
+    ) -> Checkpoint:
+        assert self.committer
+        part = self.committer.folder.checkpoint(stage.directory, key)
+        if holds_fields := key.endswith(PROPAGATOR):
+            # Or a slow disk would let them pile up on the device.
+            with self.work.stopwatch.counting("load_seconds"):
+                self.committer.wait()
+        provenance = Provenance(**self._circumstances(), diagnostics=figures)
+        self.committer.submit(stage, part, slabs, provenance, alone=not holds_fields)
+        return part
+
+    def _circumstances(self) -> dict[str, Any]:
+        lattice = self.work.lattice()
+        device = {"backend": lattice.backend.name, "device": lattice.backend.description}
+        return {"versions": _versions(), **device, "grid": lattice.grid}
 
     def _fresh_iterations(self, stage: Stage) -> int | None:
         """From a set-up that is not stored, and for which ours makes room if it can."""
         work, record = self.work, quality.fresh_record(self.work.record)
         self.reporter.stage(stage.name, detail="comparing with fresh vectors")
-        if self.committer:
+        if self.stores:
             work.forget(-1)
         fresh = Workspace(record, work.lattice(), None, ())
         fresh.gauges[record.stage("ghost").inputs[0]] = work.gauge()
@@ -152,7 +186,7 @@ class Session:
         self, stage: Stage, operator: Operator, precision: Precision
     ) -> tuple[IterationState | None, Attempt]:
         batch, found = self.memory.batches[stage.level], None
-        if self.committer:
+        if self.committer and self.stores:
             self._partials = Partials(stage, operator, self.committer)
             with self.work.stopwatch.counting("load_seconds"):
                 found = self._partials.load(batch, precision)
@@ -163,6 +197,9 @@ class Session:
         if not self.committer:
             return
         self.committer.check()
+        if not self.stores:
+            self.stop_if_asked(f"in {stage.name}")
+            return
         due = time.monotonic() - self._saved >= self.work.record.setup.checkpoint_seconds
         stop, due = map(any, zip(*self._comm.allgather((self.should_stop(), due)), strict=True))
         if stop or due:

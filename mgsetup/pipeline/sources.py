@@ -12,6 +12,9 @@ from mgsetup.config.levels import full_levels
 from mgsetup.config.setup import Setup
 from mgsetup.errors import InputError
 from mgsetup.kernels.records import Dims
+from mgsetup.measure.correlators import chosen_names, source_objection
+from mgsetup.measure.function import check_function
+from mgsetup.measure.settings import Measure
 from mgsetup.multigrid.settings import MOST_VECTORS, FullLevel, Level
 from mgsetup.parallel.grid import as_dims, spell
 from mgsetup.stages import null
@@ -23,6 +26,7 @@ from mgsetup.storage.formats.detect import open_gauge
 from mgsetup.storage.formats.gauge_file import GaugeFile
 from mgsetup.storage.formats.hdf5 import referred_files
 from mgsetup.storage.formats.quda_vectors import open_quda_vectors
+from mgsetup.storage.formats.source_file import source_vectors
 from mgsetup.workspace.progress import WARNING
 from mgsetup.workspace.record import SetupRecord, Source, checkpoint_of, read_record
 
@@ -141,6 +145,19 @@ def _add_starting_vectors(request: Request, record: SetupRecord, start: Path) ->
             request.known[name] = Source(path=start, digest=manifest.content)
 
 
+def _add_measure_files(request: Request, table: Measure) -> None:
+    action = request.setup.action
+    there = {n: path for n, path in table.files.items() if not _stands_in(request, n, path)}
+    request.files |= there
+    if table.function and table.function_source in there:
+        check_function(table.function)
+    if file := there.get(table.stage_name):
+        is_whole = source_vectors(file, request.dims, action.shape.axes) == action.shape.components
+        names = chosen_names(table, action.correlators)
+        if objection := source_objection(names, action.correlators, table.source, is_whole):
+            raise InputError(f"{table.stage_name}: {objection}")
+
+
 def check_setup(setup: Setup, given_gauge: tuple[Dims, Source] | None = None) -> Request:
     """Raises `InputError` or `FormatError`. `given_gauge` describes links that come in memory."""
     folder = Folder(setup.output) if setup.output else None
@@ -161,6 +178,8 @@ def check_setup(setup: Setup, given_gauge: tuple[Dims, Source] | None = None) ->
         request.files["gauge"] = setup.gauge
     counted = tuple(_with_imported_count(request, *pair) for pair in enumerate(setup.level))
     request.levels = full_levels(setup.model_copy(update={"level": counted}), request.dims)
+    for table in setup.measure:
+        _add_measure_files(request, table)
     record = request.unhashed_record()
     _check_imports(request, record)
     if setup.vectors.start_from:

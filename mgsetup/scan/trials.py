@@ -86,7 +86,9 @@ def run_trial(
         return Trial(candidate, candidate.misfit)
     # The last hierarchy must be gone before the free memory is measured.
     gc.collect()
-    setup = candidate.setup.model_copy(update={"output": scratch})
+    setup = candidate.setup.model_copy(
+        update={"output": scratch, "measure": (), "checkpoints": "all"}
+    )
     reporter = Reporter("", listener)
     try:
         session = run_setup(setup, backend, comm, reporter=reporter, should_stop=should_stop)

@@ -13,6 +13,7 @@ from mgsetup.lattice.gauge import GaugeField
 from mgsetup.multigrid.settings import FullLevel
 from mgsetup.operators.protocol import Operator
 from mgsetup.solvers.state import IterationState
+from mgsetup.storage.checkpoint import Checkpoint
 from mgsetup.storage.documents import fingerprint
 from mgsetup.storage.shards import Slab
 from mgsetup.workspace.fields import Workspace
@@ -42,17 +43,22 @@ class Graph:
     defined: dict[str, Stage] = field(default_factory=dict)
 
     def stage(self, kind: str, level: int = 0, target: int = 0) -> Stage:
-        name = self.kinds[kind].stage_name(level, target)
+        """For a kind with labels, `level` counts those."""
+        own = self.kinds[kind]
+        label = own.labels(self.setup)[level] if own.labels else ""
+        name = own.stage_name(level, target, label)
         if name not in self.defined:
-            inputs, settings = self.kinds[kind].define(self, level, target)
+            inputs, settings = own.define(self, level, target)
             self.defined[name] = Stage(
                 name=name,
                 kind=kind,
-                level=level,
+                level=0 if label else level,
                 target=target,
                 key=fingerprint([KEY_VERSION, kind, [stage.key for stage in inputs], settings]),
                 inputs=tuple(stage.name for stage in inputs),
                 settings=json.loads(json.dumps(settings)),
+                label=label,
+                uses=tuple(self.stage(used, 0, target).name for used in own.uses),
             )
         return self.defined[name]
 
@@ -84,7 +90,7 @@ class Context(Protocol):
     reporter: Reporter
     given_gauge: GaugeField | None
     stores: bool
-    """If not, the figures that only reports use are not wanted."""
+    """Whether fields are stored. If not, the figures that only reports use are not wanted."""
     writes_behind: bool
     """The fields of earlier stages may still be on their way to the disk."""
 
@@ -98,6 +104,17 @@ class Context(Protocol):
 
     def after_step(self, stage: Stage, state: IterationState, attempt: Attempt, step: int) -> None:
         """Saves part-way when it is time. When asked to stop, saves and raises `StoppedError`."""
+
+    def stop_if_asked(self, where: str) -> None:
+        """Raises `StoppedError`."""
+
+    def stored_part(self, stage: Stage, key: str) -> Checkpoint | None:
+        """One of a stage's `parts`, if it is committed and sound."""
+
+    def store_part(
+        self, stage: Stage, key: str, slabs: Mapping[str, Slab], figures: dict[str, Any]
+    ) -> Checkpoint:
+        """Returns before it is committed. The stage's own checkpoint is committed after it."""
 
     def judged(self, stage: Stage, iterations: float) -> dict[str, int]:
         """Figures on a solve's quality. Does not return if the session tries a further remedy."""
@@ -125,9 +142,21 @@ class StageKind:
     """It builds the hierarchy, and does not just use it."""
     repeatable: bool = True
     """The same inputs give the same result but for rounding, on any device and grid."""
+    is_result: bool = False
+    """Its key alone says that it is right, whatever becomes of other stages. It is always stored,
+    by one rank, and never dropped."""
+    labels: Callable[[Setup], Sequence[str]] | None = None
+    """For a kind of which the set-up file names any number."""
+    uses: tuple[str, ...] = ()
+    """Kinds of stage; see `Stage.uses`."""
+    parts: Callable[[Mapping[str, Any]], list[str]] = lambda settings: []
+    """The keys of further checkpoints in its directory, which belong to it."""
+    held_vectors: Callable[[SetupRecord, Stage], int] = lambda record, stage: 0
+    """Single-precision fine vectors that it holds beside a hierarchy and one solve."""
     wanted: Callable[[Setup], bool] = lambda setup: True
     objection: Callable[[Setup, Mapping[str, Any]], str] = lambda setup, diagnostics: ""
     """Why settings that are in no key rule out a stored stage with these diagnostics, if any."""
 
-    def stage_name(self, level: int = 0, target: int = 0) -> str:
-        return self.name + f"-{level}" * self.per_level + f"@{target + 1}" * bool(target)
+    def stage_name(self, level: int = 0, target: int = 0, label: str = "") -> str:
+        which = f"-{label}" if label else f"-{level}" * self.per_level
+        return self.name + which + f"@{target + 1}" * bool(target)

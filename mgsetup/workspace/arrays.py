@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mgsetup.kernels.records import Array, Field, HostArray, Matrices, Precision
+from mgsetup.kernels.records import Array, Field, HostArray, Matrices, Precision, complex_type
 from mgsetup.lattice.field import field_slabs, from_slabs, matrices_from_slabs, matrix_slabs
 from mgsetup.lattice.gauge import GaugeField
 from mgsetup.lattice.geometry import Lattice, array_axis
@@ -57,7 +57,19 @@ def boundary_slab(gauge: GaugeField, mu: int, depth: int) -> Slab:
 
 def field_slab(lattice: Lattice, field: Field) -> Slab:
     site_axes = {"vector": field.vectors, "component": field.components}
-    return _slab(lattice, site_axes, "complex64", field_slabs(lattice, field))
+    dtype = np.dtype(complex_type(field.precision)).name
+    return _slab(lattice, site_axes, dtype, field_slabs(lattice, field))
+
+
+def slice_slab(lattice: Lattice, field: Field, time: int) -> Slab:
+    """One time slice, which only some ranks own. It is copied at once, so the field may go."""
+    full, local = field_slab(lattice, field), time - lattice.origin[3]
+    backend, chunks = lattice.backend, []
+    if 0 <= local < lattice.local[3]:
+        sites = lattice.device_numbers.reshape(lattice.local[3], -1)[local]
+        chunks.append(backend.to_host(backend.unload(field, sites)))
+    array = full.array.model_copy(update={"shape": (1, *full.array.shape[1:])})
+    return Slab(array, (0, *full.origin[1:]), (len(chunks), *full.extent[1:]), chunks)
 
 
 def matrix_slab(lattice: Lattice, matrices: Matrices, slot_axis: str | None) -> Slab:

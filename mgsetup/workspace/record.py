@@ -6,6 +6,8 @@ The record has all that later commands need, so a folder works without its set-u
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydantic import Field
+
 from mgsetup.config.levels import level_dims
 from mgsetup.config.setup import Setup
 from mgsetup.errors import InputError
@@ -28,6 +30,10 @@ class Stage(Document):
     key: str
     inputs: tuple[str, ...]
     settings: dict[str, Any]
+    label: str = Field("", exclude_if=lambda label: not label)
+    """The name of the table that asks for it, if there is one."""
+    uses: tuple[str, ...] = Field((), exclude_if=lambda names: not names)
+    """Stages that must be made first, but that leave no trace in its result or its key."""
 
     @property
     def directory(self) -> str:
@@ -74,12 +80,16 @@ class SetupRecord(Document):
     def find(self, kind: str, level: int = 0, target: int = 0) -> Stage:
         return next(s for s in self.stages if (s.kind, s.level, s.target) == (kind, level, target))
 
-    def needed_for(self, name: str) -> list[str]:
-        """That stage and all that it is made from, in running order."""
-        needed = {name}
+    def needed_for(self, *names: str) -> list[str]:
+        """Those stages and all that they are made from, in running order."""
+        needed = set(names)
         for stage in reversed(self.stages):
             needed.update(stage.inputs if stage.name in needed else ())
         return [stage.name for stage in self.stages if stage.name in needed]
+
+    def steps_to(self, name: str) -> list[str]:
+        """The same for one stage and those that it uses."""
+        return self.needed_for(name, *self.stage(name).uses)
 
     def layout(self, level: int) -> LevelLayout:
         shape, stencil = self.setup.action.shape, self.setup.action.stencil

@@ -35,11 +35,12 @@ def toml(settings):
         return "".join(f"{key} = {json.dumps(value)}\n" for key, value in table.items())
 
     tables = {key: value for key, value in settings.items() if isinstance(value, dict)}
-    top = {key: value for key, value in settings.items() if key not in (*tables, "level")}
+    lists = "level", "measure"
+    top = {key: value for key, value in settings.items() if key not in (*tables, *lists)}
     return (
         pairs(top)
         + "".join(f"[{name}]\n{pairs(table)}" for name, table in tables.items())
-        + "".join(f"[[level]]\n{pairs(level)}" for level in settings.get("level", []))
+        + "".join(f"[[{name}]]\n{pairs(each)}" for name in lists for each in settings.get(name, []))
     )
 
 
@@ -129,6 +130,18 @@ class Case:
         with h5py.File(self.gauge, "w") as file:
             file["gauge"] = links
             file.attrs.update(attributes)
+
+    def write_source(self, values):
+        with h5py.File(self.file.with_name("source.h5"), "w") as file:
+            file["source"] = values
+
+    def saved(self, table):
+        """The arrays of each saved propagator, in no order."""
+        found = []
+        for path in self.folder.glob(f"measure-{table}/*-propagator/measure-{table}.h5"):
+            with h5py.File(path) as file:
+                found.append({name: file[name][()] for name in file})
+        return found
 
     def set(self, **settings):
         self.settings = {k: v for k, v in {**self.settings, **settings}.items() if v is not None}

@@ -1,13 +1,15 @@
 """The settings of Wilson fermions, and all that follows from them without a device."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from math import copysign
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from mgsetup.actions.protocol import Action, Footprint, LinkNumbers, Point
 from mgsetup.actions.wilson.clients import wilson_notes
+from mgsetup.actions.wilson.hadrons import CORRELATORS, MESONS, meson_products, nucleon_products
 from mgsetup.actions.wilson.operator import (
     SHAPE,
     WilsonOperator,
@@ -19,6 +21,8 @@ from mgsetup.lattice.boundary import Boundary
 from mgsetup.lattice.gauge import LINK_SITE_BYTES, GaugeField
 from mgsetup.lattice.shape import FieldShape
 from mgsetup.lattice.stencil import NEAREST, Stencil
+from mgsetup.measure.correlators import Contraction, Correlator
+from mgsetup.measure.settings import Measure
 from mgsetup.multigrid.settings import FullLevel, Level, Vectors
 from mgsetup.storage.formats.quda_settings import ClientNotes
 from mgsetup.storage.tables import Angles, Positive, Positives, Real, Reals
@@ -46,6 +50,11 @@ class WilsonVectors(Vectors):
     def _one_mass(self) -> Self:
         self.refuse_both("kappa", "mass")
         return self
+
+
+class WilsonMeasure(Measure):
+    twist_angle: Annotated[Real, Field(ge=0, le=1)] = 0.0
+    """In units of π, and with the sign of mu."""
 
 
 def _mu_factors(levels: Sequence[FullLevel]) -> list[float]:
@@ -83,6 +92,8 @@ class Wilson(Action):
     }
     level_table: ClassVar[type[Level]] = WilsonLevel
     vectors_table: ClassVar[type[Vectors]] = WilsonVectors
+    measure_table: ClassVar[type[Measure]] = WilsonMeasure
+    correlators: ClassVar[Mapping[str, Correlator]] = CORRELATORS
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -189,6 +200,26 @@ class Wilson(Action):
 
     def operator(self, gauge: GaugeField, point: Point, links: LinkNumbers) -> WilsonOperator:
         return wilson_operator(gauge, replace(self.parameters(point), links=links))
+
+    def contractions(
+        self,
+        table: Measure,
+        names: Sequence[str],
+        quark: Point,
+        antiquark: Point,
+        indices: tuple[int, int],
+    ) -> list[Contraction]:
+        assert isinstance(table, WilsonMeasure)
+        twist, found = copysign(table.twist_angle, quark["mu"]), []
+        if mesons := tuple(name for name in names if name in MESONS):
+            step = meson_products(mesons, *indices, twist)
+            found.append(Contraction(mesons, (quark, antiquark), (step,)))
+        if baryons := tuple(name for name in names if name not in MESONS):
+            down = {**quark, "mu": 0.0 - quark["mu"]}
+            found.append(
+                Contraction(baryons, (down, quark, quark), nucleon_products(baryons, twist), 3)
+            )
+        return found
 
     def client_notes(self, target: Point, levels: Sequence[FullLevel]) -> ClientNotes:
         smearing = self.link_stages.get("smear")

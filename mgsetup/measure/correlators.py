@@ -1,0 +1,75 @@
+"""What an action says of its correlators. Needs no device.
+
+A propagator's entries at a site are numbered vector × components + component.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mgsetup.kernels.records import Products
+from mgsetup.measure.settings import Measure
+
+
+class Correlator(NamedTuple):
+    group: str
+    """A table may give this name for all of the group."""
+    quark_number: int = 0
+    """Quarks less antiquarks."""
+    needs_spins: bool = False
+    """The source must have a vector for each spin."""
+
+
+class Contraction(NamedTuple):
+    """Correlators of the same quarks. The first propagator is multiplied by each of the others in
+    turn, and the last products are the correlators' values at a site."""
+
+    names: tuple[str, ...]
+    quarks: tuple[Mapping[str, float], ...]
+    """The point of the action for each propagator. The first takes the source's momentum."""
+    steps: tuple[Products, ...]
+    quark_number: int = 0
+
+
+Term = tuple[int, int, complex]
+"""An entry of the left factor, one of the right, and a weight."""
+
+
+def tabulated(sums: Iterable[Iterable[Term]], conjugate: bool) -> Products:
+    rows = [list(terms) for terms in sums]
+    table = np.zeros((len(rows), max(map(len, rows)), 3), np.complex128)
+    for row, terms in zip(table, rows, strict=True):
+        row[: len(terms)] = terms
+    left, right = (table[..., side].real.astype(np.int32) for side in (0, 1))
+    return Products(left, right, table[..., 2].copy(), conjugate)
+
+
+def overlap(entries: int) -> Products:
+    """Σ S S̄ over all entries, which is the pion of any action."""
+    return tabulated([[(entry, entry, 1) for entry in range(entries)]], conjugate=True)
+
+
+def chosen_names(table: Measure, known: Mapping[str, Correlator]) -> list[str]:
+    """In the table's order, with groups spelt out. By default, the first that is known."""
+    names: list[str] = []
+    for word in list(known)[:1] if table.correlators is None else table.correlators:
+        meant = [n for n in known if word.lower() in (n.lower(), known[n].group.lower())]
+        if not meant:
+            choices = dict.fromkeys([*known, *(each.group for each in known.values())])
+            raise ValueError(f"no correlator {word!r:.60}; there are {', '.join(choices)}")
+        names += meant
+    return list(dict.fromkeys(names))
+
+
+def source_objection(
+    names: Sequence[str], known: Mapping[str, Correlator], kind: str, has_spins: bool
+) -> str:
+    """Why a source of this kind cannot give one of these correlators, if it cannot."""
+    for name in names:
+        if known[name].quark_number and kind == "noise":
+            return f"{name} cannot come from a noise source, whose average would be zero"
+        if known[name].needs_spins and not has_spins:
+            remedy = 'add "spin" to dilution' if kind == "noise" else "give one for each component"
+            return f"{name} needs a source vector for each spin; {remedy}"
+    return ""

@@ -1,0 +1,238 @@
+"""Measures the sources of one table at one mass, on the device. Every method is collective."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from mgsetup.actions.protocol import Point
+from mgsetup.errors import ComputationError, InputError
+from mgsetup.kernels.records import Array, Field, HostArray
+from mgsetup.lattice.covariant import CovariantShifts, spatially_smeared
+from mgsetup.lattice.field import copy_of, from_slabs, squared_norms, to_array
+from mgsetup.lattice.noise import noise_key
+from mgsetup.library.multigrid import Multigrid
+from mgsetup.measure.contraction import contract
+from mgsetup.measure.correlators import Contraction
+from mgsetup.measure.function import SolvedSource, UserFunction, on_host
+from mgsetup.measure.keys import propagator_key
+from mgsetup.measure.places import Place
+from mgsetup.measure.propagator import Propagator, propagator_of
+from mgsetup.measure.settings import AT_REST, Measure
+from mgsetup.measure.sources import extended_source, point_source, source_indices
+from mgsetup.stages.kind import Context
+from mgsetup.storage.errors import TruncatedError
+from mgsetup.storage.formats.slab import Box
+from mgsetup.storage.formats.source_file import source_slabs, source_vectors
+from mgsetup.workspace.arrays import field_slab, read_field, slice_slab
+from mgsetup.workspace.record import Stage
+
+Momentum = tuple[int, int, int]
+Line = tuple[tuple[str, float], ...]
+"""A quark's point of the action, as a key."""
+
+
+def _line(point: Point) -> Line:
+    return tuple(point.items())
+
+
+class Measuring:
+    def __init__(self, stage: Stage, table: Measure, context: Context) -> None:
+        self._stage, self._table, self._context = stage, table, context
+        self._work, self._action = context.work, context.work.action
+        self._lattice, self._components = context.work.lattice(), self._action.shape.components
+        self._quark = self._action.targets[stage.target]
+        self._antiquark = self._action.targets[
+            table.antiquark - 1 if table.antiquark else stage.target
+        ]
+        self._solves: list[tuple[int, float]] = []
+        self.seconds = dict.fromkeys(("solve_seconds", "contraction_seconds"), 0.0)
+
+    @contextmanager
+    def _timing(self, account: str) -> Iterator[None]:
+        before = self._work.stopwatch.seconds()
+        yield
+        self.seconds[account] += self._work.stopwatch.seconds() - before
+
+    @cached_property
+    def _shifts(self) -> CovariantShifts:
+        stout = self._table.stout_steps or 0, self._table.stout_weight or 0
+        return CovariantShifts(spatially_smeared(self._work.gauge(), *stout), self._action.boundary)
+
+    def _smeared(self, field: Field, end: Literal["source", "sink"], keep: bool = False) -> Field:
+        if not (smearing := self._table.smearing(end)):
+            return field
+        field = copy_of(self._lattice, field) if keep else field
+        return self._shifts.smear(field, smearing["smear_steps"], smearing["smear_weight"])
+
+    def _require_unchanged(self, name: str) -> None:
+        source = self._work.record.sources[name]
+        if not source.path.exists():
+            raise InputError(f"{source.path} does not exist, and {self._stage.name} needs it")
+        if not self._lattice.comm.allgather(source.is_unchanged())[0]:
+            raise TruncatedError(f"{source.path} changed while this set-up was running")
+
+    def _from_file(self) -> Field:
+        lattice, axes, path = self._lattice, self._action.shape.axes, self._table.file
+        assert path
+        self._require_unchanged(self._table.stage_name)
+        with self._work.stopwatch.counting("load_seconds"):
+            slabs = source_slabs(path, Box(lattice.origin, lattice.local), axes)
+            vectors = source_vectors(path, lattice.dims, axes)
+            field = from_slabs(lattice, slabs, self._components, vectors, "double")
+        self._require_unchanged(self._table.stage_name)
+        norms = squared_norms(lattice, field)
+        if not (np.isfinite(norms).all() and norms.all()):
+            raise InputError(f"{path} holds a source vector that is zero or not finite")
+        return field
+
+    def _source(self, place: Place, momentum: Momentum = AT_REST) -> Field:
+        table, shared = self._table, (self._lattice, self._components, place.position)
+        if table.source == "file":
+            field = self._from_file()
+        elif table.source == "point":
+            field = point_source(*shared, range(self._components))
+        else:
+            stream = f"source/{self._work.record.stage('gauge').key}/{list(place.position)}"
+            random = table.noise or "z4", noise_key(table.seed, stream, place.hit)
+            field = extended_source(
+                *shared, table.diluted, momentum, random if table.source == "noise" else None
+            )
+        return self._smeared(field, "source")
+
+    def _solved(self, point: Point, source: Field) -> Propagator:
+        with self._work.stopwatch.counting("load_seconds"):
+            cycle = self._work.cycle_at(point)
+        with self._timing("solve_seconds"):
+            try:
+                scale = self._action.normalisation(point)
+                return propagator_of(cycle, scale, source, self._table.tolerance)
+            except ComputationError as error:
+                at = ", ".join(f"{name} = {value:g}" for name, value in point.items())
+                raise ComputationError(f"{self._stage.name}: at {at}, {error}") from error
+
+    def _key(self, place: Place, point: Point) -> str:
+        return propagator_key(self._stage.settings, place, self._action.key_settings(point, []))
+
+    def _save(self, place: Place, source: Field, found: Propagator) -> None:
+        lattice, on_one_slice = self._lattice, "time" in self._table.diluted
+        first = place.position[3] * on_one_slice
+        slabs = {
+            "propagator": field_slab(lattice, found.field),
+            "source": slice_slab(lattice, source, first)
+            if on_one_slice
+            else field_slab(lattice, source),
+        }
+        figures = {
+            "iterations": found.iterations,
+            "residual": found.residual,
+            "position": place.position,
+            "first_slice": first,
+        }
+        self._context.store_part(self._stage, self._key(place, self._quark), slabs, figures)
+
+    def _propagator(self, place: Place, point: Point, source: Field) -> Field:
+        """A saved one, if this table has it. It is saved if it is the table's own and wanted."""
+        if saved := self._context.stored_part(self._stage, self._key(place, point)):
+            figures = saved.committed().diagnostics
+            with self._work.stopwatch.counting("load_seconds"):
+                field = read_field(saved, "propagator", self._lattice, "double")
+            found = Propagator(field, figures["iterations"], figures["residual"])
+        else:
+            found = self._solved(point, source)
+            if self._table.save and point == self._quark:
+                self._save(place, source, found)
+        self._solves.append((found.iterations, found.residual))
+        return found.field
+
+    def save(self, place: Place) -> None:
+        """The propagator alone, for a source whose results are stored."""
+        if not self._context.stored_part(self._stage, self._key(place, self._quark)):
+            source = self._source(place)
+            self._save(place, source, self._solved(self._quark, source))
+
+    @cached_property
+    def _function(self) -> UserFunction:
+        assert self._table.function
+        self._require_unchanged(self._table.function_source)
+        return UserFunction(self._table.function, self._lattice)
+
+    def _as_batch(self, field: Field) -> Array:
+        batch = to_array(self._lattice, field).transpose(4, 0, 1, 2, 3, 5)
+        return batch.reshape(*batch.shape[:5], *self._action.shape.axes)
+
+    def _called(self, place: Place, fields: Mapping[Line, Field]) -> dict[str, HostArray]:
+        lattice, own, other = self._lattice, _line(self._quark), _line(self._antiquark)
+        arrays = {line: self._as_batch(fields[line]) for line in {own, other}}
+
+        def summed(values: Any) -> HostArray:
+            return np.asarray(sum(lattice.comm.allgather(on_host(lattice, values))))
+
+        solved = SolvedSource(
+            arrays[own], arrays[other], place.position, lattice.dims, self._table.tolerance, summed
+        )
+        with self._work.stopwatch.counting("load_seconds"):
+            solver = Multigrid(self._work, self._stage.target)
+        return self._function(solved, solver)
+
+    def _contracted(
+        self, place: Place, each: Contraction, fields: list[Field], momenta: list[Momentum]
+    ) -> dict[str, HostArray]:
+        with self._timing("contraction_seconds"):
+            boundary = self._action.boundary
+            values = contract(self._lattice, each, fields, place.position, momenta, boundary)
+        return dict(zip(each.names, values, strict=True))
+
+    def _correlators(
+        self, place: Place, contractions: list[Contraction], fields: Mapping[Line, Field]
+    ) -> dict[str, HostArray]:
+        """A source that fills a slice must give each momentum to one quark, by a further solve."""
+        momenta, is_extended = list(self._table.momenta), self._table.source in ("wall", "noise")
+        found: dict[str, list[HostArray]] = {}
+        for together in [[momentum] for momentum in momenta] if is_extended else [momenta]:
+            moving = {} if is_extended and together != [AT_REST] else dict(fields)
+            for each in contractions:
+                first, *others = map(_line, each.quarks)
+                if first not in moving:
+                    solved = self._solved(each.quarks[0], self._source(place, together[0]))
+                    self._solves.append((solved.iterations, solved.residual))
+                    moving[first] = self._smeared(solved.field, "sink")
+                    del solved
+                factors = [moving[first], *(fields[line] for line in others)]
+                for name, values in self._contracted(place, each, factors, together).items():
+                    found.setdefault(name, []).append(values)
+                del factors
+        return {name: np.concatenate(found[name]) for name in self._stage.settings["correlators"]}
+
+    def results(self, place: Place) -> dict[str, HostArray]:
+        """The arrays to store. `seconds` then holds this source's times."""
+        table, source = self._table, self._source(place)
+        self._solves, self.seconds = [], dict.fromkeys(self.seconds, 0.0)
+        indices = source_indices(self._components, table.diluted)
+        if source.vectors != indices[0] * indices[1]:
+            indices = 1, source.vectors
+        names = list(self._stage.settings["correlators"])
+        contractions = self._action.contractions(
+            table, names, self._quark, self._antiquark, indices
+        )
+        points = [point for each in contractions for point in each.quarks]
+        points += [self._antiquark] * bool(table.function)
+        # The table's own mass comes last, and so stays in memory.
+        others = dict.fromkeys(_line(point) for point in points if point != self._quark)
+        lines = [*others, _line(self._quark)]
+        fields = {line: self._propagator(place, dict(line), source) for line in lines}
+        del source
+        own = self._called(place, fields) if table.function else {}
+        for line in lines if contractions else ():
+            fields[line] = self._smeared(fields[line], "sink", table.save and line == lines[-1])
+        correlators = self._correlators(place, contractions, fields)
+        iterations, residual = map(max, zip(*self._solves, strict=True))
+        return {
+            **correlators,
+            **{f"function_{name}": values for name, values in own.items()},
+            "position": np.array(place.position),
+            "iterations": np.array(iterations),
+            "residual": np.array(residual),
+        }
