@@ -1,4 +1,4 @@
-"""Generates a small gauge field, sets it up, verifies it and prints what came out."""
+"""Generates a small gauge field, sets it up, verifies it and measures the pion's effective mass."""
 
 import argparse
 import shlex
@@ -13,9 +13,13 @@ from mgsetup.cli.run import run_job
 from mgsetup.config.file import load_setup
 from mgsetup.jobs.job import Job
 from mgsetup.jobs.ranks import launched_place
+from mgsetup.pipeline.results import read_result, result_states
+from mgsetup.report.effective_mass import effective_mass
 from mgsetup.report.page import write_report
 from mgsetup.report.tables import check_table
 from mgsetup.report.view import read_view
+from mgsetup.storage.folder import Folder
+from mgsetup.workspace.record import read_record
 
 DIMS, BETA, SEED, SWEEPS = (8, 8, 8, 16), 6.0, 1, 20
 SETUP = """\
@@ -33,6 +37,10 @@ vectors = 16
 [[level]]
 block = [2, 2, 2, 2]
 vectors = 16
+
+[[measure]]
+name = "pion"
+tolerance = 1e-8
 """
 
 
@@ -53,6 +61,18 @@ def _print_verification(folder: Path, output: Output) -> None:
     )
 
 
+def _print_effective_mass(path: Path, output: Output) -> None:
+    """Of the first correlator that the set-up file asks for, which its user may have edited."""
+    folder = Folder(path)
+    for state in result_states(folder, read_record(folder))[:1]:
+        for name, quark_number in list(state.stage.settings["correlators"].items())[:1]:
+            correlator = read_result(folder, state, name)[:, 0].real.mean(axis=0)
+            masses = effective_mass(correlator, "log" if quark_number else "cosh")
+            rows = [[t, f"{correlator[t]:.4e}", f"{mass:.4f}"] for t, mass in enumerate(masses)]
+            output.line()
+            output.table(["t", f"{state.stage.label} ({name})", "effective mass"], rows)
+
+
 def run(args: argparse.Namespace) -> int:
     output, gauge, file = Output(args.json), args.folder / "gauge.h5", args.folder / "setup.toml"
     args.folder.mkdir(parents=True, exist_ok=True)
@@ -71,4 +91,5 @@ def run(args: argparse.Namespace) -> int:
     _print_verification(job.folder.path, output)
     output.line(f"plots: {write_report(job.folder.path)}")
     output.line(f"next: edit {file} and `mgsetup run {shlex.quote(str(file))}`")
+    _print_effective_mass(job.folder.path, output)
     return 0

@@ -72,6 +72,10 @@ def test_demo_runs_and_then_reuses(tmp_path, monkeypatch):
     assert status == 0, err
     assert "P†P = 1" in out
     assert "BiCGStab" in out
+    header, *rows = out.splitlines()[-5:]
+    assert header.split() == ["t", "pion", "(gamma5)", "effective", "mass"]
+    (_, near, mass), (_, far, _) = (map(float, row.split()) for row in rows[:2])
+    assert np.cosh(4 * mass) / np.cosh(3 * mass) == pytest.approx(near / far, rel=0.3)
     assert computed(result_of("demo", "--no-prefect")) == []
 
 

@@ -62,6 +62,17 @@ def test_run_records_every_stage_as_a_task_even_behind_a_proxy(case, prefect_hom
     assert tasks_of(prefect_home, "odd {name}") == [(name, "COMPLETED") for name in STAGES]
 
 
+def test_each_measurement_is_a_task(case, prefect_home):
+    tables = [{"name": "a", "tolerance": 1e-4}, {"name": "b", "source": "noise"}]
+    case.set(output="measured", measure=tables, action={"kappa": [0.1, 0.09]})
+    finish(start("run", case.file))
+    found = dict(tasks_of(prefect_home, "measured"))
+    assert [name for name in found if name.startswith("measure")] == [
+        f"measure-{name}{ending}" for name in "ab" for ending in (" all", "", "@2")
+    ]
+    assert set(found.values()) == {"COMPLETED"}
+
+
 def test_a_killed_run_leaves_no_process_and_the_next_run_ends_its_flow(case, prefect_home):
     process = start("run", case.set(output="killed", **ENDLESS).file)
     try:
