@@ -1,29 +1,40 @@
-"""Writes a set-up's null vectors for another solver, and prints the settings that load them."""
+"""Writes a set-up's null vectors for another solver, and prints the settings that load them.
+
+With --format usqcd, it writes the saved propagators instead.
+"""
 
 import argparse
+from collections.abc import Callable
 
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
 from mgsetup.errors import InputError
-from mgsetup.exchange.export import export_ddalphaamg, export_quda
+from mgsetup.exchange.export import Export, export_ddalphaamg, export_quda
+from mgsetup.exchange.propagators import export_usqcd
 from mgsetup.jobs.signals import unwinding_on_sigterm
 
-_FORMAT_OF_FLAG = {"grid": "quda", "target": "quda", "basis": "ddalphaamg"}
+_EXPORTS: dict[str, Callable[..., Export]] = {
+    "quda": export_quda,
+    "ddalphaamg": export_ddalphaamg,
+    "usqcd": export_usqcd,
+}
+_FORMATS_OF_FLAG = {"grid": ["quda"], "target": ["quda", "usqcd"], "basis": ["ddalphaamg"]}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add(parser, "folder")
     arguments.add_path(parser, "prefix", "PREFIX", "how the files' paths start")
-    parser.add_argument(
-        "--format", choices=["quda", "ddalphaamg"], default="quda", help="default: quda"
-    )
+    parser.add_argument("--format", choices=list(_EXPORTS), default="quda", help="default: quda")
     parser.add_argument(
         "--grid",
         **arguments.EXTENTS,
         help="quda: the ranks that will load the vectors (default: 1x1x1x1)",
     )
     parser.add_argument(
-        "--target", type=int, metavar="N", help="quda: which of a list of masses to print, from 1"
+        "--target",
+        type=int,
+        metavar="N",
+        help="which of a list of masses, from 1 (quda prints the first, usqcd writes all)",
     )
     parser.add_argument(
         "--basis",
@@ -35,12 +46,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @unwinding_on_sigterm()
 def run(args: argparse.Namespace) -> None:
-    given = {flag: value for flag in _FORMAT_OF_FLAG if (value := getattr(args, flag)) is not None}
+    given = {flag: value for flag in _FORMATS_OF_FLAG if (value := getattr(args, flag)) is not None}
     for flag in given:
-        if _FORMAT_OF_FLAG[flag] != args.format:
-            raise InputError(f"--{flag} goes with --format {_FORMAT_OF_FLAG[flag]}")
-    export = export_quda if args.format == "quda" else export_ddalphaamg
-    done = export(args.folder, args.prefix, overwrite=args.force, **given)
+        if args.format not in _FORMATS_OF_FLAG[flag]:
+            raise InputError(f"--{flag} goes with --format {' or '.join(_FORMATS_OF_FLAG[flag])}")
+    done = _EXPORTS[args.format](args.folder, args.prefix, overwrite=args.force, **given)
     output = Output(args.json)
     for file in done.files:
         output.line(f"wrote {file}")

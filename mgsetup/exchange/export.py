@@ -48,7 +48,7 @@ def export_quda(
     overwrite: bool = False,
 ) -> Export:
     """One file for each level. `grid` is the consumer's, and `target` picks the printed mass."""
-    folder, prefix = Folder(path), _checked_prefix(prefix)
+    folder, prefix = Folder(path), checked_prefix(prefix)
     record = read_record(folder)
     divide(record.dims, grid, "grid")
     consumer = QudaSetup(
@@ -85,7 +85,7 @@ def export_ddalphaamg(
     path: Path, prefix: Path, *, basis: str = "sbacchio", overwrite: bool = False
 ) -> Export:
     """One file for each of the fine level's vectors, in the default gamma basis of a fork."""
-    folder, stem = Folder(path), Path(f"{_checked_prefix(prefix)}_test_vectors")
+    folder, stem = Folder(path), Path(f"{checked_prefix(prefix)}_test_vectors")
     record = read_record(folder)
     notes = _notes(record)
     [checkpoint], doubts = _vector_checkpoints(folder, record, 1)
@@ -97,7 +97,7 @@ def export_ddalphaamg(
     return Export(files, settings, [*doubts, *ddalphaamg_warnings(files, basis), *notes.warnings])
 
 
-def _checked_prefix(prefix: Path) -> Path:
+def checked_prefix(prefix: Path) -> Path:
     if prefix.is_dir():
         raise InputError(
             f"{prefix} is a folder; the prefix starts the files' names, as in {prefix / 'vectors'}"
