@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mgsetup.kernels.records import HostArray
+from mgsetup.measure.correlators import chosen_names
 from mgsetup.parallel.grid import spell
 from mgsetup.report.overlap import Overlap, overlap_of
 from mgsetup.report.view import SetupView
@@ -37,6 +38,12 @@ def effective_settings(record: SetupRecord) -> dict[str, Any]:
         own = level.model_dump(exclude={"effort", "quda_file"}) | {"block": spell(level.block)}
         own |= {name: null.get(name) for name in ("imported", "started_from", "refresh_steps")}
         settings |= {f"level {number} {name}": value for name, value in own.items()}
+    for table in setup.measure:
+        own = table.model_dump(mode="json", exclude={"name", "file", "function"})
+        own["correlators"] = chosen_names(table, setup.action.correlators)
+        own["function"] = table.function and table.function.rpartition(":")[2]
+        settings |= {f"{table.stage_name} {name}": value for name, value in own.items()}
+        settings |= {f"{name} content": record.sources[name].digest[:16] for name in table.files}
     return settings
 
 

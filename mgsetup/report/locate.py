@@ -8,7 +8,7 @@ from mgsetup.ensemble.settings import load_ensemble
 from mgsetup.errors import InputError
 from mgsetup.pipeline.sources import check_setup, hashed_record
 from mgsetup.report.view import SetupView, StageView, read_view
-from mgsetup.stages.registry import directory_pattern
+from mgsetup.stages.registry import KINDS, directory_pattern, part_keys
 from mgsetup.storage.folder import Folder
 from mgsetup.workspace.record import Stage
 
@@ -66,17 +66,24 @@ def stage_at(path: Path) -> StageView | None:
     checkpoint = Folder(root).checkpoint(name, inner[0])
     if not path.exists() or checkpoint not in Folder(root).checkpoints(directory_pattern()):
         return None
-    for each in read_view(root).stages:
-        if (each.stage.directory, each.stage.key) == (name, checkpoint.key):
+    stages = [each for each in read_view(root).stages if each.stage.directory == name]
+    for each in stages:
+        if each.stage.key == checkpoint.key:
             return each
     manifest = checkpoint.manifest()
     if manifest is None:
         raise InputError(f"{checkpoint.directory} is not committed")
-    kind, _, level = name.partition("-")
+    kind, _, which = name.partition("-")
     stage = Stage.model_validate(
-        {"name": name, "kind": kind, "level": int(level or 0), "target": 0}
+        {"name": name, "kind": kind, "level": 0, "target": 0}
+        | ({"label": which} if KINDS[kind].labels else {"level": int(which or 0)})
         | {"key": manifest.key, "inputs": tuple(manifest.inputs), "settings": manifest.settings}
     )
     if checkpoint.is_partial:
         return StageView(stage, "partial", "saved part-way", manifest, 0)
+    for each in stages:
+        if checkpoint.key in part_keys(each.stage):
+            damage = "; ".join(checkpoint.damage(deep=False))
+            reason = damage or f"one source of {each.stage.name}"
+            return StageView(stage, "damaged" if damage else "done", reason, manifest, 0)
     return StageView(stage, "stale", "it belongs to earlier settings", manifest, 0)

@@ -1,6 +1,7 @@
 """One HTML page that needs no other file, no script and no network."""
 
 from datetime import UTC, datetime
+from functools import partial
 from importlib.metadata import version
 from math import prod
 from pathlib import Path
@@ -9,11 +10,14 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mgsetup.parallel.grid import spell
+from mgsetup.report.correlator_plots import ensemble_correlator_charts, setup_correlator_charts
 from mgsetup.report.ensemble import EnsembleView, member_table, read_ensemble_view, spread_table
 from mgsetup.report.ensemble_plots import ensemble_charts
 from mgsetup.report.locate import ensemble_at, open_view
+from mgsetup.report.results import Campaign, ensemble_campaign
 from mgsetup.report.setup_plots import setup_charts
 from mgsetup.report.tables import (
+    MOST_RESULT_ROWS,
     action_text,
     headline,
     level_table,
@@ -72,6 +76,10 @@ def setup_page(view: SetupView) -> str:
     overview = listing(
         "Overview", {row[0]: row[1] for row in overview_table(view).rows} | provenance
     )
+    correlators, omissions = setup_correlator_charts(view)
+    charts = setup_charts(view)
+    if record.setup.checkpoints == "results":  # What it does not measure is not missing.
+        charts = [each for each in charts if each.source]
     return _render(
         view.folder.path,
         kind="Multigrid set-up",
@@ -81,12 +89,12 @@ def setup_page(view: SetupView) -> str:
         notes=[headline(view)] * (view.state != "verified") + view.notes,
         figures=listing("", figures).rows,
         first=[],
-        charts=setup_charts(view),
-        last=[level_table(view), stage_table(view), overview],
+        charts=[(correlators, omissions), (charts, [])],
+        last=[level_table(view), stage_table(view, MOST_RESULT_ROWS), overview],
     )
 
 
-def ensemble_page(view: EnsembleView) -> str:
+def ensemble_page(view: EnsembleView, campaign: Campaign) -> str:
     counts, total = view.counts, len(view.members)
     state = next((s for s in ("failed", "running", "partial", "waiting") if s in counts), "done")
     medians = {trend.quantity.attribute: trend.median for trend in view.trends}
@@ -97,6 +105,7 @@ def ensemble_page(view: EnsembleView) -> str:
         "median solve": seconds_text(medians.get("solve_seconds")),
         "on disk": size_text(sum(member.bytes or 0 for member in view.members)),
     }
+    correlators, omissions = ensemble_correlator_charts(campaign)
     return _render(
         view.path,
         kind="Ensemble",
@@ -106,7 +115,7 @@ def ensemble_page(view: EnsembleView) -> str:
         notes=[] if view.trends else ["No configuration is done yet, so there are no trends."],
         figures=listing("", figures).rows,
         first=[member_table(view, "Failures and outliers", view.troubled)],
-        charts=ensemble_charts(view),
+        charts=[(correlators, omissions), (ensemble_charts(view), [])],
         last=[spread_table(view), member_table(view, "Configurations", view.members)],
     )
 
@@ -124,11 +133,13 @@ def write_report(path: Path, file: Path | None = None, overwrite: bool = False) 
     view = read_ensemble_view(ensemble) if ensemble else open_view(path)
     file = file or (view.path if isinstance(view, EnsembleView) else view.folder.path) / NAME
     if isinstance(view, EnsembleView):
-        inputs = [member.gauge for member in view.members]
+        campaign = ensemble_campaign(view.path, view.path)
+        inputs = [*campaign.setup.input_files, *(member.gauge for member in view.members)]
+        make_page = partial(ensemble_page, view, campaign)
     else:
-        inputs = view.record.setup.input_files
+        inputs, make_page = view.record.setup.input_files, partial(setup_page, view)
     make_room(file, overwrite or _is_our_page(file), [path, *inputs])
-    page = ensemble_page(view) if isinstance(view, EnsembleView) else setup_page(view)
+    page = make_page()
     with replacing(file) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
     return file

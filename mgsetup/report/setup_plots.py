@@ -13,6 +13,7 @@ from mgsetup.report.chart import ALARM, GREY, HEIGHT, WIDTH, Chart, chart, colou
 from mgsetup.report.view import SetupView, StageView
 
 ROW_INCHES = 0.19
+MOST_MEASURE_ROWS = 8
 LEAST_DEVIATION = 1e-17
 """Where an exact zero is drawn on a logarithmic axis."""
 
@@ -57,9 +58,11 @@ def _solve(view: SetupView, axes: Axes) -> None:
 
 def _time(view: SetupView, axes: Axes) -> None:
     stored: dict[str, list[Any]] = {}
+    has_many = len(view.record.setup.measure) > MOST_MEASURE_ROWS
     for each in view.stages:
         if each.manifest:
-            stored.setdefault(each.stage.directory, []).append(each.manifest)
+            row = each.stage.kind if has_many and each.stage.label else each.stage.directory
+            stored.setdefault(row, []).append(each.manifest)
     accounts = {
         "seconds": ("compute", colour(0)),
         "write_seconds": ("write", colour(2)),
@@ -72,7 +75,7 @@ def _time(view: SetupView, axes: Axes) -> None:
         seconds = [sum(getattr(one, account) for one in each) for each in stored.values()]
         axes.barh(range(len(stored)), seconds, 0.7, start, label=label, color=shade)
         start = start + seconds
-    _rows(axes, list(stored))
+    _rows(axes, [name[:28] for name in stored])
     axes.set(xlabel="seconds", xlim=(0, 1.04 * start.max(initial=1e-3)))
 
 
@@ -141,14 +144,16 @@ def _checks(view: SetupView, axes: Axes) -> None:
 
 def setup_charts(view: SetupView) -> list[Chart]:
     several = len(view.record.setup.action.targets) > 1
+    comparison = (
+        " A multigrid iteration costs many of even-odd BiCGStab's, whose curve is the iterated "
+        "residual in single precision, cut off if it is slow."
+    )
     plots: list[tuple[str, str, Callable[[SetupView, Axes], None]]] = [
         (
             "The solve",
-            "Residual on a random source, the one real test of quality. A multigrid iteration "
-            "costs many of even-odd BiCGStab's, whose curve is the iterated residual in single "
-            "precision, cut off if it is slow."
-            + " The mass with the most iterations is shown."
-            * several,
+            "Residual on a random source, the one real test of quality."
+            + comparison * any(_measured(view, "verify", "bicgstab_history"))
+            + " The mass with the most iterations is shown." * several,
             _solve,
         ),
         (

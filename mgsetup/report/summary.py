@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mgsetup.ensemble.ledger import Member
 from mgsetup.report.ensemble import member_table, read_ensemble_view, spread_table
-from mgsetup.report.tables import Table, headline, setup_tables
+from mgsetup.report.tables import MOST_RESULT_ROWS, Table, headline, setup_tables
 from mgsetup.report.view import read_view
 
 MOST_ROWS = 100
@@ -44,7 +44,8 @@ def _markdown(lines: Sequence[str], tables: Iterable[Table]) -> str:
 
 def setup_markdown(folder: str | Path) -> str:
     view = read_view(Path(folder))
-    tables = [_without(table, "key", "rate", "unknowns") for table in setup_tables(view)]
+    wide = setup_tables(view, MOST_RESULT_ROWS)
+    tables = [_without(table, "key", "rate", "unknowns") for table in wide]
     return _markdown([headline(view), *view.notes], tables)
 
 

@@ -11,6 +11,9 @@ from mgsetup.parallel.grid import spell
 from mgsetup.report.units import counted, rate_text, seconds_text, size_text
 from mgsetup.report.view import SetupView, StageView
 
+MOST_RESULT_ROWS = 40
+"""On a page or an artifact, whose size must not grow with tables times masses."""
+
 
 @dataclass(frozen=True)
 class Table:
@@ -27,6 +30,8 @@ def value_text(value: Any) -> str:
         return str(value).lower()
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(value_text, value))}]"
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name} {value_text(each)}" for name, each in value.items())
     return "" if value is None else str(value)
 
 
@@ -95,24 +100,29 @@ def level_table(view: SetupView) -> Table:
     return Table("Levels", header, rows)
 
 
-def stage_table(view: SetupView) -> Table:
+def stage_table(view: SetupView, most_results: int | None = None) -> Table:
+    """Of too many measurements, those that need attention are kept."""
+    results = sorted((s for s in view.stages if s.stage.label), key=lambda s: s.state == "done")
+    omitted = {each.stage.name for each in results[most_results:]} if most_results else set()
     rows = [
         [
             each.stage.name,
             each.state,
             seconds_text(each.manifest.seconds) if each.manifest else "",
             rate_text(each.sites_per_second, "site"),
-            size_text(each.manifest.size) if each.manifest else "",
+            size_text(each.size) if each.manifest else "",
             each.stage.key,
             each.reason or each.figures.get("summary", ""),
         ]
         for each in view.stages
+        if each.stage.name not in omitted
     ]
-    return Table("Stages", ["stage", "state", "time", "rate", "size", "key", "detail"], rows)
+    title = "Stages" + f", without {counted(len(omitted), 'measurement')}" * bool(omitted)
+    return Table(title, ["stage", "state", "time", "rate", "size", "key", "detail"], rows)
 
 
-def setup_tables(view: SetupView) -> list[Table]:
-    return [overview_table(view), level_table(view), stage_table(view)]
+def setup_tables(view: SetupView, most_results: int | None = None) -> list[Table]:
+    return [overview_table(view), level_table(view), stage_table(view, most_results)]
 
 
 def check_table(checks: Sequence[Mapping[str, Any]]) -> Table:
@@ -147,7 +157,7 @@ def tables_of_stage(view: StageView) -> list[Table]:
         f"{rate_text(view.write_bytes_per_second, 'B')}",
         "peak memory": size_text(stored.peak_bytes),
         "files": "dropped" if stored.dropped else ", ".join(file.name for file in stored.files),
-        "on disk": size_text(stored.size),
+        "on disk": size_text(view.size),
     }
     fields = [
         [name, f"({', '.join(map(str, array.shape))})", ", ".join(array.axes), array.dtype]

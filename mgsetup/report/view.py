@@ -9,7 +9,8 @@ from mgsetup.errors import InputError
 from mgsetup.jobs.failure import Failure
 from mgsetup.pipeline.quality import complaint
 from mgsetup.pipeline.reuse import StageState, stage_states
-from mgsetup.stages.registry import KINDS
+from mgsetup.stages.registry import KINDS, part_keys
+from mgsetup.storage.checkpoint import MANIFEST, Checkpoint
 from mgsetup.storage.documents import read_quietly
 from mgsetup.storage.folder import Folder
 from mgsetup.storage.manifest import Manifest
@@ -26,6 +27,12 @@ class StageView:
     manifest: Manifest | None
     sites: int
     """Those of the stage's level."""
+    part_bytes: int = 0
+    """Of the further checkpoints that belong to it."""
+
+    @property
+    def size(self) -> int:
+        return self.part_bytes + (self.manifest.size if self.manifest else 0)
 
     @property
     def figures(self) -> dict[str, Any]:
@@ -37,7 +44,7 @@ class StageView:
     @property
     def sites_per_second(self) -> float | None:
         """Counting each site once for every vector and iteration that passes over it."""
-        if not (self.manifest and self.manifest.seconds):
+        if not (self.manifest and self.manifest.seconds) or self.stage.label:
             return None
         figures = self.manifest.diagnostics
         passes = self.stage.settings.get("vectors", 1) * figures.get("iterations", 1)
@@ -56,7 +63,7 @@ class StageView:
             "key": self.stage.key,
             "seconds": self.manifest and self.manifest.seconds,
             "sites_per_second": self.sites_per_second,
-            "bytes": self.manifest and self.manifest.size,
+            "bytes": self.manifest and self.size,
             "write_bytes_per_second": self.write_bytes_per_second,
             "summary": self.figures.get("summary", ""),
         }
@@ -115,7 +122,7 @@ class SetupView:
 
     @property
     def size(self) -> int:
-        return sum(each.manifest.size for each in self.stages if each.manifest)
+        return sum(each.size for each in self.stages)
 
     @property
     def devices(self) -> str:
@@ -146,8 +153,17 @@ class SetupView:
         }
 
 
+def _size(part: Checkpoint) -> int:
+    manifest = read_quietly(part.directory / MANIFEST, Manifest)
+    return manifest.size if manifest else 0
+
+
 def _stage_view(
-    found: StageState, record: SetupRecord, job: StageStatus | None, failure: Failure | None
+    folder: Folder,
+    found: StageState,
+    record: SetupRecord,
+    job: StageStatus | None,
+    failure: Failure | None,
 ) -> StageView:
     """`job` is the stage as a live job has it, or as the job that ended in `failure` left it."""
     state, reason = str(found.state), found.reason
@@ -159,7 +175,8 @@ def _stage_view(
         else:
             state, reason = "running", f"{job.fraction:.0%}, {job.detail}".removesuffix(", ")
     sites = prod(record.layout(found.stage.level).dims)
-    return StageView(found.stage, state, reason, found.manifest, sites)
+    parts = [folder.checkpoint(found.stage.directory, key) for key in part_keys(found.stage)]
+    return StageView(found.stage, state, reason, found.manifest, sites, sum(map(_size, parts)))
 
 
 def _latest_job(folder: Folder, running: bool) -> tuple[dict[str, StageStatus], Failure | None]:
@@ -182,7 +199,7 @@ def read_view(path: Path, record: SetupRecord | None = None) -> SetupView:
     running = folder.is_busy()
     job, failure = _latest_job(folder, running) if is_latest else ({}, None)
     stages = [
-        _stage_view(each, record, job.get(each.stage.name), failure)
+        _stage_view(folder, each, record, job.get(each.stage.name), failure)
         for each in stage_states(folder, record)
     ]
     notes = [

@@ -6,7 +6,10 @@ from mgsetup.config.setup import Setup
 from mgsetup.ensemble.finished import Figures
 from mgsetup.ensemble.ledger import LEDGER_NAME, Entry, Ledger
 from mgsetup.storage.documents import write_document
+from tests.report.measured import _campaign, campaign, copy, measured
 from tests.support.case import Case
+
+__all__ = ["_campaign", "campaign", "copy", "measured"]
 
 MARKUP = "<img src=x onerror=alert(1)> | [a](b) *c* & ü"
 

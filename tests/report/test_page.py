@@ -133,3 +133,19 @@ def test_replaces_only_its_own_page(case, monkeypatch):
     assert "--force" in err
     result_of("report", case.folder, "--force")
     assert result_of("report", case.folder)["path"] == str(file)
+
+
+def test_measurements_of_an_ensemble_and_of_one_member(browser, campaign, tmp_path):
+    titles = [
+        f"{what}: h, {group}"
+        for group in ("mesons", "baryons")
+        for what in ("Correlators", "Effective masses")
+    ]
+    page = load(browser, campaign.output, tmp_path)
+    assert plotted(page)[:4] == titles
+    assert page.locator("figcaption", has_text="errors over 4 configurations").count() == 4
+    page = load(browser, campaign.folder(8), tmp_path)
+    assert plotted(page)[:4] == titles
+    assert page.locator(".absent").count() == 0
+    shutil.rmtree(campaign.folder(8) / "measure-h")
+    assert load(browser, campaign.folder(8), tmp_path).locator(".absent").count() == 2
