@@ -32,9 +32,9 @@ def _row(results: Results) -> dict[str, Labelled]:
         arrays = targets[0].manifest.arrays
         if any(each.manifest.arrays != arrays for each in targets):
             raise InputError(f"the function of {table} returns other arrays at another mass")
-        for name, array in arrays.items():
-            values = np.stack([each.read(name) for each in targets])
-            row[f"{table}/{name}"] = Labelled(("configuration", "target", *array.axes), values)
+        for name, *values in zip(arrays, *(each.read(*arrays) for each in targets), strict=True):
+            axes = "configuration", "target", *arrays[name].axes
+            row[f"{table}/{name}"] = Labelled(axes, np.stack(values))
     return row
 
 

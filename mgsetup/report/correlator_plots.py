@@ -89,10 +89,11 @@ def _averaged(curves: Sequence[Curve], results: Results) -> dict[Curve, Reals]:
 
     @cache
     def mean(table: str, correlator: str, target: int) -> Reals:
-        return np.asarray(results[table, target].read(correlator).real.mean(axis=0))
+        [values] = results[table, target].read(correlator)
+        return np.asarray(values.real.mean(axis=0))
 
     there = [each for each in curves if (each.table, each.target) in results]
-    return {each: mean(*each[:3])[each.momentum] for each in there}
+    return {each: mean(*each[:3])[each.momentum].copy() for each in there}
 
 
 def _points(axes: Axes, number: int, label: str, values: Reals, errors: Reals) -> Reals:

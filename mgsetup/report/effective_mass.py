@@ -1,15 +1,10 @@
 """Effective masses and their jackknife errors. Time is the last axis; NaN marks no value."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-
-from mgsetup.pipeline.results import read_result, result_states
-from mgsetup.storage.folder import Folder
-from mgsetup.workspace.record import read_record
 
 Reals: TypeAlias = NDArray[np.float64]
 Form: TypeAlias = Literal["cosh", "log"]
@@ -54,11 +49,3 @@ def jackknife(samples: Reals, function: Callable[[Reals], Reals]) -> tuple[Reals
         return value, np.full_like(value, np.nan)
     without_each = function((samples.sum(axis=0) - samples) / (count - 1))
     return value, np.sqrt((count - 1) * without_each.var(axis=0))
-
-
-def stored_effective_mass(path: Path, stage: str, correlator: str) -> Reals:
-    """Of a set-up folder's stage, at its first momentum, from the average over its sources."""
-    folder = Folder(path)
-    [state] = (s for s in result_states(folder, read_record(folder)) if s.stage.name == stage)
-    form = form_of(state.stage.settings["correlators"][correlator])
-    return effective_mass(read_result(folder, state, correlator)[:, 0].real.mean(axis=0), form)

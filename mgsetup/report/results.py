@@ -23,7 +23,7 @@ from mgsetup.stages.registry import KINDS, stage_graph
 from mgsetup.storage.errors import DamageError, FormatError
 from mgsetup.storage.folder import Folder
 from mgsetup.storage.manifest import Manifest
-from mgsetup.storage.reading import read_box
+from mgsetup.storage.shards import check_frame, read_piece
 from mgsetup.workspace.record import SetupRecord, Stage, checkpoint_of, read_record
 
 T = TypeVar("T")
@@ -31,16 +31,23 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Result:
-    """One table at one target."""
+    """One table at one target. One rank has stored it, in one file."""
 
     folder: Folder
     stage: Stage
     manifest: Manifest
 
-    def read(self, array: str) -> HostArray:
-        """Raises `DamageError` unless its checksum agrees."""
-        directory = checkpoint_of(self.folder, self.stage).directory
-        return np.concatenate([c.copy() for c in read_box(directory, self.manifest, array, (), ())])
+    def read(self, *arrays: str) -> list[HostArray]:
+        """Checked against their checksums. `Checkpoint.read` would start threads for each."""
+        [file], found = self.manifest.files, []
+        check_frame(path := checkpoint_of(self.folder, self.stage).directory / file.name, file)
+        for name in arrays:
+            stored, segment = self.manifest.arrays[name], file.segments[name]
+            found.append(values := np.empty(stored.shape, stored.dtype))
+            for piece in range(segment.pieces):
+                rows = segment.rows(piece)
+                read_piece(path, file, name, piece, values[rows.start : rows.stop])
+        return found
 
 
 Results = dict[tuple[str, int], Result]

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from mgsetup.config.setup import Setup
 from mgsetup.report import correlator_plots
-from mgsetup.report.effective_mass import effective_mass, stored_effective_mass
+from mgsetup.report.effective_mass import effective_mass
 from mgsetup.report.locate import open_view
 from mgsetup.report.results import campaign_at
 from mgsetup.report.tables import MOST_RESULT_ROWS, stage_table
@@ -50,9 +50,6 @@ def test_each_curve_of_a_set_up_is_the_one_that_it_names(measured, drawn):
         np.testing.assert_allclose(drawn[f"Correlators: hadrons, {title}"][label][0], abs(mean))
         masses, _ = drawn[f"Effective masses: hadrons, {title}"][label]
         np.testing.assert_allclose(masses, effective_mass(mean, form))
-        if momentum == 0:
-            stored = stored_effective_mass(measured.folder, f"measure-hadrons{stage}", name)
-            np.testing.assert_allclose(stored, masses)
 
 
 def test_errors_count_configurations_and_not_sources(campaign, drawn, tmp_path):
