@@ -83,6 +83,8 @@ class Provenance(Document):
     seed: int | None = None
     peak_bytes: int = 0
     """The most device memory that a rank had held when the stage ended."""
+    part_bytes: int = Field(0, exclude_if=lambda size: not size)
+    """Of the further checkpoints that belong to the stage."""
     diagnostics: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -104,7 +106,7 @@ class Manifest(Provenance):
     @property
     def size(self) -> int:
         """Bytes on disk."""
-        return 0 if self.dropped else sum(file.size for file in self.files)
+        return 0 if self.dropped else self.part_bytes + sum(file.size for file in self.files)
 
     @property
     def content(self) -> str:

@@ -110,7 +110,7 @@ def stage_table(view: SetupView, most_results: int | None = None) -> Table:
             each.state,
             seconds_text(each.manifest.seconds) if each.manifest else "",
             rate_text(each.sites_per_second, "site"),
-            size_text(each.size) if each.manifest else "",
+            size_text(each.manifest.size) if each.manifest else "",
             each.stage.key,
             each.reason or each.figures.get("summary", ""),
         ]

@@ -27,12 +27,6 @@ class StageView:
     manifest: Manifest | None
     sites: int
     """Those of the stage's level."""
-    part_bytes: int = 0
-    """Of the further checkpoints that belong to it."""
-
-    @property
-    def size(self) -> int:
-        return self.part_bytes + (self.manifest.size if self.manifest else 0)
 
     @property
     def figures(self) -> dict[str, Any]:
@@ -53,7 +47,9 @@ class StageView:
     @property
     def write_bytes_per_second(self) -> float | None:
         stored = self.manifest
-        return stored.size / stored.write_seconds if stored and stored.write_seconds else None
+        if not (stored and stored.write_seconds):
+            return None
+        return (stored.size - stored.part_bytes) / stored.write_seconds
 
     def facts(self) -> dict[str, Any]:
         return {
@@ -63,7 +59,7 @@ class StageView:
             "key": self.stage.key,
             "seconds": self.manifest and self.manifest.seconds,
             "sites_per_second": self.sites_per_second,
-            "bytes": self.manifest and self.size,
+            "bytes": self.manifest and self.manifest.size,
             "write_bytes_per_second": self.write_bytes_per_second,
             "summary": self.figures.get("summary", ""),
         }
@@ -122,7 +118,7 @@ class SetupView:
 
     @property
     def size(self) -> int:
-        return sum(each.size for each in self.stages)
+        return sum(each.manifest.size for each in self.stages if each.manifest)
 
     @property
     def devices(self) -> str:
@@ -153,17 +149,8 @@ class SetupView:
         }
 
 
-def _size(part: Checkpoint) -> int:
-    manifest = read_quietly(part.directory / MANIFEST, Manifest)
-    return manifest.size if manifest else 0
-
-
 def _stage_view(
-    folder: Folder,
-    found: StageState,
-    record: SetupRecord,
-    job: StageStatus | None,
-    failure: Failure | None,
+    found: StageState, record: SetupRecord, job: StageStatus | None, failure: Failure | None
 ) -> StageView:
     """`job` is the stage as a live job has it, or as the job that ended in `failure` left it."""
     state, reason = str(found.state), found.reason
@@ -175,8 +162,7 @@ def _stage_view(
         else:
             state, reason = "running", f"{job.fraction:.0%}, {job.detail}".removesuffix(", ")
     sites = prod(record.layout(found.stage.level).dims)
-    parts = [folder.checkpoint(found.stage.directory, key) for key in part_keys(found.stage)]
-    return StageView(found.stage, state, reason, found.manifest, sites, sum(map(_size, parts)))
+    return StageView(found.stage, state, reason, found.manifest, sites)
 
 
 def _latest_job(folder: Folder, running: bool) -> tuple[dict[str, StageStatus], Failure | None]:
@@ -199,7 +185,7 @@ def read_view(path: Path, record: SetupRecord | None = None) -> SetupView:
     running = folder.is_busy()
     job, failure = _latest_job(folder, running) if is_latest else ({}, None)
     stages = [
-        _stage_view(folder, each, record, job.get(each.stage.name), failure)
+        _stage_view(each, record, job.get(each.stage.name), failure)
         for each in stage_states(folder, record)
     ]
     notes = [
