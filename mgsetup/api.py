@@ -1,52 +1,102 @@
-"""The Python API: build or load a hierarchy, and apply its parts to NumPy or CuPy arrays."""
+"""The Python API: build or load a hierarchy, on one rank or on those of a communicator."""
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cache
+from numbers import Integral
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from mgsetup.config.file import load_setup, validated
 from mgsetup.config.setup import Setup
 from mgsetup.errors import InputError
+from mgsetup.jobs.ranks import _launched_local_rank, launched_place
 from mgsetup.jobs.session import open_session as open_session
 from mgsetup.kernels import BackendName, open_backend
+from mgsetup.kernels.guest import CpuGuest
 from mgsetup.kernels.protocol import Backend
-from mgsetup.kernels.records import Array
+from mgsetup.kernels.records import Array, Dims
 from mgsetup.lattice.gauge import GaugeField, checked_gauge
 from mgsetup.lattice.geometry import Lattice
-from mgsetup.library.agreement import public_errors
-from mgsetup.library.arrays import adopted
+from mgsetup.library.agreement import agreed, public_call
+from mgsetup.library.arrays import adopted, gpu_number, own_links
 from mgsetup.library.multigrid import Multigrid as Multigrid
-from mgsetup.parallel.grid import as_dims
-from mgsetup.pipeline.loading import open_workspace
+from mgsetup.library.team import four_numbers, placed, ranks_of
+from mgsetup.parallel.comm import Communicator, own_cores
+from mgsetup.parallel.grid import as_dims, divide, spell
+from mgsetup.pipeline.loading import open_workspace, require_one_backend
 from mgsetup.pipeline.opening import run_setup
 from mgsetup.storage.errors import DroppedError
 from mgsetup.storage.folder import Folder
-from mgsetup.workspace.fields import Workspace
 from mgsetup.workspace.record import read_record
 
 
-def _opened(backend: BackendName) -> Backend:
-    if backend not in get_args(BackendName):
-        raise InputError(f"backend must be one of {get_args(BackendName)}, not {backend!r}")
-    return open_backend(backend)
+class _Team(NamedTuple):
+    ranks: Communicator
+    """In the grid's order."""
+    grid: Dims | None
+    backend: Backend
 
 
-def _whole(work: Workspace, target: int = 0) -> Multigrid:
-    """With every field loaded, so that it needs its folder no longer."""
-    work.cycle(target)
-    return Multigrid(work, target)
+@cache
+def _warn_of_lone_ranks() -> None:
+    warnings.warn(
+        f"{launched_place().size} ranks were started, and each works alone on the whole lattice; "
+        "pass comm=MPI.COMM_WORLD to divide it, or comm=MPI.COMM_SELF if that is meant",
+        stacklevel=4,
+    )
 
 
-def _gauge_field(links: Array, backend: Backend) -> GaugeField:
-    links = adopted(links, backend, "gauge")
-    if links.shape[4:] != (4, 3, 3) or not links.size:
-        raise InputError(f"gauge must have the shape (T, Z, Y, X, 4, 3, 3), not {links.shape}")
-    lattice = Lattice(as_dims(links.shape[3::-1]), backend)
-    return checked_gauge(lattice, links.astype(np.complex128, order="C"))
+def _team(
+    call: str, name: BackendName, comm: Any, grid: Any, coords: Any, links: Any = None
+) -> _Team:
+    if comm is None and launched_place().size > 1:
+        _warn_of_lone_ranks()
+    ranks, order = ranks_of(comm), None
+    with public_call(ranks):
+        with agreed(ranks, call) as same:
+            if name not in get_args(BackendName):
+                raise InputError(f"backend must be one of {get_args(BackendName)}, not {name!r}")
+            grid, place = four_numbers(grid, "grid", 1), four_numbers(coords, "coords", 0)
+            same.update(backend=name, grid=grid, coords="none" if place is None else "some")
+            # The launcher also counts the ranks that are outside this communicator.
+            turn = 0 if comm is None else _launched_local_rank()
+            choices = gpu_number(links), turn, ranks.local_rank
+            backend = open_backend(name, next(each for each in choices if each is not None))
+        require_one_backend(backend, ranks)
+        if isinstance(backend, CpuGuest):
+            backend.share_cores(own_cores(ranks))
+        if place is not None:
+            grid, order = placed(ranks.allgather(place), grid)
+    return _Team(ranks_of(comm, order), grid, backend)
+
+
+def _gauge_field(given: Array, settings: Setup, team: _Team) -> GaugeField:
+    ranks, grid, backend = team
+    with agreed(ranks, "build") as same:
+        links = adopted(given, backend, "gauge")
+        if links.shape[4:] != (4, 3, 3) or not links.size:
+            raise InputError(f"gauge must have the shape (T, Z, Y, X, 4, 3, 3), not {links.shape}")
+        same["the shape of gauge"], links = links.shape, own_links(links, backend)
+    local = as_dims(links.shape[3::-1])
+    if grid is None and ranks.size > 1:
+        if settings.dims is None:
+            raise InputError("on several ranks, gauge is each rank's own part, and needs a grid")
+        grid = divide(settings.dims, local, "each rank's gauge of")
+    grid = grid or (1, 1, 1, 1)
+    dims = as_dims(np.multiply(local, grid))
+    if ranks.size > 1 and settings.dims not in (None, dims):
+        raise InputError(f"the ranks' parts of gauge make {spell(dims)}, which is not `dims`")
+    return checked_gauge(Lattice(dims, backend, ranks, grid, settings.forced_partition), links)
+
+
+def _path(given: Any, name: str) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"{name} must be a path, not {given!r:.60}")
+    return Path(given).expanduser()
 
 
 def build(
@@ -54,34 +104,62 @@ def build(
     *,
     gauge: Array | None = None,
     backend: BackendName = "auto",
+    comm: Any = None,
+    grid: Sequence[int] | None = None,
+    coords: Sequence[int] | None = None,
 ) -> Multigrid:
     """Runs or resumes a set-up in this process, without Prefect.
 
     `setup` is a set-up file, or a mapping with the same keys; a mapping without `output` stores
-    nothing. `gauge` gives the links as an array (T, Z, Y, X, 4, 3, 3), in place of a file.
+    nothing. `gauge` gives the rank's links as an array (T, Z, Y, X, 4, 3, 3), in place of a file.
     Of a list of masses, the result is the first one's.
+
+    It is collective over `comm`, an mpi4py communicator. Ranks lie on `grid` with x fastest,
+    unless each gives its `coords`. Both are (x, y, z, t).
     """
-    with public_errors():
-        settings = (
-            validated(Setup, setup) if isinstance(setup, Mapping) else load_setup(Path(setup))
-        )
-        device = _opened(backend)
-        field = None if gauge is None else _gauge_field(gauge, device)
+    team = _team("build", backend, comm, grid, coords, gauge)
+    with public_call(team.ranks, team.backend):
+        with agreed(team.ranks, "build") as same:
+            if isinstance(setup, Mapping):
+                settings = validated(Setup, setup)
+            else:
+                settings = load_setup(_path(setup, "setup"))
+            same["the links' source"] = "a file" if gauge is None else "an array"
+            same.update(settings.model_dump(mode="json"))
+        field = None if gauge is None else _gauge_field(gauge, settings, team)
+        arguments = settings, team.backend, team.ranks, team.grid
+        session = run_setup(*arguments, gauge=field)
         try:
-            multigrid = _whole((session := run_setup(settings, device, gauge=field)).work)
+            session.work.cycle()
         except DroppedError:
-            session = run_setup(settings, device, gauge=field, restore=True)
-            multigrid = _whole(session.work)
+            session = run_setup(*arguments, gauge=field, restore=True)
+            session.work.cycle()
+    if field:
+        # `update` may be asked for another smearing.
+        session.work.gauges.setdefault("gauge", field)
     for text in session.reporter.status.warnings:
         warnings.warn(text, stacklevel=2)
-    return multigrid
+    return Multigrid(session.work)
 
 
 def load(
-    folder: str | os.PathLike[str], *, target: int = 1, backend: BackendName = "auto"
+    folder: str | os.PathLike[str],
+    *,
+    target: int = 1,
+    backend: BackendName = "auto",
+    comm: Any = None,
+    grid: Sequence[int] | None = None,
+    coords: Sequence[int] | None = None,
 ) -> Multigrid:
-    """A finished set-up. `target` picks one of a list of masses, counting from 1."""
-    with public_errors():
-        path = Path(folder).expanduser()
-        index = read_record(Folder(path)).target_index(target)
-        return _whole(open_workspace(path, _opened(backend), target=index), index)
+    """A finished set-up, on ranks as in `build`. `target` picks one of a list of masses, from 1."""
+    team = _team("load", backend, comm, grid, coords)
+    with public_call(team.ranks, team.backend):
+        with agreed(team.ranks, "load") as same:
+            if not isinstance(target, Integral):
+                raise InputError(f"target must be a whole number, not {target!r:.60}")
+            record = read_record(Folder(path := _path(folder, "folder")))
+            same["target"] = (index := record.target_index(int(target))) + 1
+            same["the folder's key"] = record.find("verify", target=index).key
+        work = open_workspace(path, team.backend, team.ranks, index, team.grid)
+        work.cycle(index)
+    return Multigrid(work, index)

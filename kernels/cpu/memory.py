@@ -1,6 +1,7 @@
 """Host memory as the device."""
 
 import math
+import os
 import resource
 import sys
 from collections.abc import Callable
@@ -25,6 +26,10 @@ class CpuMemory(Threaded):
     @property
     def compile_seconds(self) -> float:
         return jit.compile_seconds()
+
+    def share_cores(self, threads: int) -> None:
+        if "NUMBA_NUM_THREADS" not in os.environ and threads < self.threads:
+            Threaded.__init__(self, threads)
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         # A SIMD load that straddles two cache lines costs double.

@@ -76,6 +76,24 @@ class Device:
         out.set(np.ascontiguousarray(array))
         return out
 
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        with self._cupy.cuda.Device(self._device.id):
+            try:
+                yield
+            finally:
+                # The caller's streams may then read the results, and reuse the arguments.
+                self.synchronize()
+
+    def adopt(self, array: Any) -> Array:
+        """DLPack comes first, since PyTorch's CUDA array interface names no stream."""
+        if not isinstance(array, self._cupy.ndarray):
+            view = self._cupy.from_dlpack if hasattr(array, "__dlpack__") else self._cupy.asarray
+            array = view(array)
+        if (number := array.device.id) != self._device.id:
+            raise ValueError(f"it lies on GPU {number}, and the hierarchy on GPU {self._device.id}")
+        return array
+
     def to_host(self, array: Array) -> HostArray:
         large = 1 << 20 <= array.nbytes <= 1 << 28
         host: HostArray = array.get(out=self.staging(array.shape, array.dtype) if large else None)

@@ -1,6 +1,8 @@
 """Raw arrays on the GPU: the `Memory` part of the back end, and the base of the other parts."""
 
+from contextlib import AbstractContextManager
 from math import gcd, prod
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +36,12 @@ class CudaMemory:
 
     def peak_bytes(self) -> int:
         return self.device.peak_bytes
+
+    def serving(self) -> AbstractContextManager[object]:
+        return self.device.serving()
+
+    def adopt(self, array: Any) -> Array:
+        return self.device.adopt(array)
 
     def gather(self, array: Array, rows: Array, first: int = 0) -> Array:
         out = self.empty((len(rows), *array.shape[1:]), array.dtype)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mgsetup.kernels.records import Dims, HostArray, LinkSites
+from mgsetup.kernels.records import Array, Dims, GaugeLinks, HostArray, LinkSites
 from mgsetup.lattice.gauge import GaugeField
 from mgsetup.lattice.halo import Halo
 
@@ -24,7 +24,13 @@ class Boundary(NamedTuple):
 
 def link_sites(gauge: GaugeField, halo: Halo) -> LinkSites:
     """For a halo of depth 1. Collective."""
-    lattice, extended, coordinates = gauge.lattice, gauge.with_ghosts(), halo.coordinates()
+    lattice, extended = gauge.lattice, gauge.with_ghosts()
+    tables = lattice.kept(("link sites", halo.stencil), lambda: _link_tables(extended, halo))
+    return LinkSites(extended, lattice.volume, *tables)
+
+
+def _link_tables(extended: GaugeLinks, halo: Halo) -> tuple[Array, Array]:
+    lattice, coordinates = halo.lattice, halo.coordinates()
     positions = np.zeros(coordinates.shape[1], np.int32)
     last_slice = np.zeros_like(positions)
     for mu in (3, 2, 1, 0):
@@ -32,5 +38,4 @@ def link_sites(gauge: GaugeField, halo: Halo) -> LinkSites:
         positions += coordinates[mu] + extended.depth[mu]
         is_last = (coordinates[mu] + (lattice.origin[mu] + 1)) % lattice.dims[mu] == 0
         last_slice[is_last] |= 1 << mu
-    tables = map(lattice.backend.to_device, (positions, last_slice))
-    return LinkSites(extended, lattice.volume, *tables)
+    return lattice.backend.to_device(positions), lattice.backend.to_device(last_slice)

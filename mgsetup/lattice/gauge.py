@@ -49,18 +49,14 @@ class GaugeField:
 
 def _remove_time_sign(lattice: Lattice, links: Array) -> bool:
     """Negates the last slice's time links if all their determinants are −1."""
-    last = None
-    signed = True
-    if lattice.origin[3] + lattice.local[3] == lattice.dims[3]:
-        last = lattice.backend.to_host(links[-1]).copy()
-        with np.errstate(all="ignore"):
-            distance = abs(np.linalg.det(last[..., 3, :, :]) + 1)
-        signed = bool(np.all(distance < UNITARITY_TOLERANCE))
+    is_last, signed = lattice.origin[3] + lattice.local[3] == lattice.dims[3], True
+    if is_last:
+        negated = lattice.backend.to_device(-links[-1, ..., 3, :, :])
+        signed = lattice.backend.link_defects(negated)[1] < UNITARITY_TOLERANCE
     if not all(lattice.comm.allgather(signed)):
         return False
-    if last is not None:
-        last[..., 3, :, :] *= -1
-        links[-1] = lattice.backend.to_device(last)
+    if is_last:
+        links[-1, ..., 3, :, :] *= -1
     return True
 
 

@@ -4,9 +4,10 @@ Even sites come first, then odd ones. Within a parity, sites follow small tiles 
 columns in t, so that neighbours meet in the caches. Host tables have shape (T, Z, Y, X).
 """
 
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from math import prod
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from mgsetup.parallel.comm import Communicator, SingleRank
 from mgsetup.parallel.grid import as_dims, divide, divisors, spell
 
 Flags: TypeAlias = tuple[bool, bool, bool, bool]
+
+T = TypeVar("T")
 
 TILE = (4, 4, 2, 1)
 COLUMN = (32, 16, 8)
@@ -73,12 +76,23 @@ class Lattice:
         self.all = range(self.volume)
         # A rank with one site would have an empty parity.
         self.bipartite = all(extent % 2 == 0 for extent in dims) and self.volume > 1
+        self._kept: dict[Hashable, Any] = {}
+
+    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
+        """A table that depends on no field, made once.
+
+        It must not refer to this lattice: a cycle would hold device memory until it is collected.
+        """
+        if key not in self._kept:
+            self._kept[key] = make()
+        return cast(T, self._kept[key])
 
     def coarsened(self, block: Dims) -> "Lattice":
         whole = "lattice" if self.comm.size == 1 else "box of each rank"
         local = divide(self.local, block, "block", whole)
         dims = as_dims(np.multiply(local, self.grid))
-        return Lattice(dims, self.backend, self.comm, self.grid, self.partitioned)
+        arguments = dims, self.backend, self.comm, self.grid, self.partitioned
+        return self.kept(("coarsened", dims), lambda: Lattice(*arguments))
 
     def neighbour_rank(self, steps: HostArray) -> int:
         place = tuple(self._place + steps)

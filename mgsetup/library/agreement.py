@@ -1,18 +1,20 @@
 """Makes the ranks of a call go on together, or fail together."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from mgsetup.errors import ComputationError, InputError
 from mgsetup.kernels import BackendUnavailableError
+from mgsetup.kernels.guest import GpuGuest
+from mgsetup.kernels.protocol import Backend
 from mgsetup.parallel.comm import Communicator
 from mgsetup.parallel.faults import Fault, raise_first
 from mgsetup.storage.errors import DamageError, FolderBusyError, FormatError
 
 
 @contextmanager
-def public_errors() -> Iterator[None]:
+def _public_errors() -> Iterator[None]:
     try:
         yield
     except (FormatError, BackendUnavailableError) as error:
@@ -22,20 +24,26 @@ def public_errors() -> Iterator[None]:
 
 
 @contextmanager
+def public_call(comm: Communicator, backend: Backend | None = None) -> Iterator[None]:
+    serving = backend.serving() if isinstance(backend, GpuGuest) else nullcontext()
+    with comm.together(), _public_errors(), serving:
+        yield
+
+
+@contextmanager
 def agreed(comm: Communicator, call: str) -> Iterator[dict[str, Any]]:
     """For checks that do not communicate. Their error on any rank is raised on all.
 
     What the block puts into the dictionary must be the same on every rank.
     """
     arguments: dict[str, Any] = {"call": call}
-    failure = None
     try:
-        with public_errors():
+        with _public_errors():
             yield arguments
     except Exception as error:
-        failure = error
-    faults, given = zip(*comm.allgather((Fault.of(failure), arguments)), strict=True)
-    raise_first(faults, failure)
+        raise_first([fault for fault, _ in comm.allgather((Fault.of(error), {}))], error)
+    faults, given = zip(*comm.allgather((None, arguments)), strict=True)
+    raise_first(faults, None)
     for name, first in given[0].items():
         for rank, other in enumerate(given):
             if other.get(name) != first:

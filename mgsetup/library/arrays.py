@@ -7,23 +7,56 @@ from typing import Any
 import numpy as np
 
 from mgsetup.errors import InputError
+from mgsetup.kernels.guest import GpuGuest
 from mgsetup.kernels.protocol import Backend
 from mgsetup.kernels.records import Array, Field, HostArray, Precision, complex_type
 from mgsetup.lattice.field import from_array, to_array
 from mgsetup.lattice.geometry import Lattice
 
 SINGLE_RANGE = 1e32
+DLPACK_CUDA, DLPACK_MANAGED = 2, 13
+
+
+def _dlpack_device(given: Any) -> tuple[int, int]:
+    """The kind and the number."""
+    kind, number = given.__dlpack_device__() if hasattr(given, "__dlpack_device__") else (0, 0)
+    return int(kind), int(number)
+
+
+def gpu_number(given: Any) -> int | None:
+    """Of the GPU on which DLPack says that an array lies."""
+    kind, number = _dlpack_device(given)
+    return number if kind == DLPACK_CUDA else None
+
+
+def _viewed(given: Any, backend: Backend) -> Array:
+    on_gpu = _dlpack_device(given)[0] in (DLPACK_CUDA, DLPACK_MANAGED)
+    if on_gpu or hasattr(given, "__cuda_array_interface__"):
+        if not isinstance(backend, GpuGuest):
+            raise ValueError("an array on a GPU needs the cuda back end")
+        return backend.adopt(given)
+    if hasattr(given, "__dlpack__") and not isinstance(given, np.ndarray):
+        return np.from_dlpack(given)
+    return np.asarray(given)
 
 
 def adopted(given: Any, backend: Backend, name: str) -> Array:
     """A NumPy or CuPy array of numbers, which may share the argument's memory."""
-    on_gpu = hasattr(given, "__cuda_array_interface__")
-    if on_gpu and backend.name != "cuda":
-        raise InputError("an array on a GPU needs the cuda back end")
-    array = given if on_gpu else np.asarray(given)
+    try:
+        array = _viewed(given, backend)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{name} cannot be used: {error}") from error
     if array.dtype.kind not in "biufc":
         raise InputError(f"{name} must hold numbers, not {array.dtype}")
     return array
+
+
+def own_links(links: Array, backend: Backend) -> Array:
+    """A complex128 copy on the device, of an adopted array."""
+    on_device = backend.to_device(links.astype(np.complex128, order="C", copy=False))
+    # An upload or a conversion is a copy already.
+    is_same = type(on_device) is type(links) and links.dtype == on_device.dtype
+    return on_device.copy() if is_same and links.flags.c_contiguous else on_device
 
 
 class Batch:
@@ -34,7 +67,9 @@ class Batch:
     ) -> None:
         array = adopted(given, lattice.backend, name)
         shapes = [(*lattice.shape, *axes) for axes in site_shapes]
-        fitting = [shape for shape in shapes if array.shape in (shape, (*array.shape[:1], *shape))]
+        # With as many axes as one field has, an array is never taken for a batch of smaller ones.
+        is_batch = array.ndim not in map(len, shapes)
+        fitting = [shape for shape in shapes if array.shape[is_batch:] == shape]
         if not fitting:
             where = " on each rank" * (lattice.comm.size > 1)
             wanted = " or ".join(map(str, shapes))

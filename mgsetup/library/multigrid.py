@@ -1,9 +1,9 @@
 """The hierarchy of the Python API. Every method that takes arrays is collective."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -11,9 +11,13 @@ import numpy as np
 
 from mgsetup.errors import InputError
 from mgsetup.kernels.records import Array, Field, HostArray, Precision
+from mgsetup.lattice.covariant import CovariantShifts
 from mgsetup.lattice.field import like
-from mgsetup.library.agreement import agreed, public_errors
-from mgsetup.library.arrays import Batch
+from mgsetup.lattice.gauge import checked_gauge
+from mgsetup.library.agreement import agreed, public_call
+from mgsetup.library.arrays import Batch, adopted, own_links
+from mgsetup.library.changes import changed_action
+from mgsetup.library.updating import updated
 from mgsetup.multigrid.adjoint import adjoint_hierarchy
 from mgsetup.multigrid.cycle import Cycle
 from mgsetup.multigrid.solve import solve, sources_that_fit
@@ -49,10 +53,10 @@ class _Cycles:
         return self.work.action.cycle(hierarchy), signs
 
 
-def _checked_level(level: Any, count: int) -> int:
-    if not isinstance(level, Integral) or level not in range(count):
-        raise InputError(f"level must be from 0 to {count - 1}, not {level}")
-    return int(level)
+def _checked_index(number: Any, count: int, name: str = "level") -> int:
+    if not isinstance(number, Integral) or number not in range(count):
+        raise InputError(f"{name} must be from 0 to {count - 1}, not {number}")
+    return int(number)
 
 
 def _checked_tolerance(tolerance: Any) -> float:
@@ -92,7 +96,7 @@ class Multigrid:
 
     def shape(self, level: int = 0) -> tuple[int, ...]:
         """(T, Z, Y, X, spin, colour) on level 0, and (T, Z, Y, X, chirality, vector) below."""
-        work, level = self._cycles.work, _checked_level(level, self.levels)
+        work, level = self._cycles.work, _checked_index(level, self.levels)
         return (*work.lattice(level).shape, *work.record.layout(level).shape.axes)
 
     def apply(self, field: Array, level: int = 0, *, dagger: bool = False) -> Array:
@@ -149,10 +153,57 @@ class Multigrid:
         normalisation = self._cycles.work.action.normalisation(self._cycles.point)
         return self._solved("invert", b, tolerance, guess, dagger, normalisation)
 
-    @contextmanager
-    def _call(self) -> Iterator[None]:
-        with public_errors():
-            yield
+    def covariant_shift(self, field: Array, direction: int) -> Array:
+        """Uμ(x) ψ(x+μ) for directions 0 to 3, and Uμ(x−μ)† ψ(x−μ) for 4 to 7, in double precision.
+
+        It takes the operator's links and boundary phases, and fields of four spins or one.
+        """
+        work = self._cycles.work
+        with self._call():
+            with agreed(self._lattice.comm, "covariant_shift") as same:
+                direction = _checked_index(direction, 8, "direction")
+                batch = Batch(field, "the field", self._lattice, (4, 3), (1, 3), (3,))
+                same.update(direction=direction, shape=batch.shape)
+            shifts = CovariantShifts(work.gauge(), work.action.boundary)
+            shifted = partial(shifts.shift, direction=direction)
+            return self._map(shifted, batch, 0, "double", batch.axes)
+
+    def update(
+        self,
+        links: Array | None = None,
+        *,
+        action: Mapping[str, Any] | None = None,
+        refresh_steps: int = 0,
+    ) -> None:
+        """Takes new links, or new values for some keys of `[action]`. Nothing stored changes.
+
+        The vectors are kept, or relaxed for so many steps. After an error, all is as it was.
+        """
+        lattice, work = self._lattice, self._cycles.work
+        with self._call():
+            with agreed(lattice.comm, "update") as same:
+                if not isinstance(refresh_steps, Integral) or refresh_steps < 0:
+                    raise InputError(f"refresh_steps must be 0, 1, 2, …, not {refresh_steps!r}")
+                changes = {} if action is None else action
+                new = changed_action(work.record.setup, self._cycles.point, changes)
+                if links is not None:
+                    links = self._own_links(links)
+                same.update(action=new.effective_settings(), refresh_steps=int(refresh_steps))
+                same.update(links="none" if links is None else "some")
+            gauge = None if links is None else checked_gauge(lattice, links)
+            cycles = _Cycles(updated(work, new, gauge, int(refresh_steps)), 0)
+            _ = cycles.plain
+        self._cycles = cycles
+
+    def _own_links(self, given: Array) -> Array:
+        lattice = self._lattice
+        links, shape = adopted(given, lattice.backend, "links"), (*lattice.shape, 4, 3, 3)
+        if links.shape != shape:
+            raise InputError(f"links must have the shape {shape}, not {links.shape}")
+        return own_links(links, lattice.backend)
+
+    def _call(self) -> AbstractContextManager[None]:
+        return public_call(self._lattice.comm, self._lattice.backend)
 
     def _batch(self, field: Array, level: int, name: str = "") -> Batch:
         lattice, name = self._cycles.work.lattice(level), name or f"a field on level {level}"
@@ -162,7 +213,7 @@ class Multigrid:
         self, call: str, field: Array, level: int, levels: int, below: int = 0, dagger: bool = False
     ) -> Batch:
         with agreed(self._lattice.comm, call) as same:
-            batch = self._batch(field, _checked_level(level, levels) + below)
+            batch = self._batch(field, _checked_index(level, levels) + below)
             same.update(level=int(level), dagger=bool(dagger), shape=batch.shape)
         return batch
 
@@ -175,9 +226,10 @@ class Multigrid:
         batch: Batch,
         out_level: int,
         precision: Precision = "single",
+        axes: tuple[int, ...] = (),
     ) -> Array:
         lattice = self._cycles.work.lattice(out_level)
-        results = batch.results(lattice, self.shape(out_level)[4:], precision)
+        results = batch.results(lattice, axes or self.shape(out_level)[4:], precision)
         scales = batch.single_scales() if precision != "double" else None
         for part in self._parts(batch, self._cycles.plain):
             scale = None if scales is None else scales[part, None]

@@ -15,24 +15,30 @@ class Blocking:
     def __init__(self, fine: Lattice, block: Dims, shape: FieldShape) -> None:
         self.fine, self.block, self.shape = fine, block, shape
         self.coarse = fine.coarsened(block)
-        corners = np.stack(np.unravel_index(self.coarse.order, self.coarse.shape), 1) * block[::-1]
-        places = np.indices(block[::-1]).reshape(4, -1)
-        self._corners, self._offsets = (
+        self._corners, self._offsets, self._members = fine.kept(("blocks", block), self._tables)
+
+    def _tables(self) -> tuple[HostArray, HostArray, Array]:
+        fine, coarse, block = self.fine, self.coarse, self.block[::-1]
+        first_sites = np.stack(np.unravel_index(coarse.order, coarse.shape), 1) * block
+        corners, offsets = (
             np.asarray(np.ravel_multi_index(tuple(each), fine.shape), np.int32)
-            for each in (corners.T, places)
+            for each in (first_sites.T, np.indices(block).reshape(4, -1))
         )
-        positions = fine.backend.to_device(np.add.outer(self._corners, self._offsets).ravel())
+        positions = fine.backend.to_device(np.add.outer(corners, offsets).ravel())
         members = fine.backend.gather(fine.device_numbers, positions)
-        self._members = members.reshape(len(corners), -1)
-        self._aggregates: dict[range, Array] = {}
+        return corners, offsets, members.reshape(len(corners), -1)
 
     def blocks(self, stencil: Stencil) -> Blocks:
         """With the coarse direction that each hop of this stencil adds to."""
+        hops = self.fine.kept(("block hops", self.block, stencil), lambda: self._hops(stencil))
+        return Blocks(self._members, hops, self.shape.chiralities)
+
+    def _hops(self, stencil: Stencil) -> Array:
         slots = np.array([*stencil.coarsened(self.block).displacements, (0, 0, 0, 0)])
         leads_to = (stencil.block_steps(self.block) == slots[:, None, None]).all(axis=-1)
         words = np.pad(leads_to, [(0, 0), (0, 0), (0, -len(stencil) % 32)])
         hops = np.packbits(words, axis=-1, bitorder="little").view(np.uint32)
-        return Blocks(self._members, self.fine.backend.to_device(hops), self.shape.chiralities)
+        return self.fine.backend.to_device(hops)
 
     def _choices(self, corners: HostArray, sites: range) -> HostArray:
         """(block, chirality, width): 2 · member + half of each aggregate, padded with −1."""
@@ -46,12 +52,14 @@ class Blocking:
 
     def aggregates(self, sites: range) -> Array:
         """For `Backend.restrict`, of a field on all sites or on one parity."""
-        if sites not in self._aggregates:
-            # Where the blocks are all alike, one stands for the rest.
-            alike = sites == self.fine.all or not any(side % 2 for side in self.block)
-            choices = self._choices(self._corners[: 1 if alike else None], sites)
-            to_device, rows = self.fine.backend.to_device, np.arange(len(self._corners))
-            members = self._members[to_device(rows[:, None, None]), to_device(choices // 2)]
-            halves = to_device(np.where(choices < 0, np.int32(PADDING), choices % 2))
-            self._aggregates[sites] = (2 * members + halves).reshape(-1, choices.shape[-1])
-        return self._aggregates[sites]
+        key = "aggregates", self.block, self.shape.chirality, sites
+        return self.fine.kept(key, lambda: self._aggregates(sites))
+
+    def _aggregates(self, sites: range) -> Array:
+        # Where the blocks are all alike, one stands for the rest.
+        alike = sites == self.fine.all or not any(side % 2 for side in self.block)
+        choices = self._choices(self._corners[: 1 if alike else None], sites)
+        to_device, rows = self.fine.backend.to_device, np.arange(len(self._corners))
+        members = self._members[to_device(rows[:, None, None]), to_device(choices // 2)]
+        halves = to_device(np.where(choices < 0, np.int32(PADDING), choices % 2))
+        return (2 * members + halves).reshape(-1, choices.shape[-1])

@@ -46,14 +46,15 @@ class Solution:
         return len(self.history)
 
 
-def _fields_that_fit(operator: Operator) -> int:
+def fields_that_fit(operator: Operator) -> int:
+    """Single-precision full-lattice vectors."""
     lattice = operator.lattice
     free = available_memory(lattice.backend, lattice.comm)
     return int(0.9 * free) // (lattice.volume * operator.shape.components * 8)
 
 
 def sources_that_fit(cycle: Cycle, restart: int = USUAL_RESTART) -> int:
-    fields = _fields_that_fit(cycle.hierarchy.operators[0])
+    fields = fields_that_fit(cycle.hierarchy.operators[0])
     return fields // (SOLUTION_FIELDS + cycle.fields + restart)
 
 
@@ -134,7 +135,7 @@ def _solve(
         restart = RESTART
         if short_of_memory:
             operator.release()
-            room = _fields_that_fit(operator) // source.vectors - cycle.fields
+            room = fields_that_fit(operator) // source.vectors - cycle.fields
             restart = min(max(room, SHORTEST_RESTART), RESTART)
         wanted = 0.8 * tolerance / np.maximum(relative, 0.8 * tolerance)
         correction, steps, needed = gcr(

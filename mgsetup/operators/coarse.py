@@ -95,11 +95,13 @@ class CoarseOperator:
             self.hop(image, source, -1, [(1, source)])
             return image, image
         between = like(lattice, source, sites=eliminated)
+        # A replay that referred to its keeper would hold the links until a collection.
+        hop = replace(self).hop
 
         def hops() -> None:
-            self.hop(between, source)
-            self.hop(image, between, -1, [(1, source)])
-            self.hop(between, image, dagger=True)
+            hop(between, source)
+            hop(image, between, -1, [(1, source)])
+            hop(between, image, dagger=True)
 
         # The filter comes back to the same two fields, and on a small level launches are the cost.
         if self.accuracy == "half" and len(self._replays) < 2 and not any(lattice.partitioned):

@@ -3,6 +3,7 @@
 Every method that hops is collective. Outputs do not alias the source.
 """
 
+from collections.abc import Mapping
 from typing import Literal, Protocol, Self, TypeAlias, runtime_checkable
 
 from mgsetup.kernels.records import Blocks, Field, HostArray, Matrices, Precision, Terms
@@ -77,3 +78,9 @@ class Mirrored(Coarsenable, Protocol):
 
     def mirror_image(self) -> Self:
         """N, which may be this very object. Collective."""
+
+
+@runtime_checkable
+class Retunable(Coarsenable, Protocol):
+    def retuned(self, point: Mapping[str, float]) -> Self:
+        """The operator at another of its action's points, for less than a new one. Collective."""

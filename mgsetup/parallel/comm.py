@@ -1,7 +1,9 @@
 """What the numerical code asks of the other ranks. Every method is collective."""
 
+import os
 import platform
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -45,6 +47,12 @@ class Communicator(Protocol):
         Not collective. Later calls give the same answer at once.
         """
 
+    def together(self) -> AbstractContextManager[object]:
+        """For a call from another program. An error on some ranks leaves none of them waiting.
+
+        The ranks of a command need nothing for that, since their job ends.
+        """
+
 
 class SingleRank:
     """A world of one rank, which needs no MPI."""
@@ -67,6 +75,17 @@ class SingleRank:
 
     def after_failure(self) -> "SingleRank":
         return self
+
+    def together(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+
+def own_cores(comm: Communicator) -> int:
+    """How many a rank gets, when those that may run on the same cores divide them."""
+    count = os.cpu_count() or 1
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(count))
+    mine = platform.node(), cores
+    return max(1, len(cores) // comm.allgather(mine).count(mine))
 
 
 def available_memory(backend: Backend, comm: Communicator) -> int:

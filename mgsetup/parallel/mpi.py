@@ -1,8 +1,10 @@
 """The communicator of an MPI job. Importing this module starts MPI."""
 
 import ctypes
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, cached_property
 from typing import NoReturn, TypeVar
 
@@ -10,13 +12,14 @@ import mpi4py
 import numpy as np
 
 from mgsetup.kernels.protocol import Backend
-from mgsetup.kernels.records import HostArray
-from mgsetup.parallel.comm import Parcel
+from mgsetup.kernels.records import Array, HostArray
+from mgsetup.parallel.comm import Message, Parcel
 from mgsetup.parallel.cuda_aware import is_cuda_aware
 
 # Only the thread that starts MPI calls it. Some libraries are slow with more, or refuse to start.
-mpi4py.rc.thread_level = "funneled"
-from mpi4py import MPI  # noqa: E402
+if "mpi4py.MPI" not in sys.modules:
+    mpi4py.rc.thread_level = "funneled"
+from mpi4py import MPI
 
 T = TypeVar("T")
 
@@ -46,9 +49,30 @@ class MpiRanks:
         return self._world.allgather(value)
 
     def sum(self, values: HostArray) -> HostArray:
+        return np.asarray(self._stacked(values).sum(axis=0))
+
+    def _stacked(self, values: HostArray) -> HostArray:
         parts = np.empty((self.size, *values.shape), values.dtype)
         self._world.Allgather(np.ascontiguousarray(values), parts)
-        return np.asarray(parts.sum(axis=0))
+        return parts
+
+    def _start(
+        self,
+        incoming: Array,
+        receives: Sequence[Message],
+        outgoing: Array,
+        sends: Sequence[Message],
+    ) -> list[MPI.Request]:
+        """The receives come first."""
+        # MPI has no 16-bit float, and 4-byte words keep the counts of large halos in range.
+        world = self._world
+        requests = [world.Irecv(incoming[m.rows].view(np.int32), m.rank, m.tag) for m in receives]
+        return requests + [
+            world.Isend(outgoing[m.rows].view(np.int32), m.rank, m.tag) for m in sends
+        ]
+
+    def _wait(self, requests: list[MPI.Request]) -> None:
+        MPI.Request.Waitall(requests)
 
     def exchange(self, backend: Backend, sent: Parcel, received: Parcel) -> Callable[[], None]:
         (outgoing, sends), (incoming, receives) = sent, received
@@ -58,13 +82,10 @@ class MpiRanks:
         else:
             outgoing = outgoing.get(out=backend.staging(outgoing.shape, outgoing.dtype))
             landing = backend.staging(incoming.shape, incoming.dtype)
-        # MPI has no 16-bit float, and 4-byte words keep the counts of large halos in range.
-        world = self._world
-        requests = [world.Irecv(landing[m.rows].view(np.int32), m.rank, m.tag) for m in receives]
-        requests += [world.Isend(outgoing[m.rows].view(np.int32), m.rank, m.tag) for m in sends]
+        requests = self._start(landing, receives, outgoing, sends)
 
         def finish() -> None:
-            MPI.Request.Waitall(requests)
+            self._wait(requests)
             if landing is not incoming:
                 incoming.set(landing)
                 # The copy is asynchronous, and the checkpoint writer may get this buffer next.
@@ -85,6 +106,9 @@ class MpiRanks:
                 return None
             time.sleep(0.002)
         return MpiRanks(self._spare)
+
+    def together(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
     def abort(self, status: int) -> NoReturn:
         """Ends every rank of the job. Not collective."""

@@ -15,18 +15,26 @@ from mgsetup.workspace.fields import Workspace
 from mgsetup.workspace.record import SetupRecord, read_record
 
 
-def fine_lattice(record: SetupRecord, backend: Backend, comm: Communicator, grid: Dims) -> Lattice:
+def require_one_backend(backend: Backend, comm: Communicator) -> None:
     names = comm.allgather(backend.name)
     if len(set(names)) > 1:
         raise NoResourcesError(
             f"rank {names.index('cuda')} has a GPU and rank {names.index('cpu')} has none; "
             "give every rank a GPU, or use --backend cpu"
         )
+
+
+def fine_lattice(record: SetupRecord, backend: Backend, comm: Communicator, grid: Dims) -> Lattice:
+    require_one_backend(backend, comm)
     return Lattice(record.dims, backend, comm, grid, record.setup.forced_partition)
 
 
 def open_workspace(
-    path: Path, backend: Backend, comm: Communicator | None = None, target: int = 0
+    path: Path,
+    backend: Backend,
+    comm: Communicator | None = None,
+    target: int = 0,
+    grid: Dims | None = None,
 ) -> Workspace:
     """A folder whose hierarchy for this target is complete. Fields are checked as they load."""
     folder, comm = Folder(path), comm or SingleRank()
@@ -35,6 +43,6 @@ def open_workspace(
     needed = record.needed_for(record.find("verify", target=target).name)
     building = [each for each in states if KINDS[each.stage.kind].sets_up]
     require_reusable(folder, [each for each in building if each.stage.name in needed])
-    grid = fitting_grid(record.dims, record.levels, comm.size, None)
+    grid = fitting_grid(record.dims, record.levels, comm.size, grid)
     stored = [each.stage.name for each in states if each.state == "done"]
     return Workspace(record, fine_lattice(record, backend, comm, grid), folder, stored)

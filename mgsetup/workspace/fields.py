@@ -6,7 +6,7 @@ Operators are held for one mass at a time. Every method is collective.
 from collections.abc import Collection
 from functools import partial
 
-from mgsetup.actions.protocol import Point
+from mgsetup.actions.protocol import Action, Point
 from mgsetup.errors import ComputationError
 from mgsetup.kernels.records import Field, Matrices
 from mgsetup.lattice.gauge import GaugeField, checked_gauge
@@ -17,7 +17,7 @@ from mgsetup.multigrid.galerkin import coarsen
 from mgsetup.multigrid.hierarchy import Hierarchy
 from mgsetup.multigrid.transfer import Transfer, build_transfer
 from mgsetup.operators.coarse import CoarseOperator, coarse_operator
-from mgsetup.operators.protocol import Coarsenable
+from mgsetup.operators.protocol import Coarsenable, Retunable
 from mgsetup.storage.checkpoint import Checkpoint
 from mgsetup.storage.folder import Folder
 from mgsetup.workspace.arrays import read_field, read_links, read_matrices
@@ -36,11 +36,25 @@ class Workspace:
         self.new_vectors: dict[int, Field] = {}
         self.transfers: dict[int, Transfer] = {}
         self._stored = stored
-        self._lattices = [lattice]
+        self._lattice = lattice
         self._point: Point | None = None
         self._operators: dict[int, Coarsenable] = {}
+        self._template: Retunable | None = None
+        """A branch's latest fine operator, from which it makes the next."""
         self._preconditioned = record.setup.coarsening == "preconditioned"
         self._loading = partial(self.stopwatch.counting, "load_seconds")
+
+    def branch(self, action: Action, gauges: dict[str, GaugeField] | None = None) -> "Workspace":
+        """One with the same vectors, and by default the same links. Its changes stay its own."""
+        setup = self.record.setup.model_copy(update={"action": action})
+        record = self.record.model_copy(update={"setup": setup})
+        other = Workspace(record, self._lattice, self.folder, ())
+        other.gauges, other.transfers = gauges or dict(self.gauges), dict(self.transfers)
+        fine, point = self._operators.get(0), action.targets[0]
+        is_alike = action.key_settings(point, []) == self.action.key_settings(point, [])
+        if is_alike and not gauges and isinstance(fine, Retunable):
+            other._template = fine
+        return other
 
     def checkpoint(self, stage: Stage) -> Checkpoint:
         if self.folder is None:
@@ -54,16 +68,13 @@ class Workspace:
         self._stored = set(self._stored) - set(outdated)
 
     def lattice(self, level: int = 0) -> Lattice:
-        if level - 1 in self.transfers:
-            return self.transfers[level - 1].coarse
-        while len(self._lattices) <= level:
-            block = self.record.levels[len(self._lattices) - 1].block
-            self._lattices.append(self._lattices[-1].coarsened(block))
-        return self._lattices[level]
+        if level == 0:
+            return self._lattice
+        return self.lattice(level - 1).coarsened(self.record.levels[level - 1].block)
 
     def gauge(self, name: str | None = None) -> GaugeField:
         """The links of `gauge` or of a link stage; by default those that the operator uses."""
-        name = name or self.record.stage("ghost").inputs[0]
+        name = name or ["gauge", *self.action.link_stages][-1]
         if name not in self.gauges:
             with self._loading():
                 links = read_links(self.checkpoint(self.record.stage(name)), self.lattice())
@@ -91,7 +102,9 @@ class Workspace:
         if point != self._point:
             self._point, self._operators = point, {}
         if level not in self._operators:
-            if level == 0:
+            if level == 0 and self._template:
+                self._operators[0] = self._template = self._template.retuned(point)
+            elif level == 0:
                 with self._loading():
                     links = self.record.setup.links
                     self._operators[0] = self.action.operator(self.gauge(), point, links)

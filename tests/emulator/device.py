@@ -85,6 +85,8 @@ class EmulatedDevice:
     def side_stream(self):
         return nullcontext()
 
+    serving = side_stream
+
     def free_bytes(self):
         return 1 << 32
 

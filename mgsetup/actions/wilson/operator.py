@@ -7,6 +7,7 @@
 A + rho − κ² H A⁻¹ H with an unshifted A⁻¹.
 """
 
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Literal, Self
@@ -37,6 +38,8 @@ from mgsetup.operators.protocol import Accuracy
 SHAPE = FieldShape((4, 3), BY_HALF)
 COMPRESSIBLE_DEFECT = {"double": 1e-13, "half": 1e-4}
 """How far from SU(3) links may be for a rebuilt third row to be as good as a stored one."""
+CLOVER: tuple[Precision, bool] = ("double", False)
+"""The site term from which the other precisions and the inverses are made."""
 
 
 def compression_objection(links: Literal["auto", 18, 12], defect: float) -> str:
@@ -86,20 +89,25 @@ class _Coefficients:
             raise InputError(objection)
         self._sites = link_sites(gauge, self.halo)
         self._links: dict[tuple[Precision, bool], HopLinks] = {}
-        self._start_terms()
-        self.links("single", False)
-        self.links(self.backend.lowest_precision, False)
-
-    def _start_terms(self) -> None:
         self._terms: dict[tuple[Precision, bool], SiteTerm] = {}
         lowest = self.backend.lowest_precision
         self._build_terms([("single", True), (lowest, True), (lowest, False)])
+        self.links("single", False)
+        self.links(lowest, False)
 
-    def with_opposite_twist(self) -> Self:
-        """Shares the links."""
-        other = copy(self)
-        other.action = replace(self.action, mu=-self.action.mu)
-        other._start_terms()
+    def retuned(self, kappa: float, mu: float, share_links: bool = False) -> Self:
+        """Takes over the links, and the clover term if that is at hand."""
+        other, ratio = copy(self), kappa / self.action.kappa
+        other.action, other._terms = replace(self.action, kappa=kappa, mu=mu), {}
+        if not share_links:
+            other._links = {k: v for k, v in self._links.items() if k[0] != "half" or ratio == 1}
+        old = self._terms.get(CLOVER)
+        if old and old.blocks is not None and (ratio == 1 or not self.action.rho):
+            # A − 1 is proportional to κ.
+            blocks = old.blocks if ratio == 1 else old.blocks * ratio
+            shift = ratio * old.shift.real + (1 - ratio) + 2j * kappa * mu
+            other._terms[CLOVER] = replace(old, blocks=blocks, shift=shift)
+        other._build_terms([CLOVER, ("single", True), (self.backend.lowest_precision, True)])
         return other
 
     def release(self) -> None:
@@ -139,13 +147,15 @@ class _Coefficients:
         csw = [
             action.kappa * (action.csw_time if mu == 3 else action.csw_space) for mu, _ in PLANES
         ]
-        clover = self.backend.clover(self._sites, csw, action.rho, self.split[0])
-        clover = replace(clover, shift=twist)
+        if not (clover := self._terms.get(CLOVER)):
+            clover = self.backend.clover(self._sites, csw, action.rho, self.split[0])
+            clover = replace(clover, shift=twist)
         singular = False
         for key in dict.fromkeys(wanted):
             try:
-                is_clover = key == ("double", False)
-                self._terms[key] = clover if is_clover else self.backend.convert_term(clover, *key)
+                self._terms[key] = (
+                    clover if key == CLOVER else self.backend.convert_term(clover, *key)
+                )
             except ZeroDivisionError:
                 singular = True
         if any(lattice.comm.allgather(singular)):
@@ -153,7 +163,7 @@ class _Coefficients:
 
 
 class WilsonOperator:
-    """`Reducible`, `Coarsenable` and `Mirrored`. Made by `wilson_operator`."""
+    """`Reducible`, `Mirrored` and `Retunable`. Made by `wilson_operator`."""
 
     shape, stencil, site_products = SHAPE, NEAREST, 8 * 18 + 72
     mirror_signs: HostArray = np.repeat([1.0, -1.0], 6)
@@ -179,9 +189,14 @@ class WilsonOperator:
 
     def mirror_image(self) -> Self:
         """M(mu)† = γ5 M(−mu) γ5."""
-        if not self._coefficients.action.mu:
+        if not (mu := self._coefficients.action.mu):
             return self
-        return type(self)(self._coefficients.with_opposite_twist(), self._accuracy)
+        return type(self)(
+            self._coefficients.retuned(self.kappa, -mu, share_links=True), self._accuracy
+        )
+
+    def retuned(self, point: Mapping[str, float]) -> Self:
+        return type(self)(self._coefficients.retuned(point["kappa"], point["mu"]), self._accuracy)
 
     def _hop(self, out: Field, source: Field, form: HopForm) -> None:
         """`Backend.wilson_hop` of κH across ranks."""
