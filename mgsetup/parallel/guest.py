@@ -24,7 +24,7 @@ SPINNING_SECONDS = 2e-4
 
 
 class _AlarmedError(Exception):
-    """Another rank has failed."""
+    """Never leaves `together`, which raises the other rank's error in its place."""
 
 
 def _withdrawn(receive: MPI.Request) -> bool:
@@ -49,6 +49,7 @@ class GuestRanks(MpiRanks):
         self._alarm = np.full(1, -1, np.int64)
         """The gathers that a failed rank has finished. All others can finish those too."""
         self._heard, self._alarms_sent = False, list[MPI.Request]()
+        self._in_call = self._interrupted = False
 
     def allgather(self, value: T) -> list[T]:
         own = pickle.dumps(value)
@@ -94,7 +95,8 @@ class GuestRanks(MpiRanks):
 
     def _heed_alarm(self) -> None:
         if self._alarms_sent or (self._heard and self._gathers_done >= self._alarm[0]):
-            raise _AlarmedError
+            self._interrupted = not self._alarms_sent
+            raise _AlarmedError("another rank has failed")
 
     def after_failure(self) -> None:
         """Lets the others leave their waits while this rank tidies up."""
@@ -108,15 +110,20 @@ class GuestRanks(MpiRanks):
 
     @contextmanager
     def together(self) -> Iterator[None]:
+        if self._in_call:  # A measurement's function, within a build.
+            yield
+            return
         if not self._heard:
             self._listening = self._spare.Irecv(self._alarm, MPI.ANY_SOURCE)
+        self._in_call, self._interrupted = True, False
         try:
             yield
             self._stacked(np.zeros(1))
         except BaseException as error:
-            fault = None if isinstance(error, _AlarmedError) else Fault.of(error)
-            raise_first(self._recover(fault), error)
+            raise_first(self._recover(None if self._interrupted else Fault.of(error)), error)
             raise
+        finally:
+            self._in_call = False
         # A faster rank may have failed in its next call already.
         self._heard = not _withdrawn(self._listening)
 

@@ -1,5 +1,6 @@
 """A program with ranks of its own, which test_ranks.py starts. Its arguments: a check, a folder."""
 
+import errno
 import itertools
 import os
 import sys
@@ -14,6 +15,7 @@ from mpi4py import MPI
 
 import mgsetup
 from mgsetup.kernels.cpu.backend import CpuBackend
+from mgsetup.storage.checkpoint import Checkpoint
 from tests.library.hierarchies import (
     ACTION,
     DIMS,
@@ -189,6 +191,10 @@ def bad_input(folder):
     for call, arguments, cause in cases:
         with fails_alike(mgsetup.InputError, cause):
             call(**arguments) if odd else call()
+    function = folder / "function.py"
+    table = {"name": "own", "function": f"{function}:fail", "tolerance": 1e-2}
+    with fails_alike(mgsetup.ComputationError, "rank 1: .*ZeroDivisionError"):
+        making(setup={**SETTINGS, "measure": [table], "output": folder})
     with fails_alike(mgsetup.InputError, "differ in call"):
         (m.solve if odd else m.cycle)(source)
     with pytest.MonkeyPatch.context() as patch:
@@ -211,6 +217,12 @@ def breaking(method, at, ranks):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(CpuBackend, method, broken)
         yield calls
+
+
+def fill_the_disk_at_last(checkpoint, *arguments, commit=Checkpoint.commit, **options):
+    if checkpoint.stage == "coarse-1":
+        raise OSError(errno.ENOSPC, "No space left on device")
+    return commit(checkpoint, *arguments, **options)
 
 
 def failures(folder):
@@ -239,6 +251,13 @@ def failures(folder):
             cause = f"rank ({'|'.join(map(str, ranks))}): MemoryError: the test's"
             with breaking(method, at, ranks), fails_alike(mgsetup.ComputationError, cause):
                 call()
+    # This one fails in the thread that writes its shards.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mgsetup.pipeline.committer.PATIENCE_WITH_LOST_RANKS", 0.2)
+        if WORLD.rank == 2:
+            patch.setattr("mgsetup.storage.checkpoint.Checkpoint.commit", fill_the_disk_at_last)
+        with fails_alike(mgsetup.ComputationError, "rank 2: OSError: .*No space"):
+            making({**SETTINGS, "output": next(outputs)})
     assert_still_solves(m)
 
 

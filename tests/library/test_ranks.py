@@ -13,11 +13,20 @@ from mgsetup.storage.folder import Folder
 from mgsetup.workspace.record import read_record
 from tests.library.hierarchies import ACTION, LEVELS, LINKS
 
+FUNCTION = """
+def fail(source, solver):
+    solver.apply(source.propagator[0])
+    1 / (solver.box[0].start == 0)
+    solver.apply(source.propagator[0])
+"""
+"""On all ranks but the first."""
+
 
 @pytest.fixture
 def folder(tmp_path):
     settings = {"action": ACTION, "level": LEVELS, "max_iterations": 8, "output": tmp_path}
     mgsetup.build(settings, gauge=LINKS, backend="cpu")
+    (tmp_path / "function.py").write_text(FUNCTION)
     return tmp_path
 
 

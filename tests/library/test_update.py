@@ -216,3 +216,9 @@ def test_the_benchmark_has_its_figures(work):
     figures = {f.name: f for f in library_figures(work.gauge(), SETTINGS)}
     assert {"invert", "update, new mass", "update, new mu", "update, new links"} <= set(figures)
     assert all(figure.value > 0 for figure in figures.values())
+
+
+def test_build_makes_again_the_fields_that_were_never_stored(tmp_path):
+    settings = {**SETTINGS, "output": tmp_path, "checkpoints": "results"}
+    first, second = (mgsetup.build(settings, gauge=LINKS) for _ in range(2))
+    np.testing.assert_array_equal(first.cycle(SOURCES[0]), second.cycle(SOURCES[0]))
