@@ -102,10 +102,8 @@ class GuestRanks(MpiRanks):
         """Lets the others leave their waits while this rank tidies up."""
         is_innocent = self._heard and self._gathers_done >= self._alarm[0]
         if not (self._alarms_sent or is_innocent):
-            done, others = (
-                np.array([self._gathers_done], np.int64),
-                set(range(self.size)) - {self.rank},
-            )
+            done = np.array([self._gathers_done], np.int64)
+            others = (rank for rank in range(self.size) if rank != self.rank)
             self._alarms_sent = [self._spare.Isend(done, rank) for rank in others]
 
     @contextmanager
