@@ -1,5 +1,6 @@
-"""Many configurations with the same settings. Nothing here imports Prefect or starts a job.
+"""Many configurations with the same settings. Nothing here imports Prefect.
 
-`settings` reads the ensemble file, and `discovery` finds its configurations. `finished` and
-`settling` decide which need work, `ledger` keeps how each stands, and `retention` frees disk space.
+`settings` reads the ensemble file, and `discovery` finds its configurations. In one of `passes`,
+`survey` decides which need work and `ledger` keeps how each stands. A `runner` takes one after
+another: for each of the `local` workers, or in each `batch_job`, which share a `board`.
 """

@@ -1,6 +1,5 @@
 """Finds a file of another lattice among an ensemble's, from a few headers."""
 
-import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -29,29 +28,25 @@ def _lattice_of(file: Path) -> str:
     return ""
 
 
-class CommonLattice:
-    """That of most finished set-ups or, with none, of most files. Of equals, the first's."""
+def common_lattice(ensemble: Ensemble, entries: Mapping[str, Entry]) -> str:
+    """That of most finished set-ups or, with none, of most files. Of equals, the first's.
 
-    def __init__(self, ensemble: Ensemble, entries: Mapping[str, Entry]) -> None:
-        self._ensemble, self._entries = ensemble, dict(entries)
-        self._lattice, self._lock = "", threading.Lock()
+    Empty with `dims` in the ensemble file, since reading a file of other sizes then fails anyway.
+    """
+    if ensemble.shared.dims:
+        return ""
+    votes = Counter[str]()
+    for name in _some([name for name, each in entries.items() if each.state == "done"]):
+        with suppress(InputError, DamageError, FormatError):
+            votes[spell(read_record(Folder(ensemble.output / name)).dims)] += 1
+    if not votes:
+        votes.update(filter(None, (_lattice_of(entries[n].gauge) for n in _some(list(entries)))))
+    readable = filter(None, (_lattice_of(each.gauge) for each in entries.values()))
+    return max(votes, key=votes.__getitem__) if votes else next(readable, "")
 
-    def _vote(self) -> str:
-        votes = Counter[str]()
-        for name in _some([name for name, each in self._entries.items() if each.state == "done"]):
-            with suppress(InputError, DamageError, FormatError):
-                votes[spell(read_record(Folder(self._ensemble.output / name)).dims)] += 1
-        if not votes:
-            files = (self._entries[name].gauge for name in _some(list(self._entries)))
-            votes.update(filter(None, map(_lattice_of, files)))
-        return max(votes, key=votes.__getitem__, default="")
 
-    def misfit(self, file: Path) -> str:
-        """With `dims` in the ensemble file, reading a file of other sizes fails anyway."""
-        if self._ensemble.shared.dims or not (own := _lattice_of(file)):
-            return ""
-        with self._lock:
-            self._lattice = self._lattice or self._vote() or own
-        if own == self._lattice:
-            return ""
-        return f"its lattice is {own}, and the ensemble's is {self._lattice}; see the key dims"
+def misfit(file: Path, common: str) -> str:
+    own = common and _lattice_of(file)
+    if own in ("", common):
+        return ""
+    return f"its lattice is {own}, and the ensemble's is {common}; see the key dims"

@@ -2,6 +2,7 @@
 
     mgsetup.ensemble.json   the ledger, written by the one pass that holds mgsetup.lock
     mgsetup.ensemble.diff   what that pass has changed since, a line for each entry
+    mgsetup.jobs/           what batch jobs share; see `board`
     <name>/                 a set-up folder for each configuration
 
 The set-up folders say what is done. The ledger adds attempts and failures, and remembers the
@@ -16,6 +17,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from mgsetup.config.setup import Setup
+from mgsetup.ensemble.board import Board
 from mgsetup.ensemble.discovery import signature_of
 from mgsetup.ensemble.finished import Figures, complaints, figures_of, folder_stamp
 from mgsetup.errors import InputError
@@ -66,8 +68,18 @@ class Change(Document):
     entry: Entry
 
 
+def _add_turns(entries: dict[str, Entry], board: Board) -> None:
+    for name in board.names() & entries.keys():
+        entry = entries[name]
+        if entry.state != "done" and (turn := board.turn(name, entry.goal)):
+            entries[name] = entry.model_copy(update=turn.entry_changes)
+
+
 def read_ledger(folder: Path) -> Ledger | None:
-    """With the changes of a pass that is at work or was killed. Raises `DamageError`."""
+    """With the changes of a pass that is at work or was killed, and of its batch jobs.
+
+    Raises `DamageError`.
+    """
     ledger = read_document(folder / LEDGER_NAME, Ledger)
     with suppress(OSError), (folder / CHANGES_NAME).open("rb") as lines:
         for line in lines:
@@ -78,6 +90,8 @@ def read_ledger(folder: Path) -> Ledger | None:
                     FORMAT_VERSION,
                 ):
                     ledger.entries[change.name] = change.entry
+    if ledger:
+        _add_turns(ledger.entries, Board(folder))
     return ledger
 
 

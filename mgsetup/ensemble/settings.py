@@ -47,8 +47,6 @@ class _EnsembleFile(Setup):
     def _suits_many(self) -> Self:
         if any(level.quda_file for level in self.level):
             raise ValueError("quda_file holds the vectors of one configuration, not an ensemble's")
-        if self.slurm and self.ensemble.timeout_minutes:
-            raise ValueError("with a slurm table, give slurm.time and no ensemble.timeout_minutes")
         check_droppable(self.ensemble.drop, len(self.level) or MOST_LEVELS)
         return self
 

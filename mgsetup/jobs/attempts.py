@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from mgsetup.config.levels import fitting_grid
 from mgsetup.jobs.batch_script import rank_count
+from mgsetup.jobs.budget import Budget
 from mgsetup.jobs.failure import Failure, describe
 from mgsetup.jobs.job import Job
 from mgsetup.jobs.launchers import Launched, Worker
@@ -24,13 +25,17 @@ FOLDER_POLL_SECONDS = 1.0
 """For a batch job, whose folder is on a file system that many people share."""
 
 
+def check_job(job: Job, ranks: int) -> None:
+    """Raises what the files' headers show to be wrong."""
+    request = check_setup(job.setup)
+    fitting_grid(request.dims, request.levels, ranks, job.grid)
+
+
 class Attempts:
     """To those who wait, all the jobs look like one. Entering starts the first, and leaving stops
     one that is still alive.
 
-    A crash or time-out spends a retry. A batch job that was stopped from outside, as at its time
-    limit, spends a resubmission. Bad input and failed checks would only fail again. Any thread may
-    ask and wait.
+    Any thread may ask and wait.
     """
 
     def __init__(
@@ -40,7 +45,7 @@ class Attempts:
         timeout_seconds: float | None = None,
         worker: Worker | None = None,
     ) -> None:
-        """A `worker` that is given stays alive for further set-ups."""
+        """A `worker` that is given stays alive for further set-ups, and its owner checks each."""
         self.job, self.status = job, JobStatus(job=job.id, updated=0)
         self.failure: Failure | None = None
         self.orders: list[str] = []
@@ -52,9 +57,11 @@ class Attempts:
         """Called for each new job, but not for one that is taken over."""
         self.on_status: Listener = lambda status: None
         self.stopped = False
-        self._is_rank = launched_place().size > 1
-        slurm = None if self._is_rank else job.setup.slurm
-        self._batch = slurm and SlurmLauncher(slurm, self._say)
+        is_rank = launched_place().size > 1
+        # The other ranks would wait for this one's check.
+        self._checks = not (worker or is_rank)
+        slurm = job.setup.slurm if self._checks else None
+        self._batch = slurm and SlurmLauncher(slurm, self.say)
         self._whole, self._current, self._lock = ExitStack(), ExitStack(), threading.RLock()
         if worker is None:
             self._whole.callback((worker := Worker(prod(job.grid or ()))).close)
@@ -63,8 +70,7 @@ class Attempts:
         self._poll_seconds = min(slurm.poll_seconds, FOLDER_POLL_SECONDS) if slurm else POLL_SECONDS
         if retries is None:
             retries = BATCH_RETRIES if slurm else 0
-        self._limits = {"retry": retries, "resubmission": slurm.resubmissions if slurm else 0}
-        self._spent = dict.fromkeys(self._limits, 0)
+        self.budget = Budget(retries, None if is_rank else job.setup.slurm)
         self._timeout = timeout_seconds
 
     def tell(self, listener: Callable[[str], None]) -> None:
@@ -74,7 +80,7 @@ class Attempts:
             for text in self._news:
                 listener(text)
 
-    def _say(self, text: str) -> None:
+    def say(self, text: str) -> None:
         self._news.append(text)
         for listener in self._listeners:
             listener(text)
@@ -92,11 +98,12 @@ class Attempts:
     def __enter__(self) -> Self:
         """Bad input is found here, before it waits in a queue. It is raised by `wait`."""
         job = self.job
+        if self.failure:
+            return self
         try:
-            if not self._is_rank:  # The other ranks would wait for this one.
-                request = check_setup(job.setup)
+            if self._checks:
                 ranks = rank_count(self._batch.slurm, job) if self._batch else prod(job.grid or ())
-                fitting_grid(request.dims, request.levels, ranks, job.grid)
+                check_job(job, ranks)
             if self._batch:
                 self._whole.enter_context(self._batch.sole_follower(job))
             self._start(job)
@@ -130,18 +137,8 @@ class Attempts:
         return None
 
     def _try_again(self, failure: Failure) -> None:
-        budget = "resubmission" if self._batch and failure.kind == "interrupted" else "retry"
-        spent, limit = self._spent[budget], self._limits[budget]
-        message = failure.message.removesuffix("; run again to continue")
-        if self.stopped or failure.kind not in ("crash", "interrupted"):
-            self.failure = failure
-        elif spent >= limit:
-            jobs = sum(self._spent.values()) + 1
-            message = f"gave up after {jobs} attempts: {message}" if jobs > 1 else message
-            self.failure = failure.model_copy(update={"message": message})
-        else:
-            self._spent[budget] += 1
-            self._say(f"{budget} {spent + 1} of {limit}: {message}")
+        self.failure = failure if self.stopped else self.budget.spend(failure, self.say)
+        if not self.failure:
             try:
                 self._start(self.job.model_copy(update={"id": new_token()}))
             except Exception as error:
@@ -175,4 +172,4 @@ class Attempts:
                 return self.status
             if self.failure:
                 raise self.failure.as_error()
-            time.sleep(self._poll_seconds)
+            (self._launched.pause if self._launched else time.sleep)(self._poll_seconds)

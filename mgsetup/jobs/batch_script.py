@@ -22,6 +22,7 @@ _ASK_TO_STOP = (
     "import sys; from mgsetup.jobs.job import Job; "
     "Job.model_validate_json(sys.argv[1]).request_stop()"
 )
+_ENSEMBLE_PROGRAM = "mgsetup.ensemble.batch_job"
 _SCRIPT = """\
 #!/bin/bash
 # Written by mgsetup for each submission.
@@ -105,13 +106,14 @@ def sbatch_options(slurm: Slurm, job: Job) -> list[str]:
     ]
 
 
-def _start(slurm: Slurm, ranks: int) -> list[str]:
+def rank_starter(slurm: Slurm, ranks: int) -> list[str]:
+    """What precedes a command, in the job. Either gives its input to rank 0 alone."""
     if slurm.mpi == "mpiexec":
         return ["mpiexec", "-n", str(ranks)]
     # Since 22.05, srun does not inherit the job's cores per task.
     options = {"ntasks": ranks, "cpus-per-task": slurm.cpus_per_rank, "mpi": slurm.mpi}
     given = (f"--{name}={value}" for name, value in options.items() if value)
-    return ["srun", "--export=ALL", "--kill-on-bad-exit=1", *given]
+    return ["srun", "--export=ALL", "--kill-on-bad-exit=1", "--input=0", *given]
 
 
 def job_script(slurm: Slurm, job: Job) -> str:
@@ -119,10 +121,13 @@ def job_script(slurm: Slurm, job: Job) -> str:
         # Falling back to the CPU would burn an allocation of GPUs.
         job = job.model_copy(update={"backend": "cuda"})
     *worker, settings = worker_command(job)
+    ranks = [*rank_starter(slurm, rank_count(slurm, job)), *worker]
+    # An ensemble's job starts the ranks itself, and again if they crash.
+    start = [sys.executable, "-P", "-m", _ENSEMBLE_PROGRAM]
     return _SCRIPT.format(
         job=shlex.quote(settings),
         folder=shlex.quote(str(job.folder.path)),
         ask_to_stop=shlex.join([sys.executable, "-P", "-c", _ASK_TO_STOP]),
         setup="\n".join(slurm.setup),
-        command=shlex.join([*_start(slurm, rank_count(slurm, job)), *worker]),
+        command=shlex.join(start if job.purpose else ranks),
     )

@@ -5,6 +5,7 @@ file name their job, so a follower ignores those of others.
 """
 
 from contextlib import suppress
+from pathlib import Path
 
 from pydantic import Field
 
@@ -31,6 +32,10 @@ class Job(Document):
     grid: Extents | None = None
     """Chosen from the ranks found, if left out."""
     restore: bool = False
+    upcoming: Path | None = None
+    """The gauge file that its worker will probably get next, and may read meanwhile."""
+    purpose: str = ""
+    """Set in a batch job that works through an ensemble: a fingerprint of what it is to make."""
     id: str = Field(default_factory=new_token)
 
     @property

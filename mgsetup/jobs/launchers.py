@@ -6,9 +6,11 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -16,8 +18,11 @@ from mgsetup.errors import InputError
 from mgsetup.jobs.failure import Failure
 from mgsetup.jobs.job import Job
 from mgsetup.jobs.ranks import launched_place
-from mgsetup.jobs.worker import DONE, FAILED, QUIT, worker_command
+from mgsetup.jobs.worker import BRIEFEST_PAUSE, DONE, FAILED, QUIT, worker_command
 from mgsetup.workspace.progress import JobStatus
+
+LAST_WORDS_SECONDS = 2.0
+"""A process that a worker has left behind may hold its output open."""
 
 _OPEN_MPI_DEFAULTS = {
     # Containers run as root, and ranks may outnumber cores. The ranks divide the cores themselves.
@@ -40,6 +45,9 @@ class Launched(Protocol):
 
     def status(self) -> JobStatus | None: ...
 
+    def pause(self, seconds: float) -> None:
+        """Returns sooner if the job is heard to end."""
+
     def explain_end(self) -> Failure:
         """Why it is gone, for a job that left no word in its folder."""
 
@@ -61,6 +69,45 @@ def find_mpiexec() -> list[str]:
     )
 
 
+class _Output:
+    """What a worker prints, heard by a thread as it comes."""
+
+    def __init__(self, descriptor: int, echo: Callable[[str], None]) -> None:
+        self.last_words = deque[str](maxlen=8)
+        self.status: JobStatus | None = None
+        self.failure: Failure | None = None
+        self._has_ended, self._news, self._echo = False, threading.Condition(), echo
+        threading.Thread(target=self._listen, args=[descriptor], daemon=True).start()
+
+    def _hear(self, line: str) -> None:
+        # A user's function may have left its own line open.
+        if DONE in line:
+            self.status = JobStatus.model_validate_json(line.partition(DONE)[2])
+        elif FAILED in line:
+            self.failure = self.failure or Failure.model_validate_json(line.partition(FAILED)[2])
+        elif any(map(str.isalnum, line)):
+            self.last_words.append(line)
+            self._echo(line)
+
+    def _listen(self, descriptor: int) -> None:
+        with open(descriptor, encoding="utf-8", errors="replace") as pipe:
+            while not self._has_ended:
+                line = pipe.readline(1 << 22)
+                with self._news, suppress(ValueError, OSError):
+                    self._has_ended = not line
+                    self._news.notify_all()
+                    self._hear(line.rstrip("\n"))
+
+    def status_of(self, job: Job) -> JobStatus | None:
+        status = self.status
+        return status if status and status.job == job.id else None
+
+    def wait(self, seconds: float, job: Job | None = None) -> None:
+        """For the end of the output, or of this job."""
+        with self._news:
+            self._news.wait_for(lambda: self._has_ended or (job and self.status_of(job)), seconds)
+
+
 class Worker:
     """A child process, or ranks under mpiexec, for one job after another. It dies with us.
 
@@ -68,39 +115,52 @@ class Worker:
     """
 
     def __init__(
-        self, ranks: int = 1, added: Mapping[str, str] | None = None, patience: float | None = None
+        self,
+        ranks: int = 1,
+        added: Mapping[str, str] | None = None,
+        patience: float | None = None,
+        prefix: Sequence[str] = (),
+        echo: Callable[[str], None] = lambda line: None,
     ) -> None:
-        """`added` joins our environment. A stopped job has `patience` seconds to save its work."""
-        self._ranks, self._environment, self._patience = ranks, added or {}, patience
+        """`added` joins our environment. A stopped job has `patience` seconds to save its work.
+
+        `prefix` starts the ranks in place of our own mpiexec, and `echo` gets what they print.
+        """
+        self.ranks, self._environment, self._patience = ranks, added or {}, patience
+        self._prefix, self._echo = prefix, echo
         self._process: subprocess.Popen[bytes] | None = None
-        self._held = ExitStack()
 
     def _start(self, job: Job) -> None:
         is_rank = launched_place().size > 1
-        starts_ranks = self._ranks > 1 and not is_rank
-        prefix = [*find_mpiexec(), "-n", str(self._ranks)] if starts_ranks else []
-        self._output = self._held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        # Its own session keeps Ctrl-C from mpiexec, which would kill the ranks before they save.
-        self._process = subprocess.Popen(
-            prefix + worker_command(job, "--orders"),
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=self._output,
-            stderr=None if is_rank or os.environ.get("MGSETUP_DEBUG") else self._output,
-            env={**(mpi_environment() if starts_ranks else os.environ), **self._environment},
-            close_fds=not is_rank,
-            start_new_session=True,
-        )
+        starts_ranks = self.ranks > 1 and not (is_rank or self._prefix)
+        prefix = [*find_mpiexec(), "-n", str(self.ranks)] if starts_ranks else self._prefix
+        heard, printed = os.pipe()
+        self._output = _Output(heard, self._echo)
+        try:
+            # Its own session keeps Ctrl-C from mpiexec, which would kill the ranks unsaved.
+            self._process = subprocess.Popen(
+                [*prefix, *worker_command(job, "--orders")],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=printed,
+                stderr=None if is_rank or os.environ.get("MGSETUP_DEBUG") else printed,
+                env={**(mpi_environment() if starts_ranks else os.environ), **self._environment},
+                close_fds=not is_rank,
+                start_new_session=True,
+            )
+        finally:
+            os.close(printed)
 
     @contextmanager
     def launch(self, job: Job) -> Iterator[Launched]:
         """Leaving the block stops a job that is not done, and the worker with it."""
         if self.is_alive():
+            self._output.last_words.clear()
             self.ask(job.model_dump_json())
         else:
             self.close()
             self._start(job)
-        self._job, self._first_byte = job, os.fstat(self._output.fileno()).st_size
+        self._job = job
         try:
             yield self
         finally:
@@ -113,43 +173,41 @@ class Worker:
                 self._process.stdin.write(f"{order}\n".encode())
 
     def is_alive(self) -> bool:
-        return self._process is not None and self._process.poll() is None
-
-    def _lines(self) -> list[str]:
-        """Whole ones, of this job. Seeking would move the place where the worker writes."""
-        output = os.pread(self._output.fileno(), 1 << 22, self._first_byte)
-        return output.decode(errors="replace").split("\n")[:-1]
+        if self._process is None:
+            return False
+        if self._process.poll() is None:
+            return True
+        self._output.wait(LAST_WORDS_SECONDS)
+        return False
 
     def status(self) -> JobStatus | None:
         """Once the job is done, another may replace its status file."""
-        told = (line.removeprefix(DONE) for line in self._lines() if line.startswith(DONE))
-        last = (
-            each for each in map(JobStatus.model_validate_json, told) if each.job == self._job.id
-        )
-        return self._job.status() or next(last, None)
+        return self._output.status_of(self._job) or self._job.status()
+
+    def pause(self, seconds: float) -> None:
+        time.sleep(BRIEFEST_PAUSE)  # Its output ends a moment before it does.
+        self._output.wait(seconds, self._job)
 
     def explain_end(self) -> Failure:
         status = self._process.returncode if self._process else 0
         if -status in (0, signal.SIGTERM, signal.SIGUSR1):
             return Failure(kind="interrupted", message="stopped; run again to continue")
-        lines = self._lines()
-        for _, told, failure in (line.partition(FAILED) for line in lines):
-            if told:
-                return Failure.model_validate_json(failure)
-        words = "\n".join([line for line in lines if any(map(str.isalnum, line))][-8:])
+        if self._output.failure:
+            return self._output.failure
+        words = "\n".join(tuple(self._output.last_words))
         how = f"by signal {-status}" if status < 0 else f"with status {status}"
         # SIGKILL is the kernel's answer to a set-up that is too large, and would be again.
-        message, retryable = f"the worker ended {how}\n{words}".strip(), status != -signal.SIGKILL
-        return Failure(kind="crash", message=message, retryable=retryable)
+        too_large = status == -signal.SIGKILL or "Out Of Memory" in words  # As srun says it.
+        message = f"the worker ended {how}\n{words}".strip()
+        return Failure(kind="crash", message=message, retryable=not too_large)
 
     def close(self) -> None:
         self.ask(QUIT)
         process, self._process = self._process, None
-        with self._held:
-            if process:
-                # Leaving closes its input, which kills it.
-                with process, suppress(subprocess.TimeoutExpired):
-                    try:
-                        process.wait(self._patience)
-                    finally:
-                        process.terminate()
+        if process:
+            # Leaving closes its input, which kills it.
+            with process, suppress(subprocess.TimeoutExpired):
+                try:
+                    process.wait(self._patience)
+                finally:
+                    process.terminate()

@@ -51,8 +51,8 @@ class _Submission(Job):
         return Job(**{name: getattr(self, name) for name in Job.model_fields})
 
 
-def _submission_path(job: Job) -> Path:
-    return job.folder.path / "mgsetup.slurm.json"
+def submission_path(folder: Path) -> Path:
+    return folder / "mgsetup.slurm.json"
 
 
 def _live_tickets(job: Job, clusters: Iterable[str]) -> list[Ticket]:
@@ -78,6 +78,9 @@ class _BatchJob:
 
     def status(self) -> JobStatus | None:
         return self.job.status()
+
+    def pause(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     def _look(self) -> None:
         # A controller that does not answer has not ended the job.
@@ -119,7 +122,7 @@ class _BatchJob:
 
     def cancel(self) -> None:
         """Raises if the job may live on. One who has taken over from us keeps it."""
-        confirm_lock(_submission_path(self.job))
+        confirm_lock(submission_path(self.job.folder.path))
         for tries_left in reversed(range(CANCEL_TRIES)):
             try:
                 return cancel(job_name(self.job), self.ticket)
@@ -164,13 +167,13 @@ class SlurmLauncher:
         except SlurmError as error:
             if set(clusters) <= set(requested):
                 raise
-            hint = f"if the last job's cluster is gone, delete {_submission_path(wanted)}"
-            raise SlurmError(f"{error}; {hint}") from None
+            file = submission_path(wanted.folder.path)
+            raise SlurmError(f"{error}; if the last job's cluster is gone, delete {file}") from None
         return sorted(tickets, key=lambda each: (each.number == stored.number, int(each.number)))
 
-    def live_job(self, wanted: Job) -> Job | None:
-        """The queued or running job that does the same. Any other is ended."""
-        stored = read_quietly(_submission_path(wanted), _Submission)
+    def live_job(self, wanted: Job, keep: bool = True) -> Job | None:
+        """The queued or running job that does the same, if one may stay. Any other is ended."""
+        stored = read_quietly(submission_path(wanted.folder.path), _Submission)
         job = stored.job if stored else wanted
         batches = [self._handle(job, each) for each in self._earlier_tickets(wanted, stored)]
         for surplus in batches[:-1]:
@@ -179,10 +182,11 @@ class SlurmLauncher:
         for batch in batches[-1:]:
             is_stored = stored and stored.number in ("", batch.ticket.number)
             same = job.model_copy(update={"id": wanted.id}) == wanted
-            if is_stored and same and not job.failure():
+            if keep and is_stored and same and not job.failure():
                 self._taken_over = batch
                 return job
-            self.say(f"ending {batch.ticket}, which has stopped or has other settings")
+            why = "has stopped or has other settings" if keep else "is no longer wanted"
+            self.say(f"ending {batch.ticket}, which {why}")
             batch.end(self.slurm.warning_seconds)
         return None
 
@@ -192,7 +196,8 @@ class SlurmLauncher:
     def _submit(self, job: Job) -> Ticket:
         options, clusters = sbatch_options(self.slurm, job), requested_clusters(self.slurm)
         # Stored first, so that no kill leaves a job which nobody can follow.
-        write_document(_submission_path(job), _Submission(**dict(job), clusters=clusters))
+        stored = submission_path(job.folder.path)
+        write_document(stored, _Submission(**dict(job), clusters=clusters))
         script = job.folder.path / "mgsetup.slurm.sh"
         script.unlink(missing_ok=True)  # A link would lead the writing out of the folder.
         script.write_text(job_script(self.slurm, job), encoding="utf-8")
@@ -208,7 +213,7 @@ class SlurmLauncher:
             ticket = max(tickets, key=lambda each: int(each.number))
         with suppress(OSError):
             placed = _Submission(**dict(job), clusters=(ticket.cluster,), number=ticket.number)
-            write_document(_submission_path(job), placed)
+            write_document(stored, placed)
         return ticket
 
     @contextmanager

@@ -17,32 +17,35 @@ import time
 from collections.abc import Callable, Iterator
 from itertools import chain
 from queue import Empty, SimpleQueue
-from typing import Any
 
 from mgsetup.jobs.failure import Failure, print_failure
 from mgsetup.jobs.job import Job
 from mgsetup.jobs.ranks import launched_place, on_all_ranks
 from mgsetup.jobs.signals import stop_signals
-from mgsetup.kernels.protocol import Backend
 from mgsetup.parallel.comm import Communicator
 from mgsetup.pipeline.opening import local_session
+from mgsetup.pipeline.succession import Succession
 from mgsetup.workspace.progress import POLL_SECONDS, Listener, Reporter
 
 EVERYTHING, QUIT = "*", "."
 DONE, FAILED = "mgsetup-done ", "mgsetup-failure "
 """Start the lines that tell a launcher how a job ended. Its folder may be absent or taken."""
+BRIEFEST_PAUSE = 0.0005
 
 
 def _shared(orders: SimpleQueue[str], comm: Communicator, stop: threading.Event) -> Iterator[str]:
     """Rank 0's orders, on all ranks. They wait here, since in MPI they would spin."""
+    pause = BRIEFEST_PAUSE
     while True:
         try:
-            order = orders.get(timeout=POLL_SECONDS / 2)
+            order = orders.get(timeout=pause)
         except Empty:
             order = ""
         orders_seen, stops = zip(*comm.allgather((order, stop.is_set())), strict=True)
         if orders_seen[0] == QUIT or (any(stops) and not orders_seen[0]):
             return
+        # The other ranks sleep through an order's arrival, which is likeliest just after the last.
+        pause = BRIEFEST_PAUSE if orders_seen[0] else min(1.2 * pause, POLL_SECONDS / 2)
         yield from filter(None, orders_seen[:1])
 
 
@@ -67,31 +70,40 @@ def execute(
     orders: SimpleQueue[str] | None = None,
 ) -> Failure | None:
     """Runs jobs here, on the ranks found; without orders, all of one. One rank reports."""
-    launched, queue = orders is not None, orders or SimpleQueue()
+    launched, queue, succession = orders is not None, orders or SimpleQueue(), Succession()
     if not launched:
         queue.put(EVERYTHING)
         queue.put(QUIT)
 
+    def run(comm: Communicator, lines: Iterator[str]) -> None:
+        reporter = Reporter(job.id, *([] if comm.rank else [listener]))
+        succession.ahead.upcoming = job.upcoming
+        with local_session(
+            job.setup,
+            job.backend,
+            comm,
+            job.grid,
+            reporter=reporter,
+            should_stop=_stopper(job, comm, stop),
+            restore=job.restore,
+            succession=succession,
+        ) as session:
+            while session.remaining and (order := next(lines, None)):
+                session.run(None if order == EVERYTHING else order)
+        if launched and comm.rank == 0:
+            print(DONE + reporter.status.model_dump_json(), flush=True)
+
     def body(comm: Communicator) -> None:
         nonlocal job
-        lines, devices = _shared(queue, comm, stop), dict[str, Backend]()
+        lines = _shared(queue, comm, stop)
         # Orders for a session that has ended are passed over.
         later = (Job.model_validate_json(line) for line in lines if line.startswith("{"))
-        for job in chain([job], later):  # noqa: B020
-            reporter = Reporter(job.id, *([] if comm.rank else [listener]))
-            device, stopper = devices.get(job.backend, job.backend), _stopper(job, comm, stop)
-            options: dict[str, Any] = {"should_stop": stopper, "restore": job.restore}
-            with local_session(
-                job.setup, device, comm, job.grid, reporter=reporter, **options
-            ) as session:
-                while session.remaining and (order := next(lines, None)):
-                    session.run(None if order == EVERYTHING else order)
-            devices[job.backend] = session.work.lattice().backend
-            del session
-            if launched and comm.rank == 0:
-                print(DONE + reporter.status.model_dump_json(), flush=True)
+        for number, job in enumerate(chain([job], later)):  # noqa: B020, B007
+            run(comm, lines)
             if launched:
                 gc.collect()  # The next session plans by the memory that is free.
+            if launched and number == 0:
+                gc.freeze()  # Going through the libraries' objects would take a tenth of a second.
 
     def report(failure: Failure) -> None:
         job.report_failure(failure := failure.model_copy(update={"job": job.id}))
@@ -99,7 +111,10 @@ def execute(
             print(FAILED + failure.model_dump_json(), flush=True)
         print_failure(failure)
 
-    return on_all_ranks(body, report, job.backend)
+    try:
+        return on_all_ranks(body, report, job.backend)
+    finally:
+        succession.ahead.cancel()
 
 
 def worker_command(job: Job, *flags: str) -> list[str]:

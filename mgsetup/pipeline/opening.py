@@ -4,11 +4,12 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from mgsetup.config.levels import fitting_grid
 from mgsetup.config.setup import Setup
-from mgsetup.kernels import BackendName, open_backend
+from mgsetup.kernels import BackendName
 from mgsetup.kernels.protocol import Backend
 from mgsetup.kernels.records import Dims
 from mgsetup.lattice.gauge import GaugeField
@@ -19,7 +20,8 @@ from mgsetup.pipeline.given_links import given_source
 from mgsetup.pipeline.loading import fine_lattice
 from mgsetup.pipeline.memory import memory_plan
 from mgsetup.pipeline.session import Session
-from mgsetup.pipeline.sources import check_setup, hash_shares, hashed_record
+from mgsetup.pipeline.sources import check_setup, hashed_record
+from mgsetup.pipeline.succession import Succession, gauge_share
 from mgsetup.storage.manifest import Manifest
 from mgsetup.workspace.fields import Workspace
 from mgsetup.workspace.progress import Reporter, StageStatus, backend_notes
@@ -45,6 +47,7 @@ def local_session(
     reporter: Reporter | None = None,
     should_stop: Callable[[], bool] = lambda: False,
     restore: bool = False,
+    succession: Succession | None = None,
 ) -> Iterator[Session]:
     """Holds the folder for the block. Without `setup.output` nothing is stored.
 
@@ -54,14 +57,14 @@ def local_session(
     """
     if gauge:
         backend, comm, grid = gauge.lattice.backend, gauge.lattice.comm, gauge.lattice.grid
-    comm, reporter = comm or SingleRank(), reporter or Reporter()
+    comm, reporter, kept = comm or SingleRank(), reporter or Reporter(), succession or Succession()
     request = check_setup(setup, given_source(gauge, bool(setup.output)) if gauge else None)
     grid = fitting_grid(request.dims, request.levels, comm.size, grid)
     cancelled = threading.Event()
     with ThreadPoolExecutor(1) as beside, ExitStack() as leaving:
         leaving.callback(cancelled.set)
-        shares = beside.submit(hash_shares, request, comm.rank, comm.size, cancelled)
-        device = open_backend(backend, comm.local_rank) if isinstance(backend, str) else backend
+        shares = beside.submit(kept.shares, request, comm, cancelled)
+        device = kept.backend(backend, comm) if isinstance(backend, str) else backend
         has_half, available = device.lowest_precision == "half", available_memory(device, comm)
         available += gauge.links.nbytes if gauge else 0  # The plan counts them, too.
         memory = memory_plan(request.unhashed_record(), grid, has_half, available)
@@ -72,7 +75,9 @@ def local_session(
         for number, (level, batch) in enumerate(zip(record.levels, memory.batches, strict=True))
         if batch < level.vectors and not setup.batch
     ]
-    lattice = gauge.lattice if gauge else fine_lattice(record, device, comm, grid)
+    lattice = gauge.lattice if gauge else kept.lattice(fine_lattice(record, device, comm, grid))
+    hasher = partial(gauge_share, request, comm)
+    serving = kept.ahead.serving(setup, lattice, hasher, memory.peak_bytes)
 
     with locked(request.folder, comm, reporter):
         to_do, stored = survey_work(request, record, comm, notes, restore)
@@ -85,7 +90,9 @@ def local_session(
                 stages=tuple(_first_status(stage, to_do, stored) for stage in record.stages),
             )
             work = Workspace(record, lattice, request.folder, stored)
-            with committing(work) as committer:
+            with committing(work) as committer, serving:
+                if "gauge" not in to_do:
+                    kept.ahead.begin()
                 session = Session(work, memory, reporter, committer, should_stop, gauge, {**stored})
                 yield session
         reporter.update(done=not session.remaining)

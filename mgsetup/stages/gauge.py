@@ -15,6 +15,7 @@ from mgsetup.storage.formats.links import UNITARITY_TOLERANCE
 from mgsetup.storage.formats.measure import sample_defect, survey
 from mgsetup.workspace.arrays import gauge_slab, links_from_slabs
 from mgsetup.workspace.fields import Workspace
+from mgsetup.workspace.read_ahead import reading_ahead
 from mgsetup.workspace.reading import file_slabs
 from mgsetup.workspace.record import SetupRecord, Stage
 
@@ -69,11 +70,17 @@ def check_ahead(setup: Setup) -> list[str]:
 
 def _read(work: Workspace) -> tuple[GaugeField, GaugeFile]:
     setup, source, lattice = work.record.setup, work.record.sources["gauge"], work.lattice()
+    ahead = reading_ahead.get()
+    fetched = ahead.fetched if ahead else None
     with work.stopwatch.counting("load_seconds"):
-        file = open_gauge(source.path, setup.dims, setup.trust_links)
+        file = fetched.file if fetched else open_gauge(source.path, setup.dims, setup.trust_links)
         if file.dims != lattice.dims:
             raise InputError(f"{source.path} changed while it was being read")
-        links = links_from_slabs(lattice, file_slabs(file, source, lattice, LINK_SITE_BYTES))
+        pieces = fetched.pieces if fetched and fetched.lattice is lattice else ()
+        slabs = file_slabs(file, source, lattice, LINK_SITE_BYTES, pieces)
+        links = links_from_slabs(lattice, slabs)
+        if ahead:
+            ahead.begin()
     gauge = checked_gauge(lattice, links, str(source.path))
     file.check_plaquette(gauge.plaquette)
     return gauge, file

@@ -54,10 +54,12 @@ class GaugeFile(ABC):
     overruled: dict[str, str] = field(default_factory=dict, init=False, compare=False)
     """What was wrong with the "checksum" and the "plaquette", once each has been checked."""
 
-    def read(self, origin: Sequence[int], extent: Sequence[int]) -> tuple[Links, Checksum]:
+    def read(
+        self, origin: Sequence[int], extent: Sequence[int], out: Links | None = None
+    ) -> tuple[Links, Checksum]:
         """A box's links as stored, (T, Z, Y, X, 4, 3, 3), and its part of the checksum."""
         box = Box.inside(self.dims, origin, extent)
-        links = np.empty((*box.shape, *LINK_SHAPE), np.complex128)
+        links = np.empty((*box.shape, *LINK_SHAPE), np.complex128) if out is None else out
         with np.errstate(all="ignore"):  # Damaged numbers are for the caller's checks to name.
             parts = [self._read_slab(slab, links[times]) for times, slab in box.slabs(SITE_BYTES)]
         return links, self.join_sums(parts)

@@ -127,7 +127,6 @@ def test_files_that_cannot_be_named_are_reported(tree):
         ({"slurm": {"time": "0:01:00", "save_seconds": 60}}, "longer than save_seconds"),
         ({"slurm": {"partition": "a\nb"}}, "slurm.partition"),
         ({"slurm": {"gpus": 4}}, "did you mean 'gpus_per_node'"),
-        ({"slurm": {}, "ensemble": {"timeout_minutes": 5}}, "give slurm.time"),
     ],
 )
 def test_bad_ensemble_files_are_refused_before_any_work(campaign, settings, words):

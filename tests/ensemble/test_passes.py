@@ -31,7 +31,7 @@ def test_only_what_is_new_or_changed_is_set_up(campaign, monkeypatch):
     assert (first.attempts, first.iterations > 0, first.seconds > 0) == (1, True, True)
 
     with monkeypatch.context() as patch:
-        patch.setattr("mgsetup.ensemble.passes.finished_states", lambda *_: pytest.fail("looked"))
+        patch.setattr("mgsetup.ensemble.survey.as_done", lambda *_: pytest.fail("looked"))
         assert campaign.policy(retries=1).run()["computed"] == []
 
     for path in [campaign.gauge(1), *campaign.folder(1).rglob("*.h5")]:

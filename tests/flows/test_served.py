@@ -31,7 +31,7 @@ def test_a_killed_orchestrator_re_attaches_and_a_cancelled_job_resumes(campaign,
     campaign.add(1, 2)
     flip_bit(campaign.gauge(1), -1001)
     campaign.hold(2)
-    campaign.set(slurm=TWO_RANKS)
+    campaign.set(slurm=TWO_RANKS).policy(at_once=1)
     folder = campaign.folder(2)
     with running(*campaign.command, environment=server.environment):
         campaign.await_visit(2)
@@ -39,7 +39,7 @@ def test_a_killed_orchestrator_re_attaches_and_a_cancelled_job_resumes(campaign,
         eventually(lambda: server.tasks(killed).get("null-1") == "RUNNING")
         eventually(lambda: campaign.states()["cfg_1"] == "failed")
         eventually(lambda: "Task run failed" in server.logged(*server.setups(campaign.folder(1))))
-    [(number, state)] = cluster.jobs(folder).items()
+    [(number, state)] = cluster.jobs(campaign.output).items()
     assert state == "RUNNING"
     assert not [name for name in campaign.visits(2)[0] if name.startswith("PREFECT")]
 
@@ -47,16 +47,16 @@ def test_a_killed_orchestrator_re_attaches_and_a_cancelled_job_resumes(campaign,
         eventually(
             lambda: len(server.setups(folder)) == 2 and server.tasks(server.setups(folder)[1])
         )
-        assert list(cluster.jobs(folder)) == [number]
+        assert list(cluster.jobs(campaign.output)) == [number]
         cluster("scancel", number)
         campaign.await_visit(2, 2)
         campaign.release(2)
         out, _ = finish(second, 1)
-    assert f"cfg_2: re-attached to Slurm job {number}" in out
+    assert f"re-attached to Slurm job {number}" in out
     assert "cfg_2: resubmission 1 of 10: stopped in null-1" in out
     assert out.splitlines()[-1] == "1 of 2 done (1 new), 1 failed: cfg_1"
     assert campaign.last_job(2)["coarse-0"] == "reused"
-    assert len(cluster.jobs(campaign.folder(1))) == 1
+    assert len(cluster.jobs(campaign.output)) == 2
 
     passes, setups = server.passes(campaign), server.setups(folder)
     assert [run["state_type"] for run in passes] == ["CRASHED", "FAILED"]
@@ -74,26 +74,28 @@ def test_a_killed_orchestrator_re_attaches_and_a_cancelled_job_resumes(campaign,
         assert artifacts["progress"] == 100 and words in artifacts["markdown"]
 
 
-def test_cancelling_a_flow_cancels_its_jobs(campaign, cluster, server):
+def test_a_cancelled_subflow_frees_its_job_and_a_cancelled_pass_ends_all(campaign, cluster, server):
     campaign.add(1, 2, 3)
     campaign.hold(1, 2, 3)
     campaign.set(slurm={"poll_seconds": 0.3}).policy(at_once=2)
 
-    def live(number):
-        return {"PENDING", "RUNNING"} & set(cluster.jobs(campaign.folder(number)).values())
+    def jobs():
+        return list(cluster.jobs(campaign.output).values())
 
     with running(*campaign.command, environment=server.environment) as process:
         campaign.await_visit(1)
         campaign.await_visit(2)
-        assert not cluster.jobs(campaign.folder(3))
+        assert not campaign.visits(3)
         [first] = eventually(lambda: server.setups(campaign.folder(1)))
         eventually(lambda: server.tasks(first))
         server.set_state(first, "CANCELLED")
         campaign.await_visit(3)
-        assert live(2) and not live(1)
+        assert jobs() == ["RUNNING", "RUNNING"]
+        assert len({campaign.visits(n)[0]["SLURM_JOB_ID"] for n in (1, 3)}) == 1
+        eventually(lambda: server.setups(campaign.folder(3)))
         server.set_state(server.passes(campaign)[0], "CANCELLING")
         finish(process, 75)
-    assert not live(2) and not live(3)
+    assert not {"PENDING", "RUNNING"} & set(jobs())
     assert set(campaign.states().values()) == {"partial"}
     runs = server.passes(campaign) + [server.setups(campaign.folder(n))[0] for n in (1, 2, 3)]
     assert {run["state_type"] for run in runs} == {"CANCELLED"}

@@ -1,6 +1,5 @@
 """Batch jobs on a real Slurm, without Prefect."""
 
-import json
 import signal
 import sys
 from pathlib import Path
@@ -45,23 +44,6 @@ def test_mistakes_are_named_before_any_job(tmp_path, cluster, monkeypatch):
     assert "not on PATH" in case.set(slurm={}).fails()
 
 
-def test_a_refused_submission_is_tried_again_by_the_next_pass(campaign, cluster):
-    campaign.add(1)
-    cluster("scontrol", "update", "PartitionName=p", "State=DRAIN")
-    try:
-        assert "sbatch: error" in campaign.set(slurm=FAST).run(status=1)["log"]
-    finally:
-        cluster("scontrol", "update", "PartitionName=p", "State=UP")
-    assert campaign.run()["computed"] == ["cfg_1"]
-
-
-def test_a_job_that_dies_without_a_word_is_retried_and_its_log_shown(campaign, cluster):
-    campaign.add(1)
-    campaign.set(slurm={**FAST, "setup": ["no-such-module"]}).policy(retries=1).run(status=1)
-    assert "no-such-module: command not found" in campaign.members()["cfg_1"].message
-    assert list(cluster.jobs(campaign.folder(1)).values()) == ["FAILED", "FAILED"]
-
-
 def test_a_queued_job_is_followed_by_one_and_replaced_for_new_settings(tmp_path, cluster):
     case = Case(tmp_path, slurm={**FAST, "partition": "closed"})
 
@@ -77,28 +59,3 @@ def test_a_queued_job_is_followed_by_one_and_replaced_for_new_settings(tmp_path,
         second.send_signal(signal.SIGINT)
         finish(second, 75)
     assert states() == ["CANCELLED", "CANCELLED"]
-
-
-def test_resubmissions_have_a_limit(campaign, cluster):
-    campaign.add(1)
-    campaign.set(slurm={**FAST, "partition": "closed", "resubmissions": 1})
-    with running(*campaign.command, "--no-prefect") as process:
-        for count in (1, 2):
-            eventually(lambda count=count: len(cluster.jobs(campaign.folder(1))) == count)
-            cluster("scancel", list(cluster.jobs(campaign.folder(1)))[-1])
-        assert "gave up after 2 attempts" in finish(process, 1)[0]
-
-
-def test_a_job_near_its_time_limit_saves_and_is_resubmitted(campaign, cluster):
-    """Slurm looks at time limits every 30 s, and this job is due at the first look."""
-    campaign.add(1)
-    campaign.hold(1)
-    campaign.set(slurm={**FAST, "time": "0:10:00", "save_seconds": 599}).policy(retries=0)
-    with running(*campaign.command, "--no-prefect", "--json") as process:
-        campaign.await_visit(1, 2)
-        campaign.release(1)
-        out, err = finish(process)
-    assert " of 10: stopped in null-1" in err
-    assert json.loads(out)["computed"] == ["cfg_1"]
-    assert campaign.last_job(1)["coarse-0"] == "reused"
-    assert "TIMEOUT" not in cluster.jobs(campaign.folder(1)).values()

@@ -75,10 +75,12 @@ class Cluster:
         return subprocess.run(command, env=environment, capture_output=True, text=True).stdout
 
     def jobs(self, folder):
-        """The state of each job that has been submitted for a set-up's folder, by number."""
+        """The state of each job that has been submitted for this folder or within, by number."""
         lines = self("squeue", "-h", "-t", "all", "-S", "i", "-o", "%i|%T|%Z").splitlines()
         rows = (line.split("|", 2) for line in lines)
-        return {number: state for number, state, place in rows if place == str(folder)}
+        return {
+            number: state for number, state, place in rows if Path(place).is_relative_to(folder)
+        }
 
 
 @contextmanager
