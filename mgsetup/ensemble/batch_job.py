@@ -10,7 +10,6 @@ import os
 import sys
 import threading
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -55,6 +54,7 @@ class BoardDesk:
         self._edition: object = None
         self._refreshing = threading.Lock()
         self._eyed: Task | None = None
+        self._has_begun = False
         self._held: dict[str, _Held] = {}
         self.refresh()
 
@@ -76,7 +76,8 @@ class BoardDesk:
                 self._stop.set()
                 return
             self._tasks = {task.name: task for task in order.tasks}
-            self._edition, self.order, self._untouched = edition, order, self._search(order)
+            self._untouched = (task for task in order.tasks if self._board.eye(task.name))
+            self._edition, self.order = edition, order
 
     def _is_open(self, task: Task) -> bool:
         turn = self._board.turn(task.name, task.goal)
@@ -84,14 +85,6 @@ class BoardDesk:
 
     def _is_free(self, task: Task) -> bool:
         return self._is_open(task) and not self._board.is_taken(task.name)
-
-    def _search(self, order: Order) -> Iterator[Task]:
-        """Those that another job has left half done, then those that none has looked at."""
-        board, seen = self._board, self._board.names()
-        for task in order.tasks:
-            if task.name in seen and board.turn(task.name, task.goal) and self._is_free(task):
-                yield task
-        yield from (task for task in order.tasks if board.eye(task.name))
 
     def upcoming(self) -> Task | None:
         self._eyed = self._eyed or next(self._untouched, None)
@@ -111,11 +104,14 @@ class BoardDesk:
         while not self._stop.is_set():
             order, eyed, self._eyed = self.order, self._eyed, None
             eyed = eyed and self._tasks.get(eyed.name)
-            for task in chain(filter(None, [eyed]), self._untouched, order.tasks):
+            # A new job begins with the first that is free, which its forerunner may have left.
+            preferred = chain(filter(None, [eyed]), self._untouched) if self._has_begun else ()
+            for task in chain(preferred, order.tasks):
                 if self._stop.is_set() or self.order is not order:
                     self._board.look_away(task.name)
                     break
                 if task.name not in self._held and self._is_free(task) and self._claim(task):
+                    self._has_begun = True
                     return task
             self.refresh()
             if self.order is order:

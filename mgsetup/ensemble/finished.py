@@ -18,7 +18,7 @@ class Figures(Document):
 
     plaquette: float
     seconds: float
-    """Computing, in all stages but verify."""
+    """Computing, in all stages but verify and the measurements."""
     iterations: int
     solve_seconds: float
     bytes: int

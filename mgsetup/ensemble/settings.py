@@ -21,11 +21,14 @@ from mgsetup.storage.tables import Caseless, Positive, Table
 
 
 def check_droppable(names: Iterable[str], levels: int = MOST_LEVELS) -> None:
-    known = {kind.stage_name(level) for kind in KINDS.values() for level in range(levels)}
+    kinds = {name: kind for name, kind in KINDS.items() if not kind.is_result}
+    known = {kind.stage_name(level) for kind in kinds.values() for level in range(levels)}
     for name in names:
-        if name not in known and name not in KINDS:
+        if name.partition("-")[0] in KINDS.keys() - kinds.keys():
+            raise InputError(f"{name:.60} holds results, which are never dropped")
+        if name not in known and name not in kinds:
             raise InputError(
-                f"no stage {name!r:.60} to drop; name one of {', '.join(KINDS)}, "
+                f"no stage {name!r:.60} to drop; name one of {', '.join(kinds)}, "
                 "or one level's, such as coarse-0"
             )
 

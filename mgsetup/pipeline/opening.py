@@ -58,7 +58,8 @@ def local_session(
     if gauge:
         backend, comm, grid = gauge.lattice.backend, gauge.lattice.comm, gauge.lattice.grid
     comm, reporter, kept = comm or SingleRank(), reporter or Reporter(), succession or Succession()
-    request = check_setup(setup, given_source(gauge, bool(setup.output)) if gauge else None)
+    given = given_source(gauge, bool(setup.output)) if gauge else None
+    request = check_setup(setup, given) if given else kept.request(setup)
     grid = fitting_grid(request.dims, request.levels, comm.size, grid)
     cancelled = threading.Event()
     with ThreadPoolExecutor(1) as beside, ExitStack() as leaving:

@@ -4,11 +4,12 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
+from mgsetup.config.setup import Setup
 from mgsetup.kernels import BackendName, open_backend
 from mgsetup.kernels.protocol import Backend
 from mgsetup.lattice.geometry import Lattice
 from mgsetup.parallel.comm import Communicator
-from mgsetup.pipeline.sources import Request, Shares, hash_shares
+from mgsetup.pipeline.sources import Request, Shares, check_setup, hash_shares
 from mgsetup.workspace.read_ahead import ReadAhead, Share
 
 
@@ -40,9 +41,16 @@ class Succession:
             self._lattice = new
         return self._lattice
 
+    def request(self, setup: Setup) -> Request:
+        """`check_setup`, without a second look at a header that was read ahead."""
+        if not (fetched := self.ahead.collect(setup)):
+            return check_setup(setup)
+        request = check_setup(setup, (fetched.lattice.dims, fetched.share[0]))
+        request.files["gauge"] = request.known.pop("gauge").path
+        return request
+
     def shares(self, request: Request, comm: Communicator, cancelled: threading.Event) -> Shares:
         """`hash_shares`, without what was hashed ahead."""
-        fetched = self.ahead.collect(request.setup)
-        known = {"gauge": fetched.share} if fetched and "gauge" in request.files else {}
+        known = {"gauge": fetched.share} if (fetched := self.ahead.fetched) else {}
         rest = {name: path for name, path in request.files.items() if name not in known}
         return known | hash_shares(replace(request, files=rest), comm.rank, comm.size, cancelled)

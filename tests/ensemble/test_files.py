@@ -122,6 +122,8 @@ def test_files_that_cannot_be_named_are_reported(tree):
         ({"ensemble": {"at_once": 0}}, "ensemble.at_once"),
         ({"ensemble": {"drop": ["guage"]}}, "no stage 'guage'"),
         ({"ensemble": {"drop": ["coarse-2"]}}, "no stage 'coarse-2'"),
+        ({"ensemble": {"drop": ["measure"]}}, "never dropped"),
+        ({"ensemble": {"drop": ["measure-pion"]}}, "never dropped"),
         ({"level": [{"quda_file": "vectors"}]}, "one configuration"),
         ({"slurm": {"time": "2:00"}}, "H:MM:SS"),
         ({"slurm": {"time": "0:01:00", "save_seconds": 60}}, "longer than save_seconds"),

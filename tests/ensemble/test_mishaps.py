@@ -74,3 +74,19 @@ def test_a_set_up_that_was_verified_stays_listed_after_a_failing_pass(campaign):
     campaign.gauge(1).unlink()
     campaign.set(level=LEVELS).run()
     assert campaign.states() == {"cfg_1": "done"}
+
+
+def test_a_changed_table_or_function_file_is_noticed(campaign):
+    def measured(factor, **table):
+        function = f"def scale(*arguments):\n    return {{'factor': {factor}}}\n"
+        if not file.exists() or file.read_text() != function:
+            file.write_text(function)
+        table |= {"name": "own", "source": "point", "function": "own.py:scale"}
+        return campaign.set(checkpoints="results", measure=[table]).run()["computed"]
+
+    campaign.add(1)
+    file = campaign.file.with_name("own.py")
+    assert measured(1.0, tolerance=1e-2) == ["cfg_1"]
+    assert measured(1.0, tolerance=1e-2) == []
+    assert measured(2.0, tolerance=1e-2) == ["cfg_1"]
+    assert measured(2.0, tolerance=1e-3) == ["cfg_1"]

@@ -22,13 +22,14 @@ def test_one_worker_opens_one_session_after_another(case, ranks):
     with closing(Worker(ranks)) as worker:
         for seed in (1, 2, 3):
             setup = load_setup(case.set(seed=seed, output=f"seed-{seed}").file)
-            job = Job(setup=setup, backend=BACKEND, grid=(1, 1, 1, ranks))
+            job = Job(setup=setup, backend=BACKEND, grid=(1, 1, 1, ranks), upcoming=case.gauge)
             with Attempts(job, worker=worker) as attempts:
                 attempts.ask(EVERYTHING)
                 processes.add(psutil.Process(attempts.wait().pid))
     [process] = processes
     wait_for(lambda: has_ended(process), 20)
     assert computed(case.run(seed=2, output="seed-2")) == []
+    assert (case.array("gauge", "gauge") == case.links).all()
 
 
 def test_a_session_makes_only_what_is_asked_for(case):

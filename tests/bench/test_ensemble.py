@@ -1,0 +1,14 @@
+from mgsetup.bench.ensemble import ensemble_figures
+from mgsetup.kernels import open_backend
+from tests.reference.gauge import random_links
+from tests.support.case import BACKEND
+from tests.support.engine import gauge_on
+
+
+def test_an_ensemble_is_timed_and_leaves_nothing(tmp_path):
+    gauge = gauge_on(open_backend(BACKEND), random_links((4, 4, 4, 4), 1, 0.3))
+    settings = {"action": {"kappa": 0.1}, "level": [{"block": [2, 2, 2, 2], "vectors": 4}]}
+    pace, share = ensemble_figures(gauge, settings, tmp_path)
+    assert (pace.unit, share.unit) == ("s", "%") and "the median of 2" in pace.note
+    assert pace.value > 0 and share.value > 0
+    assert not list(tmp_path.iterdir())
