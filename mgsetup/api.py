@@ -2,8 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Mapping, Sequence
+from functools import cache
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
@@ -28,7 +28,7 @@ from mgsetup.library.team import four_numbers, placed, ranks_of
 from mgsetup.parallel.comm import Communicator, own_cores
 from mgsetup.parallel.grid import as_dims, divide, spell
 from mgsetup.pipeline.loading import open_workspace, require_one_backend
-from mgsetup.pipeline.opening import local_session
+from mgsetup.pipeline.opening import run_setup
 from mgsetup.pipeline.session import Session
 from mgsetup.storage.errors import DroppedError
 from mgsetup.storage.folder import Folder
@@ -94,21 +94,9 @@ def _gauge_field(given: Array, settings: Setup, team: _Team) -> GaugeField:
     return checked_gauge(Lattice(dims, backend, ranks, grid, settings.forced_partition), links)
 
 
-def _wait_for_writers(ranks: Communicator, wait: Callable[[], None]) -> None:
-    """Rank 0's writer waits for the others' shards, and would never learn that one has failed."""
-    if ranks.rank:
-        wait()
-    ranks.allgather(None)
-    wait()
-
-
 def _run(settings: Setup, team: _Team, gauge: GaugeField | None, restore: bool) -> Session:
     ranks, grid, backend = team
-    with local_session(settings, backend, ranks, grid, gauge=gauge, restore=restore) as session:
-        if committer := session.committer:
-            committer.wait = partial(_wait_for_writers, ranks, committer.wait)
-        session.run()
-    return session
+    return run_setup(settings, backend, ranks, grid, gauge=gauge, restore=restore)
 
 
 def _path(given: Any, name: str) -> Path:

@@ -83,7 +83,7 @@ class Provenance(Document):
     seed: int | None = None
     peak_bytes: int = 0
     """The most device memory that a rank had held when the stage ended."""
-    part_bytes: int = Field(0, exclude_if=lambda size: not size)
+    part_bytes: int = Field(default=0, exclude_if=lambda size: not size)
     """Of the further checkpoints that belong to the stage."""
     diagnostics: dict[str, Any] = Field(default_factory=dict)
 

@@ -14,7 +14,7 @@ from mgsetup.config.file import load_setup
 from mgsetup.jobs.job import Job
 from mgsetup.jobs.ranks import launched_place
 from mgsetup.pipeline.results import read_result, result_states
-from mgsetup.report.effective_mass import effective_mass
+from mgsetup.report.effective_mass import effective_mass, form_of
 from mgsetup.report.page import write_report
 from mgsetup.report.tables import check_table
 from mgsetup.report.view import read_view
@@ -67,7 +67,7 @@ def _print_effective_mass(path: Path, output: Output) -> None:
     for state in result_states(folder, read_record(folder))[:1]:
         for name, quark_number in list(state.stage.settings["correlators"].items())[:1]:
             correlator = read_result(folder, state, name)[:, 0].real.mean(axis=0)
-            masses = effective_mass(correlator, "log" if quark_number else "cosh")
+            masses = effective_mass(correlator, form_of(quark_number))
             rows = [[t, f"{correlator[t]:.4e}", f"{mass:.4f}"] for t, mass in enumerate(masses)]
             output.line()
             output.table(["t", f"{state.stage.label} ({name})", "effective mass"], rows)

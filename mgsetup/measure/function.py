@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from mgsetup.errors import ComputationError, InputError
+from mgsetup.kernels.guest import GpuGuest
 from mgsetup.kernels.records import Array, Dims, HostArray
 from mgsetup.lattice.geometry import Lattice
 
@@ -29,8 +30,10 @@ class SolvedSource:
 
 
 def on_host(lattice: Lattice, values: Any) -> HostArray:
-    on_device = hasattr(values, "__cuda_array_interface__")
-    return lattice.backend.to_host(values) if on_device else np.asarray(values)
+    backend = lattice.backend
+    if hasattr(values, "__cuda_array_interface__") and isinstance(backend, GpuGuest):
+        return backend.to_host(backend.adopt(values))
+    return np.asarray(values)
 
 
 def check_function(function: str) -> None:

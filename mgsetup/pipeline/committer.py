@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from mgsetup.errors import StoppedError
-from mgsetup.kernels.protocol import Backend
+from mgsetup.lattice.geometry import Lattice
 from mgsetup.parallel.comm import Communicator
 from mgsetup.pipeline.disk import is_stored
-from mgsetup.stages.registry import KINDS
+from mgsetup.stages.registry import KINDS, part_keys
 from mgsetup.storage.checkpoint import MANIFEST, Checkpoint, Team
 from mgsetup.storage.documents import new_token
 from mgsetup.storage.folder import Folder
@@ -25,17 +25,30 @@ PATIENCE_WITH_LOST_RANKS = 20.0
 
 
 class Committer:
-    """Every rank makes the same calls, but only `drain` communicates."""
+    """Every rank makes the same calls, but only `wait` and `drain` communicate."""
 
-    def __init__(self, folder: Folder, record: SetupRecord, backend: Backend, team: Team) -> None:
+    def __init__(self, folder: Folder, record: SetupRecord, lattice: Lattice, team: Team) -> None:
         self.folder = folder
         self._record = record
-        self._backend = backend
+        self._backend, self._comm = lattice.backend, lattice.comm
         self._team = team
         self._writer = BackgroundWriter()
         self._submitted: list[Checkpoint] = []
-        self.wait = self._writer.wait
         self.check = self._writer.check
+
+    def wait(self) -> None:
+        """Until this rank's part of all commits is done. A failure to deliver is raised on every
+        rank, since rank 0's writer would wait for that shard for ever."""
+        failure = None
+        try:
+            if self._team.rank:
+                self._writer.wait()
+        except Exception as error:
+            failure = error
+        if first := next(filter(None, self._comm.allgather(failure)), None):
+            self._team.abandoned.set()
+            raise failure or first
+        self._writer.wait()
 
     def inputs(self, stage: Stage) -> dict[str, Checkpoint]:
         sources = [self._record.stage(name) for name in stage.inputs]
@@ -64,9 +77,12 @@ class Committer:
         def commit() -> None:
             with self._backend.side_stream():
                 inputs, repeatable = self.inputs(stage), KINDS[stage.kind].repeatable
-                manifest = checkpoint.commit(
-                    slabs, provenance, inputs, team, repeatable, with_fields
+                parts = part_keys(stage) if checkpoint.key == stage.key else ()
+                sizes = (
+                    self.folder.checkpoint(stage.directory, key).committed().size for key in parts
                 )
+                sized = provenance.model_copy(update={"part_bytes": sum(sizes)})
+                manifest = checkpoint.commit(slabs, sized, inputs, team, repeatable, with_fields)
             if manifest:
                 self._remove_partials(stage, older_than=checkpoint)
                 committed(manifest)
@@ -118,7 +134,7 @@ def committing(work: Workspace) -> Iterator[Committer | None]:
         return
     comm = work.lattice().comm
     team = Team(comm.rank, comm.size, comm.allgather(new_token())[0])
-    committer = Committer(work.folder, work.record, work.lattice().backend, team)
+    committer = Committer(work.folder, work.record, work.lattice(), team)
     try:
         try:
             yield committer

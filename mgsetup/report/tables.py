@@ -157,7 +157,7 @@ def tables_of_stage(view: StageView) -> list[Table]:
         f"{rate_text(view.write_bytes_per_second, 'B')}",
         "peak memory": size_text(stored.peak_bytes),
         "files": "dropped" if stored.dropped else ", ".join(file.name for file in stored.files),
-        "on disk": size_text(view.size),
+        "on disk": size_text(stored.size),
     }
     fields = [
         [name, f"({', '.join(map(str, array.shape))})", ", ".join(array.axes), array.dtype]

@@ -9,8 +9,7 @@ from mgsetup.errors import InputError
 from mgsetup.jobs.failure import Failure
 from mgsetup.pipeline.quality import complaint
 from mgsetup.pipeline.reuse import StageState, stage_states
-from mgsetup.stages.registry import KINDS, part_keys
-from mgsetup.storage.checkpoint import MANIFEST, Checkpoint
+from mgsetup.stages.registry import KINDS
 from mgsetup.storage.documents import read_quietly
 from mgsetup.storage.folder import Folder
 from mgsetup.storage.manifest import Manifest

@@ -1,4 +1,4 @@
-"""Runs the CUDA back end without a GPU: NumPy arrays, and the .cu sources compiled by g++.
+"""Runs the CUDA back end without a GPU: wrapped NumPy arrays, and the .cu sources compiled by g++.
 
 This checks indexing, layouts and launch arguments. It says nothing about PTX, races or speed.
 """
@@ -19,6 +19,7 @@ import xxhash
 
 from mgsetup.kernels.cuda.backend import CudaBackend
 from mgsetup.kernels.cuda.sources import SOURCE_FOLDER, without_comments
+from tests.emulator.arrays import DeviceArray
 
 HERE = Path(__file__).parent
 CACHE = Path(tempfile.gettempdir()) / "mgsetup-emulated-kernels"
@@ -62,22 +63,29 @@ class EmulatedDevice:
         array = np.empty(shape, dtype)
         array.reshape(-1).view(np.uint8).fill(255)
         self.peak_bytes = max(self.peak_bytes, array.nbytes)
-        return array
+        return DeviceArray(array)
 
-    staging = empty
+    def staging(self, shape, dtype):
+        return self.empty(shape, dtype).memory
 
     def zero(self, array):
         array.fill(0)
 
     def address(self, array):
         assert array.flags.c_contiguous
-        return array.ctypes.data
+        return array.memory.ctypes.data
 
     def to_device(self, array):
-        return np.ascontiguousarray(array)
+        if isinstance(array, DeviceArray):
+            return array if array.flags.c_contiguous else array.copy()
+        return DeviceArray(np.array(array, order="C"))
+
+    def adopt(self, array):
+        assert isinstance(array, DeviceArray)
+        return array
 
     def to_host(self, array):
-        return array.copy()
+        return array.get()
 
     def synchronize(self):
         pass

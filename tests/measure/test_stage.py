@@ -123,7 +123,8 @@ def test_damage_is_found_and_costs_no_other_stage(case, solves, ending, again):
 
 def test_saved_propagators_spare_solves_and_clean_keeps_results(case, solves):
     case.run(measure=tables())
-    case.run(measure=tables(save=True))
+    written = case.run(measure=tables(save=True))["stages"][-1]["bytes"]
+    assert written > sum(each["propagator"].nbytes for each in case.saved("m"))
     assert len(solves) == 4 and len(case.saved("m")) == 2
     planned = result_of("plan", case.file)["stages"][-1]["bytes"]
     kept = (path for path in case.folder.glob("measure-m/*/*") if "-" in path.parent.name)

@@ -63,7 +63,7 @@ def in_stage(name):
         def stage_function(stage, context):
             product = function(stage, context)
             if stage.name == name:
-                context.committer.wait()
+                context.committer._writer.wait()
                 die()
             return product
 

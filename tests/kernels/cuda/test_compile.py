@@ -28,6 +28,7 @@ from mgsetup.lattice.heatbath import quenched_gauge
 from mgsetup.lattice.noise import noise
 from mgsetup.multigrid.blocking import Blocking
 from mgsetup.operators.coarse import coarse_operator
+from tests.emulator.arrays import DeviceArray
 from tests.emulator.device import EmulatedDevice
 from tests.kernels.cuda.nvrtc import compile_for
 from tests.reference.gauge import random_links
@@ -41,7 +42,7 @@ class ListingDevice(EmulatedDevice):
         self.sources = {}
 
     def empty(self, shape, dtype):
-        return np.zeros(shape, dtype)
+        return DeviceArray(np.zeros(shape, dtype))
 
     def compile(self, source, name):
         self.sources.setdefault(source, set()).add(name)
@@ -89,7 +90,7 @@ def sources():
     use_level(use_level(fine, 24, (2, 2, 2, 2)), 96, (2, 2, 2, 2))
     propagator = backend.field(gauge.lattice.all, 12, 12, "double")
     CovariantShifts(gauge, Boundary()).shift(propagator, 0)
-    entries, table = np.zeros((8, 144), complex), np.zeros((1, 1), np.int32)
+    entries, table = backend.empty((8, 144), complex), backend.empty((1, 1), np.int32)
     backend.site_products(entries, entries, Products(table, table, table + 0j, True))
     return backend.device.sources
 
