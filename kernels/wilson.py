@@ -76,6 +76,14 @@ class WilsonKernels(Protocol):
         The inverse takes in the shift. Raises `ZeroDivisionError` if it is not finite.
         """
 
+    def general_term(
+        self, term: SiteTerm, precision: Precision, inverse: bool, more: complex, on: range
+    ) -> SiteTerm:
+        """As `convert_term`, with a shift that is larger by `more` `on` those sites.
+
+        The result's blocks always take in the shift.
+        """
+
     def apply_term(self, out: Field, source: Field, term: SiteTerm, dagger: bool) -> None:
         """out = term · source, or its adjoint. `out` may be `source`."""
 

@@ -1,6 +1,7 @@
 """The Wilson operator. Hop links are complex (sites and ghost sites, 4, 3, 3)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -71,14 +72,24 @@ class CpuWilson(CpuStencil):
         if not inverse:
             converted = blocks.astype(complex_type(precision), copy=False)
             return SiteTerm(converted, term.hermitian, precision, shift)
+        inverted = self.general_term(term, precision, True, 0j, range(0))
+        return replace(inverted, hermitian=shift.imag == 0)
+
+    def general_term(
+        self, term: SiteTerm, precision: Precision, inverse: bool, more: complex, on: range
+    ) -> SiteTerm:
+        blocks = np.asarray(term.blocks)
         out = self.empty(blocks.shape, complex_type(precision))
-        diagonal = np.array([shift, shift.conjugate()])[:, None, None] * np.eye(6)
+        shifts = np.full(len(out), complex(term.shift))
+        shifts[on.start : on.stop] += more
 
-        def invert(rows: slice) -> None:
-            invert_into(out[rows], blocks[rows] + diagonal)
+        def convert(rows: slice) -> None:
+            by_chirality = np.stack([shifts[rows], shifts[rows].conj()], 1)
+            shifted = blocks[rows] + by_chirality[..., None, None] * np.eye(6)
+            (invert_into if inverse else np.copyto)(out[rows], shifted)
 
-        self._spread_rows(invert, len(out), 50 * PRODUCT_COST)
-        return SiteTerm(out, shift.imag == 0, precision)
+        self._spread_rows(convert, len(out), 50 * PRODUCT_COST)
+        return SiteTerm(out, False, precision)
 
     def apply_term(self, out: Field, source: Field, term: SiteTerm, dagger: bool) -> None:
         values = source.part(out.sites).data

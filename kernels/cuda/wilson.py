@@ -42,10 +42,14 @@ def _term_kind(term: SiteTerm | None, prefix: str = "") -> dict[str, int]:
     return {f"{prefix}BLOCKS": blocks, f"{prefix}SHIFTED": shifted}
 
 
+def _parts(number: complex) -> tuple[float, float]:
+    return float(number.real), float(number.imag)
+
+
 def _term_arguments(term: SiteTerm | None) -> tuple[Any, ...]:
     if term is None:
         return NO_TERM
-    return term.blocks, float(term.shift.real), float(term.shift.imag)
+    return term.blocks, *_parts(term.shift)
 
 
 def _site_bytes(array: Array | None) -> int:
@@ -101,6 +105,23 @@ class CudaWilson(CudaProducts):
         if self.to_host(singular)[0]:
             raise ZeroDivisionError("the site term is singular")
         return SiteTerm(out, hermitian, precision, 0j if inverse else term.shift)
+
+    def general_term(
+        self, term: SiteTerm, precision: Precision, inverse: bool, more: complex, on: range
+    ) -> SiteTerm:
+        arguments = _term_arguments(term)
+        volume, singular = len(arguments[0]) * GROUP, self._new_flag()
+        out = self._grouped(volume, 36, precision)
+        self.launch(
+            "general_term",
+            {"MATRIX": PRECISION_CODES[precision], "INVERSE": inverse},
+            (out, singular, volume, *arguments, on.start, on.stop, *_parts(more)),
+            cover(2 * volume),
+            Cost(inverse * 16 * 6**3 * volume, out.nbytes + 576 * volume),
+        )
+        if self.to_host(singular)[0]:
+            raise ZeroDivisionError("the site term is singular")
+        return SiteTerm(out, False, precision)
 
     def apply_term(self, out: Field, source: Field, term: SiteTerm, dagger: bool) -> None:
         count, lanes = len(out.sites), out.data.shape[2]

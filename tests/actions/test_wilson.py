@@ -29,7 +29,9 @@ TOLERANCE = {"double": 1e-13, "single": 1e-6, "mixed": 1e-3, "half": 2e-3}
 
 @pytest.mark.parametrize("accuracy", TOLERANCE)
 @pytest.mark.parametrize(
-    "action", [{"kappa": 0.12, "mu": -0.1}, EVERYTHING, {**EVERYTHING, "spread": True}], ids=str
+    "action",
+    [{"kappa": 0.12, "mu": -0.1}, EVERYTHING, {**EVERYTHING, "spread": True, "mu_odd_shift": -0.2}],
+    ids=str,
 )
 def test_the_operator_equals_the_reference(real_backend, action, accuracy):
     operator, psi = operator_on(real_backend, LINKS, **action).at(accuracy), spinors(LINKS, 3)

@@ -127,6 +127,8 @@ def test_packing_no_sites_gives_no_rows(backend):
         ("shifted", "double", 7, True, True),
         ("inverse-twisted", "double", 4, False, False),
         ("inverse-twisted", "single", 20, True, True),
+        ("general", "double", 1, True, False),
+        ("inverse-general", "half", 4, False, False),
         ("block-free", "single", 1, True, False),
         ("inverse", "half", 24, False, True),
     ],

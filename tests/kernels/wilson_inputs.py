@@ -37,10 +37,18 @@ class WilsonInputs:
         return term, twin + rho * shifted * np.eye(12)
 
     def term(self, kind, precision):
-        """`hermitian`, `shifted`, `inverse`, `inverse-twisted` or `block-free`."""
+        """`hermitian`, `shifted`, `inverse`, `inverse-twisted`, `block-free`, `general` or
+        `inverse-general`."""
         if kind == "block-free":
             twin = np.broadcast_to(chiral_shift(1 + SHIFT, 12), (*self.box.shape, 12, 12))
             return SiteTerm(None, True, precision, 1 + SHIFT), twin
+        if kind.endswith("general"):
+            (clover, twin), on, inverse = self.clover(), range(3, 21), kind.startswith("inverse")
+            more = np.isin(self.box.numbers, on)[..., None, None] * chiral_shift(0.3j, 12)
+            twin = twin + chiral_shift(SHIFT, 12) + more
+            shifted = SiteTerm(clover.blocks, True, "double", SHIFT)
+            term = self.backend.general_term(shifted, precision, inverse, 0.3j, on)
+            return term, np.linalg.inv(twin) if inverse else twin
         shift = {"hermitian": 0j, "shifted": SHIFT, "inverse": 0j, "inverse-twisted": SHIFT}[kind]
         clover, twin = self.clover()
         twin = twin + chiral_shift(shift, 12)

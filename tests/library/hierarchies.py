@@ -22,9 +22,9 @@ def twin_d(fields, links=LINKS, **changes):
     return np.moveaxis(image, 4, 0) / (2 * settings["kappa"])
 
 
-def twin_d_dagger(fields, mu=ACTION["mu"], **changes):
+def twin_d_dagger(fields, mu=ACTION["mu"], mu_odd_shift=0, **changes):
     gamma5 = np.array([1, 1, -1, -1])[:, None]
-    return gamma5 * twin_d(gamma5 * fields, mu=-mu, **changes)
+    return gamma5 * twin_d(gamma5 * fields, mu=-mu, mu_odd_shift=-mu_odd_shift, **changes)
 
 
 def residuals(images, sources):

@@ -54,10 +54,12 @@ def test_every_level_follows_each_change_and_the_vectors_stay(multigrid):
     steps = [
         (None, {"kappa": 0.11}, {"kappa": 0.11}),
         (None, {"mu": -0.1}, {"mu": -0.1}),
+        (None, {"mu_odd_shift": 0.3}, {"mu_odd_shift": 0.3}),
         (None, {"mass": 0.2}, {"kappa": 1 / 8.4}),
         (OTHER_LINKS, None, {}),
         (None, {"anisotropy": 1.5}, {"anisotropy": 1.5, "kappa": 1 / 6.4}),
         (LINKS, {"kappa": 0.1, "csw": 0.0}, {"kappa": 0.1, "csw": 0.0}),
+        (None, {"mu_odd_shift": 0.0}, {"mu_odd_shift": 0.0}),
         (None, {"time_boundary": "periodic"}, {"angles": (0, 0, 0, 0)}),
         (None, {"boundary_angles": [0.5, 0, 0, 1]}, {"angles": (0.5, 0, 0, 1)}),
     ]
@@ -82,7 +84,7 @@ def test_a_new_mass_gives_the_operators_that_new_links_would(backend, more):
     }
     work = run_once(gauge_on(backend, links), settings)[1]
     scaled, fresh = mgsetup.Multigrid(work), mgsetup.Multigrid(work)
-    for changes in ({"kappa": 0.1, "mu": 0.0}, {"kappa": 0.11, "mu": 0.2}):
+    for changes in ({"kappa": 0.1, "mu": 0.0}, {"mu_odd_shift": 0.3}, {"kappa": 0.11, "mu": 0.2}):
         scaled.update(action=changes)
         fresh.update(links, action=changes)
         for level, precision in enumerate([1e-14, 1e-5]):
@@ -90,6 +92,16 @@ def test_a_new_mass_gives_the_operators_that_new_links_would(backend, more):
             assert deviation(scaled.apply(field, level), fresh.apply(field, level)) < precision
     field = gaussian(scaled.shape(), 4)
     assert deviation(scaled.cycle(field), fresh.cycle(field)) < 1e-3
+
+
+def test_a_new_twist_keeps_the_links_and_the_clover_term(work, multigrid, monkeypatch):
+    multigrid.invert(SOURCES[0], tolerance=1e-2)
+    for method in ("clover", "hop_links"):
+        monkeypatch.setattr(work.lattice().backend, method, None)
+    for changes in ({"mu": 0.1, "mu_odd_shift": 0.2}, {"mu": -0.1, "mu_odd_shift": 0.0}):
+        multigrid.update(action=changes)
+        solution = multigrid.invert(SOURCES[:1]).field
+        assert residuals(twin_d(solution, **changes), SOURCES[:1]) < 1e-10
 
 
 def test_the_given_workspace_and_the_callers_links_stay_apart(work, multigrid):

@@ -59,10 +59,11 @@ def hop(links, psi, dagger=False):
     return total
 
 
-def site_term(links, *, kappa, csw_space=0, csw_time=0, mu=0):
+def site_term(links, *, kappa, csw_space=0, csw_time=0, mu=0, mu_odd_shift=0):
     """A as (T, Z, Y, X, 12, 12)."""
     term = np.zeros((*links.shape[:4], 12, 12), complex)
     term += np.kron(np.eye(4) + 2j * kappa * mu * GAMMA5, np.eye(3))
+    term[parity_mask(links.shape, 1)] += np.kron(2j * kappa * mu_odd_shift * GAMMA5, np.eye(3))
     for first in range(4):
         csw = csw_time if first == 3 else csw_space
         for second in range(first if csw else 0):
@@ -77,19 +78,9 @@ def apply_term(term, psi, dagger=False):
 
 
 def apply_m(
-    links,
-    psi,
-    *,
-    kappa,
-    csw_space=0,
-    csw_time=0,
-    mu=0,
-    anisotropy=1,
-    angles=(0, 0, 0, 1),
-    spread=False,
-    dagger=False,
+    links, psi, *, kappa, anisotropy=1, angles=(0, 0, 0, 1), spread=False, dagger=False, **local
 ):
-    term = site_term(links, kappa=kappa, csw_space=csw_space, csw_time=csw_time, mu=mu)
+    term = site_term(links, kappa=kappa, **local)
     scaled = hopping_links(links, anisotropy, angles, spread)
     return apply_term(term, psi, dagger) - kappa * hop(scaled, psi, dagger)
 

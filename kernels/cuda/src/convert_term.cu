@@ -1,8 +1,6 @@
 // Rounds a Hermitian site term, or the inverse of it plus its shift.
 // Constants: MATRIX (precision), BLOCKS (the result's kind), INVERSE.
-#include "spin.cuh"
-
-using Z = Complex<double>;
+#include "term_blocks.cuh"
 
 struct Args {
   MatrixQuad<MATRIX>* out;
@@ -10,40 +8,6 @@ struct Args {
   Index volume;
   TermArgs<Quad<double>> term;
 };
-
-// Gauss-Jordan. Rows are exchanged by selection, which keeps the matrices in registers.
-INLINE void invert(Z (&matrix)[6][6]) {
-  int pivots[6];
-  auto exchange = [](bool wanted, Z& a, Z& b) {
-    const Z first = a;
-    a = wanted ? b : a;
-    b = wanted ? first : b;
-  };
-  UNROLL for (int k = 0; k < 6; k++) {
-    pivots[k] = k;
-    double largest = squared_norm(matrix[k][k]);
-    UNROLL for (int i = k + 1; i < 6; i++) {
-      if (squared_norm(matrix[i][k]) > largest) largest = squared_norm(matrix[i][k]), pivots[k] = i;
-    }
-    UNROLL for (int i = k + 1; i < 6; i++) {
-      UNROLL for (int j = 0; j < 6; j++) exchange(i == pivots[k], matrix[k][j], matrix[i][j]);
-    }
-    const Z scale = reciprocal(matrix[k][k]);
-    matrix[k][k] = {1, 0};
-    UNROLL for (int j = 0; j < 6; j++) matrix[k][j] = scale * matrix[k][j];
-    UNROLL for (int i = 0; i < 6; i++) {
-      if (i == k) continue;
-      const Z factor = -matrix[i][k];
-      matrix[i][k] = {};
-      UNROLL for (int j = 0; j < 6; j++) matrix[i][j] = mul_add(factor, matrix[k][j], matrix[i][j]);
-    }
-  }
-  UNROLL for (int k = 4; k >= 0; k--) {
-    UNROLL for (int j = k + 1; j < 6; j++) {
-      UNROLL for (int i = 0; i < 6; i++) exchange(j == pivots[k], matrix[i][k], matrix[i][j]);
-    }
-  }
-}
 
 KERNEL convert_term(ARGS Args args) {
   const Index volume = args.volume, site = thread_index() % volume;

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from math import copysign
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_serializer, model_validator
 
 from mgsetup.actions.protocol import Action, Footprint, LinkNumbers, Point
 from mgsetup.actions.wilson.clients import wilson_notes
@@ -25,7 +25,7 @@ from mgsetup.measure.correlators import Contraction, Correlator
 from mgsetup.measure.settings import Measure
 from mgsetup.multigrid.settings import FullLevel, Level, Vectors
 from mgsetup.storage.formats.quda_settings import ClientNotes
-from mgsetup.storage.tables import Angles, Positive, Positives, Real, Reals
+from mgsetup.storage.tables import MOST_TARGETS, Angles, Positive, Positives, Real, Reals
 
 CLOVER_SITE_BYTES = 72 * 8
 _SHARED_NAMES = {"kappa", "mu", "csw_space", "csw_time", "anisotropy", "rho", "parity"}
@@ -61,6 +61,10 @@ def _mu_factors(levels: Sequence[FullLevel]) -> list[float]:
     return [dict(level)["mu_factor"] for level in levels]
 
 
+def _mean_mu(point: Point) -> float:
+    return point["mu"] + point.get("mu_odd_shift", 0.0) / 2
+
+
 class Wilson(Action):
     # Folders from before there were kinds do not name it, and so neither do new ones.
     kind: str = Field("wilson", exclude=True)
@@ -69,7 +73,8 @@ class Wilson(Action):
     csw: Real | None = None
     csw_space: Real | None = None
     csw_time: Real | None = None
-    mu: Real = 0.0
+    mu: Reals = (0.0,)
+    mu_odd_shift: Real = Field(0.0, exclude_if=lambda shift: not shift)
     anisotropy: Positive = 1.0
     rho: Real = 0.0
     time_boundary: Literal["antiperiodic", "periodic"] | None = None
@@ -105,6 +110,10 @@ class Wilson(Action):
             raise ValueError("needs kappa or mass")
         if len(set(self.kappas)) < len(self.kappas):
             raise ValueError("lists the same mass or kappa twice")
+        if len(set(self.mu)) < len(self.mu):
+            raise ValueError("lists the same mu twice")
+        if (count := len(self.targets)) > MOST_TARGETS:
+            raise ValueError(f"has {count} pairs of a mass and a mu; the limit is {MOST_TARGETS}")
         if (self.csw_space is None) != (self.csw_time is None):
             raise ValueError("csw_space and csw_time go together; give both, or csw")
         if self.rho and self.even_odd == "symmetric":
@@ -114,6 +123,10 @@ class Wilson(Action):
         if self.stout_weight and "stout_steps" not in self.model_fields_set:
             raise ValueError("stout_weight needs stout_steps")
         return self
+
+    @field_serializer("mu")
+    def _one_mu_as_a_number(self, mu: tuple[float, ...]) -> float | list[float]:
+        return list(mu) if len(mu) > 1 else mu[0]
 
     def kappa_of(self, mass: float) -> float:
         least = -1 - 3 / self.anisotropy
@@ -135,7 +148,8 @@ class Wilson(Action):
 
     @property
     def targets(self) -> list[Point]:
-        return [{"kappa": kappa, "mu": self.mu} for kappa in self.kappas]
+        shift = {"mu_odd_shift": self.mu_odd_shift} if self.mu_odd_shift else {}
+        return [{"kappa": kappa, "mu": mu, **shift} for kappa in self.kappas for mu in self.mu]
 
     @property
     def boundary(self) -> Boundary:
@@ -150,10 +164,10 @@ class Wilson(Action):
         return compression_objection(links, defect)
 
     def vector_point(self, pinned: Vectors) -> Point:
-        """By default the lightest target, at |mu|, so that both signs share their vectors."""
+        """By default the lightest target, at |mu| with no shift: signs and shifts share vectors."""
         assert isinstance(pinned, WilsonVectors)
         kappa = pinned.kappa if pinned.mass is None else self.kappa_of(pinned.mass)
-        mu = abs(self.mu) if pinned.mu is None else pinned.mu
+        mu = min(map(abs, self.mu)) if pinned.mu is None else pinned.mu
         return {"kappa": kappa or max(self.kappas), "mu": mu}
 
     def parameters(self, point: Point) -> WilsonParameters:
@@ -161,6 +175,7 @@ class Wilson(Action):
         return WilsonParameters(
             kappa=point["kappa"],
             mu=point["mu"],
+            mu_odd_shift=point.get("mu_odd_shift", 0.0),
             csw_space=self.csw or self.csw_space or 0.0,
             csw_time=self.csw or self.csw_time or 0.0,
             anisotropy=self.anisotropy,
@@ -175,27 +190,30 @@ class Wilson(Action):
         given = asdict(self.parameters(point))
         settings = {name: value for name, value in given.items() if name in KEYED_PARAMETERS}
         if coarsened:
-            settings["mu_factors"] = [f if point["mu"] else 1.0 for f in _mu_factors(coarsened)]
-        newer = self.model_dump(mode="json", exclude=KEYED_SETTINGS, exclude_defaults=True)
-        return settings | newer
+            twisted = _mean_mu(point)
+            settings["mu_factors"] = [f if twisted else 1.0 for f in _mu_factors(coarsened)]
+        known = {*KEYED_SETTINGS, "mu_odd_shift"}
+        newer = self.model_dump(mode="json", exclude=known, exclude_defaults=True)
+        return {**settings, **newer, **point}
 
     def effective_settings(self) -> dict[str, Any]:
         smearing = self.link_stages.get("smear", {"stout_steps": 0, "stout_weight": None})
-        return self.key_settings(self.targets[0], []) | {"kappa": list(self.kappas), **smearing}
+        lists = {"kappa": list(self.kappas), "mu": self._one_mu_as_a_number(self.mu)}
+        return self.key_settings(self.targets[0], []) | lists | smearing
 
     def coarse_shift(self, point: Point, coarsened: Sequence[FullLevel]) -> complex:
         finer, own = [1.0, *_mu_factors(coarsened)][-2:]
-        return 2j * point["kappa"] * point["mu"] * (own - finer)
+        return 2j * point["kappa"] * _mean_mu(point) * (own - finer)
 
     def normalisation(self, point: Point) -> float:
         return 2 * point["kappa"]
 
     def footprint(self, has_half: bool) -> Footprint:
         """Spinors travel spin-projected, at half their size."""
-        clover = CLOVER_SITE_BYTES * any([self.csw, self.csw_space, self.csw_time, self.rho])
+        clover = CLOVER_SITE_BYTES * self.parameters(self.targets[0]).has_blocks
         links, double = (320 + 160 + 96, 384) if has_half else (288, LINK_SITE_BYTES)
         released = (160 + clover // 4) * has_half
-        own = links + clover, double + clover
+        own = links + clover, double + clover * (3 if self.mu_odd_shift else 1)
         return Footprint(*own, links, double, released, WilsonOperator.site_products, 0.5)
 
     def operator(self, gauge: GaugeField, point: Point, links: LinkNumbers) -> WilsonOperator:
@@ -210,12 +228,14 @@ class Wilson(Action):
         indices: tuple[int, int],
     ) -> list[Contraction]:
         assert isinstance(table, WilsonMeasure)
-        twist, found = copysign(table.twist_angle, quark["mu"]), []
+        twist, found = copysign(table.twist_angle, _mean_mu(quark)), []
         if mesons := tuple(name for name in names if name in MESONS):
             step = meson_products(mesons, *indices, twist)
             found.append(Contraction(mesons, (quark, antiquark), (step,)))
         if baryons := tuple(name for name in names if name not in MESONS):
-            down = {**quark, "mu": 0.0 - quark["mu"]}
+            down = {
+                name: value if name == "kappa" else 0.0 - value for name, value in quark.items()
+            }
             found.append(
                 Contraction(baryons, (down, quark, quark), nucleon_products(baryons, twist), 3)
             )

@@ -64,3 +64,5 @@ def _warnings(given: WilsonParameters, smearing: Mapping[str, Any] | None) -> It
         yield "the settings cannot express an anisotropic clover term; the solver must supply it"
     if given.rho:
         yield f"the settings leave out the Hasenbusch shift rho = {given.rho}"
+    if given.mu_odd_shift:
+        yield f"the settings leave out mu_odd_shift = {given.mu_odd_shift}"

@@ -1,10 +1,10 @@
 """Wilson, clover and twisted-mass fermions: M = A − κH.
 
     H ψ(x) = Σ_μ (1 − γμ) Uμ(x) ψ(x+μ) + (1 + γμ) Uμ(x−μ)† ψ(x−μ)
-    A      = 1 − κ csw Σ_{μ>ν} γμ γν Fμν + 2iκ mu γ5
+    A      = 1 − κ csw Σ_{μ>ν} γμ γν Fμν + 2iκ mu(x) γ5
 
-`rho` is added to A on the kept parity alone, so the asymmetric even-odd form is
-A + rho − κ² H A⁻¹ H with an unshifted A⁻¹.
+mu(x) is larger by `mu_odd_shift` on odd sites. `rho` is added to A on the kept parity alone, so
+the asymmetric even-odd form is A + rho − κ² H A⁻¹ H with an unshifted A⁻¹.
 """
 
 from collections.abc import Mapping
@@ -38,8 +38,8 @@ from mgsetup.operators.protocol import Accuracy
 SHAPE = FieldShape((4, 3), BY_HALF)
 COMPRESSIBLE_DEFECT = {"double": 1e-13, "half": 1e-4}
 """How far from SU(3) links may be for a rebuilt third row to be as good as a stored one."""
-CLOVER: tuple[Precision, bool] = ("double", False)
-"""The site term from which the other precisions and the inverses are made."""
+IN_DOUBLE: tuple[Precision, bool] = ("double", False)
+"""While this site term is held, so is the clover term, from which all of them are made."""
 
 
 def compression_objection(links: Literal["auto", 18, 12], defect: float) -> str:
@@ -64,6 +64,16 @@ class WilsonParameters:
     parity: int = 0
     symmetric: bool = True
     links: Literal["auto", 18, 12] = "auto"
+    mu_odd_shift: float = 0.0
+
+    def at(self, point: Mapping[str, float]) -> Self:
+        shift = point.get("mu_odd_shift", 0.0)
+        return replace(self, kappa=point["kappa"], mu=point["mu"], mu_odd_shift=shift)
+
+    @property
+    def has_blocks(self) -> bool:
+        """Whether A differs from site to site."""
+        return any([self.csw_space, self.csw_time, self.rho, self.mu_odd_shift])
 
     @property
     def boundary(self) -> Boundary:
@@ -90,24 +100,24 @@ class _Coefficients:
         self._sites = link_sites(gauge, self.halo)
         self._links: dict[tuple[Precision, bool], HopLinks] = {}
         self._terms: dict[tuple[Precision, bool], SiteTerm] = {}
+        self._clover: SiteTerm | None = None
+        """A without its twist."""
         lowest = self.backend.lowest_precision
         self._build_terms([("single", True), (lowest, True), (lowest, False)])
         self.links("single", False)
         self.links(lowest, False)
 
-    def retuned(self, kappa: float, mu: float, share_links: bool = False) -> Self:
-        """Takes over the links, and the clover term if that is at hand."""
-        other, ratio = copy(self), kappa / self.action.kappa
-        other.action, other._terms = replace(self.action, kappa=kappa, mu=mu), {}
+    def retuned(self, action: WilsonParameters, share_links: bool = False) -> Self:
+        """At another point. Takes over the links, and the clover term if that is at hand."""
+        other, ratio, old = copy(self), action.kappa / self.action.kappa, self._clover
+        other.action, other._terms = action, {}
         if not share_links:
             other._links = {k: v for k, v in self._links.items() if k[0] != "half" or ratio == 1}
-        old = self._terms.get(CLOVER)
-        if old and old.blocks is not None and (ratio == 1 or not self.action.rho):
+        if old and old.blocks is not None and ratio != 1:
             # A − 1 is proportional to κ.
-            blocks = old.blocks if ratio == 1 else old.blocks * ratio
-            shift = ratio * old.shift.real + (1 - ratio) + 2j * kappa * mu
-            other._terms[CLOVER] = replace(old, blocks=blocks, shift=shift)
-        other._build_terms([CLOVER, ("single", True), (self.backend.lowest_precision, True)])
+            scaled = replace(old, blocks=old.blocks * ratio, shift=ratio * old.shift + (1 - ratio))
+            other._clover = None if action.rho else scaled
+        other._build_terms([IN_DOUBLE, ("single", True), (self.backend.lowest_precision, True)])
         return other
 
     def release(self) -> None:
@@ -115,6 +125,7 @@ class _Coefficients:
         unused = {("half", False)} if ("half", True) in self._links else set()
         for key in [key for key in self._links if key[0] == "double" or key in unused]:
             del self._links[key]
+        self._clover = None
         self._terms = {
             (precision, inverse): term
             for (precision, inverse), term in self._terms.items()
@@ -139,7 +150,7 @@ class _Coefficients:
     def _build_terms(self, wanted: list[tuple[Precision, bool]]) -> None:
         action, lattice = self.action, self.gauge.lattice
         twist = 2j * action.kappa * action.mu
-        if not (action.csw_space or action.csw_time or action.rho):
+        if not action.has_blocks:
             for precision, inverse in wanted:
                 shift = 1 / (1 + twist) if inverse else 1 + twist
                 self._terms[precision, inverse] = SiteTerm(None, True, precision, shift)
@@ -147,19 +158,27 @@ class _Coefficients:
         csw = [
             action.kappa * (action.csw_time if mu == 3 else action.csw_space) for mu, _ in PLANES
         ]
-        if not (clover := self._terms.get(CLOVER)):
-            clover = self.backend.clover(self._sites, csw, action.rho, self.split[0])
-            clover = replace(clover, shift=twist)
-        singular = False
+        clover = self._clover or self.backend.clover(self._sites, csw, action.rho, self.split[0])
+        if IN_DOUBLE in wanted:
+            self._clover = clover
+        twisted, singular = replace(clover, shift=clover.shift + twist), False
         for key in dict.fromkeys(wanted):
             try:
-                self._terms[key] = (
-                    clover if key == CLOVER else self.backend.convert_term(clover, *key)
-                )
+                self._terms[key] = self._converted(twisted, *key)
             except ZeroDivisionError:
                 singular = True
         if any(lattice.comm.allgather(singular)):
             raise InputError("the clover term is singular on this field; check kappa and csw")
+
+    def _converted(self, term: SiteTerm, precision: Precision, inverse: bool) -> SiteTerm:
+        if more := 2j * self.action.kappa * self.action.mu_odd_shift:
+            if not self.gauge.lattice.bipartite:
+                raise InputError("mu_odd_shift needs a lattice of even extents")
+            odd = self.gauge.lattice.halves[1]
+            return self.backend.general_term(term, precision, inverse, more, odd)
+        if (precision, inverse) == IN_DOUBLE:
+            return term
+        return self.backend.convert_term(term, precision, inverse)
 
 
 class WilsonOperator:
@@ -189,14 +208,15 @@ class WilsonOperator:
 
     def mirror_image(self) -> Self:
         """M(mu)† = γ5 M(−mu) γ5."""
-        if not (mu := self._coefficients.action.mu):
+        action = self._coefficients.action
+        image = replace(action, mu=-action.mu, mu_odd_shift=-action.mu_odd_shift)
+        if image == action:
             return self
-        return type(self)(
-            self._coefficients.retuned(self.kappa, -mu, share_links=True), self._accuracy
-        )
+        return type(self)(self._coefficients.retuned(image, share_links=True), self._accuracy)
 
     def retuned(self, point: Mapping[str, float]) -> Self:
-        return type(self)(self._coefficients.retuned(point["kappa"], point["mu"]), self._accuracy)
+        action = self._coefficients.action.at(point)
+        return type(self)(self._coefficients.retuned(action), self._accuracy)
 
     def _hop(self, out: Field, source: Field, form: HopForm) -> None:
         """`Backend.wilson_hop` of κH across ranks."""

@@ -88,6 +88,7 @@ def sources():
     assert gauge.plaquette == 0
     fine = wilson_operator(gauge, WilsonParameters(**EVERYTHING))
     use_level(use_level(fine, 24, (2, 2, 2, 2)), 96, (2, 2, 2, 2))
+    fine.retuned({"kappa": 0.1, "mu": 0.1, "mu_odd_shift": 0.1})
     propagator = backend.field(gauge.lattice.all, 12, 12, "double")
     CovariantShifts(gauge, Boundary()).shift(propagator, 0)
     entries, table = backend.empty((8, 144), complex), backend.empty((1, 1), np.int32)
