@@ -17,6 +17,7 @@ from mgsetup.measure.correlators import Contraction, Correlator, overlap
 from mgsetup.measure.settings import Measure
 from mgsetup.multigrid.cycle import Cycle, yardstick_cycle
 from mgsetup.multigrid.hierarchy import Hierarchy
+from mgsetup.multigrid.krylov import KrylovMethod
 from mgsetup.multigrid.settings import FullLevel, Level, Vectors
 from mgsetup.operators.protocol import Coarsenable
 from mgsetup.storage.formats.quda_settings import ClientNotes
@@ -122,6 +123,10 @@ class Action(Table):
 
     def cycle(self, hierarchy: Hierarchy) -> Cycle:
         return yardstick_cycle(hierarchy)
+
+    def krylov_methods(self, point: Point) -> tuple[KrylovMethod, ...]:
+        """Those that solve without a hierarchy: the fastest, and then the safer ones."""
+        return ("bicgstab",)
 
     def contractions(
         self,

@@ -3,6 +3,7 @@
 import argparse
 from functools import partial
 from itertools import product
+from typing import get_args
 
 from mgsetup.actions.protocol import Point
 from mgsetup.cli import arguments
@@ -14,7 +15,7 @@ from mgsetup.measure.contraction import contract
 from mgsetup.measure.pion import solve_point
 from mgsetup.measure.places import check_position
 from mgsetup.measure.sources import source_indices
-from mgsetup.multigrid.solve import random_source, solve
+from mgsetup.multigrid.solve import SolverName, random_source, solve
 from mgsetup.parallel.comm import Communicator
 from mgsetup.pipeline.loading import open_workspace
 from mgsetup.storage.folder import Folder
@@ -37,6 +38,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--position", type=arguments.position, metavar="X,Y,Z,T", help="default: the origin"
     )
     arguments.add_number(parser, "--tol", 1e-10, (1e-15, 0.5), "the true relative residual")
+    parser.add_argument(
+        "--solver",
+        choices=get_args(SolverName),
+        default="multigrid",
+        help="krylov is the action's best method without the hierarchy (default: multigrid)",
+    )
     parser.add_argument("--target", type=int, default=1, metavar="N", help="of a list of masses")
     arguments.add(parser, "--backend", "--json")
 
@@ -66,24 +73,25 @@ def _solve(args: argparse.Namespace, comm: Communicator, output: Output) -> None
     check_position(position, record.dims)
     backend = announced_backend(args.backend, output, comm.local_rank)
     work = open_workspace(args.folder, backend, comm, target=target)
-    cycle, point = work.cycle(target), work.action.targets[target]
+    solver = work.solver(point := work.action.targets[target], args.solver)
     work.stopwatch.lap()
     pion, correlators = None, None
     if args.source == "point":
-        found = solve_point(cycle, work.action.normalisation(point), position, args.tol)
+        found = solve_point(solver, work.action.normalisation(point), position, args.tol)
         iterations, residual, pion = found.iterations, found.residual, found.pion.tolist()
         if args.json and found.propagator:
             correlators = _correlators(work, point, found.propagator, position)
         elif args.json:
             output.line("memory does not hold the whole propagator, so there is only the pion")
     else:
-        solution = solve(cycle, random_source(cycle.hierarchy.operators[0]), args.tol)
+        solution = solve(solver, random_source(solver.operator), args.tol)
         iterations, residual = solution.iterations, solution.residual
     times = work.stopwatch.lap()
     output.line(f"{iterations} iterations, true residual {residual:.2e}, {times['seconds']:.2f} s")
     if pion:
         output.table(["t", "pion"], [[t, f"{value:.12e}"] for t, value in enumerate(pion)])
     figures = {"iterations": iterations, "residual": residual}
+    figures["coarsest_iterations"] = solver.coarsest_iterations
     output.result(**figures, pion=pion, correlators=correlators, **point, **times)
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -20,7 +20,8 @@ from mgsetup.library.changes import changed_action
 from mgsetup.library.updating import updated
 from mgsetup.multigrid.adjoint import adjoint_hierarchy
 from mgsetup.multigrid.cycle import Cycle
-from mgsetup.multigrid.solve import solve, sources_that_fit
+from mgsetup.multigrid.krylov import Krylov
+from mgsetup.multigrid.solve import Solver, SolverName, solve, sources_that_fit
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.workspace.fields import Workspace
 
@@ -51,6 +52,15 @@ class _Cycles:
     def adjoint(self) -> tuple[Cycle, HostArray | None]:
         hierarchy, signs = adjoint_hierarchy(self.plain.hierarchy)
         return self.work.action.cycle(hierarchy), signs
+
+    def solver(self, name: SolverName, dagger: bool) -> tuple[Solver, HostArray | None]:
+        """With the signs that `adjoint_hierarchy` gives."""
+        if name == "multigrid":
+            return self.adjoint if dagger else (self.plain, None)
+        fine, signs = replace(self.plain.hierarchy, transfers=[], shifts=[]), None
+        if dagger:
+            fine, signs = adjoint_hierarchy(fine)
+        return Krylov(fine.operators[0], self.work.action.krylov_methods(self.point)), signs
 
 
 def _checked_index(number: Any, count: int, name: str = "level") -> int:
@@ -148,10 +158,11 @@ class Multigrid:
         tolerance: float = 1e-10,
         guess: Array | None = None,
         dagger: bool = False,
+        solver: SolverName = "multigrid",
     ) -> Inversion:
         """Solves D x = b or D† x = b, to this true relative residual."""
         normalisation = self._cycles.work.action.normalisation(self._cycles.point)
-        return self._solved("invert", b, tolerance, guess, dagger, normalisation)
+        return self._solved("invert", b, tolerance, guess, dagger, normalisation, solver)
 
     def covariant_shift(self, field: Array, direction: int) -> Array:
         """Uμ(x) ψ(x+μ) for directions 0 to 3, and Uμ(x−μ)† ψ(x−μ) for 4 to 7, in double precision.
@@ -217,8 +228,8 @@ class Multigrid:
             same.update(level=int(level), dagger=bool(dagger), shape=batch.shape)
         return batch
 
-    def _parts(self, batch: Batch, cycle: Cycle) -> Iterator[slice]:
-        return batch.parts(max(1, min(MOST_AT_ONCE, sources_that_fit(cycle))))
+    def _parts(self, batch: Batch, solver: Solver) -> Iterator[slice]:
+        return batch.parts(max(1, min(MOST_AT_ONCE, sources_that_fit(solver))))
 
     def _map(
         self,
@@ -245,6 +256,7 @@ class Multigrid:
         guess: Array | None = None,
         dagger: bool = False,
         normalisation: float | None = None,
+        name: SolverName = "multigrid",
     ) -> Inversion:
         with self._call():
             with agreed(self._lattice.comm, call) as same:
@@ -253,16 +265,18 @@ class Multigrid:
                 if guesses is not None and guesses.shape != sources.shape:
                     raise InputError(f"guess has the shape {sources.shape}, not {guesses.shape}")
                 same.update(tolerance=tolerance, dagger=bool(dagger), shape=sources.shape)
-                same.update(guess="none" if guess is None else "one")
-            cycle, signs = self._cycles.adjoint if dagger else (self._cycles.plain, None)
+                if name not in get_args(SolverName):
+                    raise InputError(f'solver must be "multigrid" or "krylov", not {name!r:.60}')
+                same.update(guess="none" if guess is None else "one", solver=name)
+            solver, signs = self._cycles.solver(name, dagger)
             weights = signs
             if normalisation is not None:
                 weights = normalisation * (np.ones(1) if signs is None else signs)
             results = sources.results(self._lattice, sources.axes, "double")
             iterations, residuals = np.zeros(len(sources), int), np.zeros(len(sources))
-            for part in self._parts(sources, cycle):
+            for part in self._parts(sources, solver):
                 start = None if guesses is None else guesses.field(part, "double", signs)
-                solution = solve(cycle, sources.field(part, "double", weights), tolerance, start)
+                solution = solve(solver, sources.field(part, "double", weights), tolerance, start)
                 results.put(part, solution.x, signs)
                 iterations[part], residuals[part] = solution.counts, solution.residuals
                 del start, solution

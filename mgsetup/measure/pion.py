@@ -11,8 +11,7 @@ from mgsetup.measure.correlators import Contraction, overlap
 from mgsetup.measure.propagator import propagator_of
 from mgsetup.measure.settings import AT_REST
 from mgsetup.measure.sources import point_source
-from mgsetup.multigrid.cycle import Cycle
-from mgsetup.multigrid.solve import sources_that_fit
+from mgsetup.multigrid.solve import Solver, sources_that_fit
 
 ROOM_FOR_ALL = 3
 """In sources of a solve, each about as large as a propagator: source, propagator and a solve."""
@@ -29,16 +28,16 @@ class PointSolution:
 
 
 def solve_point(
-    cycle: Cycle, normalisation: float, position: Dims, tolerance: float
+    solver: Solver, normalisation: float, position: Dims, tolerance: float
 ) -> PointSolution:
     """For D = M / normalisation, and a source for each component."""
-    operator, room = cycle.hierarchy.operators[0], sources_that_fit(cycle)
+    operator, room = solver.operator, sources_that_fit(solver)
     lattice, components = operator.lattice, operator.shape.components
     batch = components if room > ROOM_FOR_ALL else max(1, room)
     pion, iterations, residual, whole = np.zeros(lattice.dims[3]), 0, 0.0, None
     for first in range(0, components, batch):
         source = point_source(lattice, components, position, range(components)[first:][:batch])
-        found = propagator_of(cycle, normalisation, source, tolerance)
+        found = propagator_of(solver, normalisation, source, tolerance)
         squares = Contraction(("pion",), (), (overlap(source.vectors * components),))
         pion += contract(
             lattice, squares, [found.field] * 2, position, [AT_REST], Boundary()

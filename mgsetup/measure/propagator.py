@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from mgsetup.kernels.records import Field
 from mgsetup.lattice.field import combine, like
-from mgsetup.multigrid.cycle import Cycle
-from mgsetup.multigrid.solve import solve, sources_that_fit
+from mgsetup.multigrid.solve import Solver, solve, sources_that_fit
 
 
 class Propagator(NamedTuple):
@@ -16,24 +15,21 @@ class Propagator(NamedTuple):
 
 
 def propagator_of(
-    cycle: Cycle, normalisation: float, source: Field, tolerance: float
+    solver: Solver, normalisation: float, source: Field, tolerance: float
 ) -> Propagator:
     """Of D = M / normalisation. Raises `ComputationError` unless every vector converges."""
-    lattice, backend = (
-        cycle.hierarchy.operators[0].lattice,
-        cycle.hierarchy.operators[0].lattice.backend,
-    )
-    if sources_that_fit(cycle) >= source.vectors:
-        found = solve(cycle, source, tolerance)
+    lattice, backend = solver.operator.lattice, solver.operator.lattice.backend
+    if sources_that_fit(solver) >= source.vectors:
+        found = solve(solver, source, tolerance)
         field, iterations, residual = found.x, found.iterations, found.residual
     else:
         field, iterations, residual = like(lattice, source), 0, 0.0
         # A batch's sources take two more single-precision fields each, of some twenty-four.
-        batch = max(1, sources_that_fit(cycle) * 11 // 12)
+        batch = max(1, sources_that_fit(solver) * 11 // 12)
         for first in range(0, source.vectors, batch):
             some = like(lattice, source, vectors=min(batch, source.vectors - first))
             backend.copy(some, source, source_start=first)
-            found = solve(cycle, some, tolerance)
+            found = solve(solver, some, tolerance)
             backend.copy(field, found.x, out_start=first)
             iterations, residual = max(iterations, found.iterations), max(residual, found.residual)
             del found, some

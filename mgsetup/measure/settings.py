@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, Strict, ValidationInfo, model_validator
 
+from mgsetup.multigrid.solve import SolverName
 from mgsetup.storage.tables import Count, Location, Table, as_list, located
 
 MOST_TABLES = 64
@@ -79,6 +80,7 @@ class Measure(Table):
     momenta: Momenta = (AT_REST,)
     antiquark: Count | None = None
     tolerance: Annotated[float, Field(ge=1e-15, lt=1)] = 1e-10
+    solver: SolverName = Field(default="multigrid", exclude_if=lambda name: name == "multigrid")
     save: bool = False
     function: Annotated[str, BeforeValidator(_function)] | None = None
 

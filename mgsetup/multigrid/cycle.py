@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
-from mgsetup.kernels.records import Field
+from mgsetup.kernels.records import Field, HostArray, Terms
 from mgsetup.lattice.field import like
 from mgsetup.multigrid.hierarchy import Hierarchy
+from mgsetup.multigrid.solve import SOLUTION_FIELDS, Pass, fields_that_fit
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.solvers.gcr import gcr
 from mgsetup.solvers.minimal_residual import minimal_residual
@@ -20,16 +21,33 @@ SMOOTHING_STEPS = 8
 COARSE_TOLERANCE = 0.25
 COARSE_STEPS = 16
 COARSEST_STEPS = 32
+RESTART = 16
+SHORTEST_RESTART = 4
+USUAL_RESTART = 12
+"""With a good hierarchy, GCR reaches single precision's rounding within this many steps."""
+
+
+class _Counted(EvenOdd):
+    iterations = 0
+
+    def iterate(self, source: Field, scale: float = 1, plus: Terms = ()) -> Field:
+        self.iterations += 1
+        return super().iterate(source, scale, plus)
 
 
 class Cycle:
+    """As a `Solver`, it preconditions GCR(16)."""
+
+    patience = 1
+
     def __init__(
         self, hierarchy: Hierarchy, smoother: Smoother, coarse_solver: CoarseSolver, fields: int
     ) -> None:
         """`fields` counts the single-precision full-lattice vectors that a call holds."""
-        self.hierarchy, self.fields = hierarchy, fields
+        self.hierarchy, self.operator = hierarchy, hierarchy.operators[0]
+        self._own_fields, self.fields = fields, fields + USUAL_RESTART
         self._smoother, self._coarse_solver = smoother, coarse_solver
-        self._systems = [EvenOdd(operator.at("mixed")) for operator in hierarchy.operators]
+        self._systems = [_Counted(operator.at("mixed")) for operator in hierarchy.operators]
 
     def __call__(self, residual: Field, level: int = 0) -> Field:
         """Approximately (1 − K)⁻¹ residual: coarse correction, then smoothing. Collective."""
@@ -42,6 +60,28 @@ class Cycle:
         solution = self._coarse_solver(coarse, reduced.part(coarse.kept), below)
         correction = transfers[level].prolong(coarse.reconstruct(reduced, solution), system.kept)
         return self._smoother(system, residual, correction)
+
+    @property
+    def coarsest_iterations(self) -> int:
+        return self._systems[-1].iterations
+
+    def passes(self, vectors: int) -> Pass:
+        operator, system = self.operator, EvenOdd(self.operator)
+        wanted_fields = SOLUTION_FIELDS + self._own_fields + RESTART
+        short_of_memory = fields_that_fit(operator) // wanted_fields <= vectors
+
+        def preconditioner(residual: Field) -> Field:
+            return self(system.to_own_form(residual, back=True))
+
+        def restarted(source: Field, wanted: HostArray) -> tuple[Field, list[HostArray], HostArray]:
+            steps = RESTART
+            if short_of_memory:
+                operator.release()
+                room = fields_that_fit(operator) // vectors - self._own_fields
+                steps = min(max(room, SHORTEST_RESTART), RESTART)
+            return gcr(system.lattice, system.apply, preconditioner, source, wanted, steps)
+
+        return restarted
 
 
 def _smooth(system: EvenOdd, source: Field, guess: Field) -> Field:

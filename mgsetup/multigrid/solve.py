@@ -1,10 +1,12 @@
-"""Solves M x = b with a multigrid cycle. Every function is collective.
+"""Solves M x = b to a true residual. Every function is collective.
 
-GCR(16) runs in single precision on the even-odd system. Each restart takes the true residual of
-the full system in double precision.
+A solver works in single precision on the even-odd system, one pass at a time. After each pass the
+true residual of the full system is taken in double precision.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -12,19 +14,33 @@ from mgsetup.errors import ComputationError
 from mgsetup.kernels.records import Field, HostArray
 from mgsetup.lattice.field import combine, copy_of, like, ratio, squared_norms
 from mgsetup.lattice.noise import noise, noise_key
-from mgsetup.multigrid.cycle import Cycle
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.operators.protocol import Operator
 from mgsetup.parallel.comm import available_memory
-from mgsetup.solvers.gcr import gcr
 
-RESTART = 16
 MOST_ITERATIONS = 1000
-SHORTEST_RESTART = 4
-USUAL_RESTART = 12
-"""With a good hierarchy, GCR reaches single precision's rounding within this many steps."""
 SOLUTION_FIELDS = 5
-"""Single-precision full-lattice vectors. The cycle adds its own, and each GCR step one."""
+"""Single-precision full-lattice vectors, beside the solver's."""
+
+SolverName = Literal["multigrid", "krylov"]
+Pass = Callable[[Field, HostArray], tuple[Field, list[HostArray], HostArray]]
+"""(source, tolerances) of the even-odd system in its own form. It gives a rough solution, each
+vector's |r|/|b| after every step, and the steps that each needed."""
+
+
+class Solver(Protocol):
+    operator: Operator
+    fields: int
+    """The single-precision full-lattice vectors that it usually holds for a source."""
+    patience: int
+    """It may take so many times `MOST_ITERATIONS`."""
+
+    @property
+    def coarsest_iterations(self) -> int:
+        """Of all its solves so far."""
+
+    def passes(self, vectors: int) -> Pass:
+        """For one solve, of which each pass is given the residual that the last one left."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,31 +69,30 @@ def fields_that_fit(operator: Operator) -> int:
     return int(0.9 * free) // (lattice.volume * operator.shape.components * 8)
 
 
-def sources_that_fit(cycle: Cycle, restart: int = USUAL_RESTART) -> int:
-    fields = fields_that_fit(cycle.hierarchy.operators[0])
-    return fields // (SOLUTION_FIELDS + cycle.fields + restart)
+def sources_that_fit(solver: Solver) -> int:
+    return fields_that_fit(solver.operator) // (SOLUTION_FIELDS + solver.fields)
 
 
 def solve(
-    cycle: Cycle, source: Field, tolerance: float = 1e-10, guess: Field | None = None
+    solver: Solver, source: Field, tolerance: float = 1e-10, guess: Field | None = None
 ) -> Solution:
     """`source` is in double precision, on all sites. Each vector may have any size.
 
     The solution takes the place of `guess`.
     """
-    lattice = cycle.hierarchy.operators[0].lattice
+    lattice = solver.operator.lattice
     with np.errstate(all="ignore"):
         norms = squared_norms(lattice, source)
     scales = np.select([norms < 1e-200, norms < 1e200], [2.0**600, 1], 2.0**-600)
     if np.all(scales == 1):
-        return _solve(cycle, source, norms, tolerance, guess)
+        return _solve(solver, source, norms, tolerance, guess)
     source = combine(lattice, like(lattice, source), (scales, source))
     if guess is not None:
         # Scaled up, a guess that does not suit a tiny source would overflow.
         with np.errstate(all="ignore"):
             suits = (scales <= 1) | (squared_norms(lattice, guess) < 1e-100)
         combine(lattice, guess, (scales * suits, guess))
-    solution = _solve(cycle, source, squared_norms(lattice, source), tolerance, guess)
+    solution = _solve(solver, source, squared_norms(lattice, source), tolerance, guess)
     combine(lattice, solution.x, (1 / scales, solution.x))
     return solution
 
@@ -107,12 +122,12 @@ def _start(
 
 
 def _solve(
-    cycle: Cycle, source: Field, source_norms: HostArray, tolerance: float, guess: Field | None
+    solver: Solver, source: Field, source_norms: HostArray, tolerance: float, guess: Field | None
 ) -> Solution:
     """For sources whose squares neither underflow nor overflow."""
-    operator = cycle.hierarchy.operators[0]
+    operator = solver.operator
     lattice, system = operator.lattice, EvenOdd(operator)
-    short_of_memory = sources_that_fit(cycle, RESTART) <= source.vectors
+    one_pass, most_iterations = solver.passes(source.vectors), solver.patience * MOST_ITERATIONS
     x, residual, norms = _start(operator, source, source_norms, guess)
     relative = np.sqrt(ratio(norms, source_norms))
     # A guess that is good enough comes back as it is.
@@ -121,7 +136,7 @@ def _solve(
     best, stalls = np.inf, 0
     while not relative.max() <= tolerance:
         best, stalls = (relative.max(), 0) if relative.max() < 0.99 * best else (best, stalls + 1)
-        if stalls == 3 or len(history) >= MOST_ITERATIONS or not np.isfinite(relative).all():
+        if stalls == 3 or len(history) >= most_iterations or not np.isfinite(relative).all():
             raise ComputationError(
                 f"the solve stopped at a residual of {relative.max():.1e} after {len(history)} "
                 f"iterations, short of {tolerance:.1e}"
@@ -132,20 +147,8 @@ def _solve(
         combine(lattice, unit, (ratio(np.ones_like(lengths), lengths), residual))
         reduced = system.reduce(unit)
         del residual, unit
-        restart = RESTART
-        if short_of_memory:
-            operator.release()
-            room = fields_that_fit(operator) // source.vectors - cycle.fields
-            restart = min(max(room, SHORTEST_RESTART), RESTART)
         wanted = 0.8 * tolerance / np.maximum(relative, 0.8 * tolerance)
-        correction, steps, needed = gcr(
-            lattice,
-            system.apply,
-            lambda remainder: cycle(system.to_own_form(remainder, back=True)),
-            system.to_own_form(reduced.part(system.kept)),
-            wanted,
-            restart,
-        )
+        correction, steps, needed = one_pass(system.to_own_form(reduced.part(system.kept)), wanted)
         counts += needed * (relative > tolerance)
         history += [float((step * relative).max()) for step in steps]
         residual = copy_of(lattice, system.reconstruct(reduced, correction), "double")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mgsetup.kernels.records import Field
+from mgsetup.kernels.records import Field, HostArray
 from mgsetup.lattice.field import combine, copy_of, dots, ratio
 from mgsetup.lattice.geometry import Lattice
 from mgsetup.solvers.cg import cg_start
@@ -18,7 +18,7 @@ def bicgstab_start(lattice: Lattice, guess: Field, residual: Field) -> Iteration
 
 
 def bicgstab_steps(
-    lattice: Lattice, operator: Map, state: IterationState, tolerance: float
+    lattice: Lattice, operator: Map, state: IterationState, tolerance: float | HostArray
 ) -> Iterator[float]:
     """Yields the largest |r|/|r₀| after each step. A vector that has converged stays as it is."""
     names = ("x", "residual", "direction", "shadow")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mgsetup.kernels.records import Field
+from mgsetup.kernels.records import Field, HostArray
 from mgsetup.lattice.field import combine, copy_of, dots, ratio, squared_norms
 from mgsetup.lattice.geometry import Lattice
 from mgsetup.solvers.state import IterationState, Map
@@ -17,7 +17,7 @@ def cg_start(lattice: Lattice, guess: Field, residual: Field) -> IterationState:
 
 
 def cg_steps(
-    lattice: Lattice, operator: Map, state: IterationState, tolerance: float
+    lattice: Lattice, operator: Map, state: IterationState, tolerance: float | HostArray
 ) -> Iterator[float]:
     """Yields the largest |r|/|r₀| after each step. A vector that has converged stays as it is."""
     x, residual, direction = (state.fields[name] for name in ("x", "residual", "direction"))

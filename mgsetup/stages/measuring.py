@@ -104,11 +104,11 @@ class Measuring:
 
     def _solved(self, point: Point, source: Field) -> Propagator:
         with self._work.stopwatch.counting("load_seconds"):
-            cycle = self._work.cycle_at(point)
+            solver = self._work.solver(point, self._table.solver)
         with self._timing("solve_seconds"):
             try:
                 scale = self._action.normalisation(point)
-                return propagator_of(cycle, scale, source, self._table.tolerance)
+                return propagator_of(solver, scale, source, self._table.tolerance)
             except ComputationError as error:
                 at = ", ".join(f"{name} = {value:g}" for name, value in point.items())
                 raise ComputationError(f"{self._stage.name}: at {at}, {error}") from error

@@ -15,6 +15,8 @@ from mgsetup.lattice.halo import Halo
 from mgsetup.multigrid.cycle import Cycle
 from mgsetup.multigrid.galerkin import coarsen
 from mgsetup.multigrid.hierarchy import Hierarchy
+from mgsetup.multigrid.krylov import Krylov
+from mgsetup.multigrid.solve import Solver, SolverName
 from mgsetup.multigrid.transfer import Transfer, build_transfer
 from mgsetup.operators.coarse import CoarseOperator, coarse_operator
 from mgsetup.operators.protocol import Coarsenable, Retunable
@@ -132,6 +134,11 @@ class Workspace:
         operators = [self.operator(level, point) for level in (*levels, len(levels))]
         shifts = [self._shift(level, point) for level in levels]
         return self.action.cycle(Hierarchy(operators, transfers, self._preconditioned, shifts))
+
+    def solver(self, point: Point, name: SolverName = "multigrid") -> Solver:
+        if name == "krylov":
+            return Krylov(self.operator(0, point), self.action.krylov_methods(point))
+        return self.cycle_at(point)
 
     def _shift(self, level: int, point: Point) -> complex:
         return self.action.coarse_shift(point, self.record.levels[: level + 1])

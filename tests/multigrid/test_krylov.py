@@ -1,0 +1,43 @@
+"""Solves without the hierarchy, from the library, the command and a measurement."""
+
+import numpy as np
+import pytest
+
+import mgsetup
+from tests.library.hierarchies import LINKS, SETTINGS, SOURCES, residuals, twin_d, twin_d_dagger
+from tests.support.case import Case, computed, result_of
+
+
+@pytest.fixture(scope="module")
+def multigrid():
+    return mgsetup.build(SETTINGS, gauge=LINKS)
+
+
+@pytest.mark.parametrize("dagger", [False, True])
+def test_each_source_reaches_its_true_residual(multigrid, dagger):
+    guess = multigrid.invert(SOURCES, tolerance=1e-5, dagger=dagger).field
+    guess[0], sources = 0, SOURCES * np.array([1, 1, 0])[:, *[None] * 6]
+    found = multigrid.invert(sources, tolerance=1e-13, guess=guess, dagger=dagger, solver="krylov")
+    twin = twin_d_dagger if dagger else twin_d
+    assert residuals(twin(found.field[:2]), sources[:2]).max() < 1.01e-13
+    assert found.iterations[0] > found.iterations[1] > found.iterations[2] == 0
+    assert not found.field[2].any()
+
+
+def test_an_unknown_solver_is_refused(multigrid):
+    with pytest.raises(mgsetup.InputError, match='solver must be "multigrid" or "krylov"'):
+        multigrid.invert(SOURCES, solver="cg")
+
+
+def test_both_solvers_give_one_result_and_one_key(tmp_path):
+    case = Case(tmp_path, measure=[{"name": "m", "solver": "krylov"}])
+    measured = case.run()["stages"][-1]
+    fast, plain = (
+        result_of("solve", case.folder, "--source", "point", "--solver", name)
+        for name in ("multigrid", "krylov")
+    )
+    np.testing.assert_allclose(plain["pion"], fast["pion"], 1e-8)
+    assert plain["coarsest_iterations"] == 0 < fast["iterations"] < fast["coarsest_iterations"]
+    assert plain["iterations"] > 2 * fast["iterations"]
+    assert f", {plain['iterations']} iterations" in measured["detail"]
+    assert computed(case.run(measure=[{"name": "m"}])) == []
