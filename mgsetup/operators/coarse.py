@@ -79,6 +79,12 @@ class CoarseOperator:
             self.hop(between, source, -1, [(1, source)])
             self.diagonal(out, between)
 
+    def reduced_adjoint(self, out: Field, source: Field) -> None:
+        between = source
+        if eliminated := self.split[1]:
+            self.hop(between := like(self.lattice, source, sites=eliminated), source, dagger=True)
+        self.hop(out, between, -1, [(1, source)], dagger=True)
+
     def normal(self, out: Field, source: Field, scale: float = 1, plus: Terms = ()) -> None:
         if source in self._replays:
             replay, image, between = self._replays[source]

@@ -37,6 +37,9 @@ class _Unreduced:
     def hop(self, out: Field, source: Field, scale: float = 1, plus: Terms = ()) -> None:
         combine(self._lattice, out, (scale, source), (-scale, self._applied(source)), *plus)
 
+    def reduced_adjoint(self, out: Field, source: Field) -> None:
+        self._operator.apply(out, source, True)
+
     def normal(self, out: Field, source: Field, scale: float = 1, plus: Terms = ()) -> None:
         combine(self._lattice, out, (scale, self._applied(self._applied(source), True)), *plus)
 
@@ -46,6 +49,7 @@ class EvenOdd:
         self.lattice = operator.lattice
         self.operator = operator if isinstance(operator, Reducible) else _Unreduced(operator)
         self.normal = (operator if isinstance(operator, FusedNormal) else self.operator).normal
+        self.reduced_adjoint = self.operator.reduced_adjoint
         self.kept, self.eliminated = self.operator.split
 
     def iterate(self, source: Field, scale: float = 1, plus: Terms = ()) -> Field:

@@ -55,6 +55,9 @@ class Reducible(FusedNormal, Protocol):
     def hop(self, out: Field, source: Field, scale: float = 1, plus: Terms = ()) -> None:
         """out = scale · J source + Σ plus, on the sites of `out`."""
 
+    def reduced_adjoint(self, out: Field, source: Field) -> None:
+        """out = M̂† source."""
+
 
 class Coarsenable(Operator, Protocol):
     stencil: Stencil

@@ -84,6 +84,22 @@ def test_the_normal_operator_is_that_of_the_reduced_form(real_backend, example):
     assert found == pytest.approx(expected, rel=1e-12)
 
 
+def assert_reduced_adjoint(operator, tolerance):
+    system, lattice = EvenOdd(operator), operator.lattice
+    left, right = (
+        field_of(lattice, noise(operator, 1, seed), operator.precision).part(system.kept)
+        for seed in (1, 2)
+    )
+    system.reduced_adjoint(image := like(lattice, left), left)
+    pairs = (image, right), (left, system.apply(right))
+    found, expected = (np.vdot(*(values_of(lattice, each) for each in pair)) for pair in pairs)
+    assert found == pytest.approx(expected, rel=tolerance)
+
+
+def test_the_adjoint_of_the_reduced_form(real_backend, example):
+    assert_reduced_adjoint(exact(example, real_backend), 1e-12)
+
+
 @pytest.mark.parametrize("cut", ["", "zt"])
 def test_coarse_operators_are_the_projections_of_the_finer(backend, example, cut):
     operator = example.operator(gauge_on(backend, LINKS, cut))
@@ -98,4 +114,5 @@ def test_coarse_operators_are_the_projections_of_the_finer(backend, example, cut
         expected = values_of(coarse.lattice, transfer.restrict(image))
         assert deviation(applied(coarse, probe), expected) < 1e-5
         assert deviation(values_of(coarse.lattice, transfer.restrict(prolonged)), probe) < 1e-5
+        assert_reduced_adjoint(coarse, 1e-4)
         assert_adjoint(operator := coarse, 1e-4)

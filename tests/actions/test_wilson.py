@@ -108,6 +108,10 @@ def test_even_odd_forms_and_their_normal_operators(real_backend, form):
     squared = twin.apply_even_odd(links, term, expected, kappa=action["kappa"], dagger=True, **form)
     fine = operator_on(real_backend, LINKS, "zt", **action, **form)
     assert deviation(even_odd(fine.at("double"), psi), expected) < 1e-13
+    system = EvenOdd(fine.at("double"))
+    source = field_of(fine.lattice, expected, "double").part(system.kept)
+    system.reduced_adjoint(out := like(fine.lattice, source), source)
+    assert deviation(values_of(fine.lattice, out), squared) < 1e-13
     for accuracy in ("single", "half"):
         operator = fine.at(accuracy)
         source = field_of(fine.lattice, psi, operator.precision).part(EvenOdd(fine).kept)

@@ -253,11 +253,25 @@ class WilsonOperator:
         else:
             form = HopForm(-1, diagonal=(1, self._term(), source))
         self._hop(image, between, form)
-        if eliminated:
-            self._hop(between, image, HopForm(1, dagger=True, after=self._term(True)))
+        self._asymmetric_adjoint(out, image, between, scale, plus)
+
+    def reduced_adjoint(self, out: Field, source: Field) -> None:
+        image, eliminated = source, self.split[1]
+        if self.symmetric:
+            image = like(self.lattice, source)
+            self._backend.apply_term(image, source, self._term(True), True)
+        spare = like(self.lattice, source, sites=eliminated) if eliminated else image
+        self._asymmetric_adjoint(out, image, spare, 1, ())
+
+    def _asymmetric_adjoint(
+        self, out: Field, source: Field, between: Field, scale: float, plus: Terms
+    ) -> None:
+        """out = scale · S† source + Σ plus. `between` is room on the eliminated sites, if any."""
+        if self.split[1]:
+            self._hop(between, source, HopForm(1, dagger=True, after=self._term(True)))
         else:
-            between = image
-        diagonal = scale, self._term(), image
+            between = source
+        diagonal = scale, self._term(), source
         self._hop(out, between, HopForm(-scale, dagger=True, diagonal=diagonal, plus=plus))
 
     def galerkin(
