@@ -9,7 +9,10 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from mgsetup.actions.wilson.operator import WilsonParameters, wilson_operator
+from mgsetup.bench.ensemble import ensemble_figures
+from mgsetup.bench.library import library_figures
 from mgsetup.bench.setups import run_once, timed, with_yardstick, yardstick
+from mgsetup.bench.solves import SOURCES, deflation_figures, krylov_figures, solve_figure
 from mgsetup.bench.timing import Figure, Limits, measure_limits, seconds_of
 from mgsetup.kernels.protocol import Backend
 from mgsetup.kernels.records import Dims, KernelUse
@@ -19,7 +22,6 @@ from mgsetup.lattice.gauge import GaugeField, checked_gauge
 from mgsetup.lattice.geometry import Lattice
 from mgsetup.lattice.heatbath import quenched_gauge
 from mgsetup.lattice.noise import noise
-from mgsetup.multigrid.solve import random_source, solve, sources_that_fit
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.operators.protocol import Accuracy
 from mgsetup.parallel.grid import as_dims, spell
@@ -32,7 +34,6 @@ CSW = 1.614
 KAPPA = 0.1356
 LIGHT_KAPPA = 0.13575
 VECTORS = 24
-SOURCES = 12
 CLOVER_HOP_FLOPS = 1824
 
 
@@ -112,10 +113,8 @@ class Bench:
             yield Figure("set-up, CPU time", timing.cpu_seconds, "s", "all threads")
         yield Figure("peak memory", self.backend.peak_bytes() / 1e9, "GB", "of this process so far")
         cycle = work.cycle()
-        for count in sorted({1, max(1, min(SOURCES, sources_that_fit(cycle)))}):
-            solving = partial(solve, cycle, random_source(cycle.hierarchy.operators[0], 0, count))
-            seconds = seconds_of(self.backend, solving)
-            yield Figure(f"solve to 1e-10, {count} at once", seconds / count, "s", "per source")
+        for sources in (1, SOURCES):
+            yield solve_figure("solve to 1e-10", cycle, sources)
 
     def kernels(self) -> Iterator[Figure]:
         """The CUDA kernels of one set-up, with its checks and its solve."""
@@ -161,3 +160,15 @@ class Bench:
             timing = timed(self.gauge, {**self.settings, "force_partition": axes})[0]
             yield timing.figure(f"set-up, {axes} partitioned")
             yield Figure(f"solve, {axes} partitioned", timing.verified["solve_seconds"], "s")
+
+    def krylov(self) -> Iterator[Figure]:
+        return krylov_figures(self.gauge, self.settings)
+
+    def deflation(self) -> Iterator[Figure]:
+        return deflation_figures(self.gauge, self._changed(kappa=0.1358, mu=0.0005))
+
+    def library(self) -> Iterator[Figure]:
+        return library_figures(self.gauge, self.settings)
+
+    def ensemble(self) -> Iterator[Figure]:
+        return ensemble_figures(self.gauge, self.settings, Path.cwd())

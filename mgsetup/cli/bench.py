@@ -20,7 +20,8 @@ from mgsetup.lattice.heatbath import quenched_gauge
 from mgsetup.parallel.grid import spell
 
 USUAL_PARTS = ["hops", "standard", "kernels"]
-PARTS = [*USUAL_PARTS, "yardstick", "light", "actions", "sizes", "halos", "command"]
+PARTS = [*USUAL_PARTS, "yardstick", "light", "actions", "sizes", "halos"]
+PARTS += ["krylov", "deflation", "library", "ensemble", "command"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

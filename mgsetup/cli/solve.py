@@ -44,6 +44,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="multigrid",
         help="krylov is the action's best method without the hierarchy (default: multigrid)",
     )
+    parser.add_argument(
+        "--cycle",
+        choices=["fastest", "yardstick"],
+        default="fastest",
+        help="yardstick is the fixed cycle that judges a set-up (default: fastest)",
+    )
     parser.add_argument("--target", type=int, default=1, metavar="N", help="of a list of masses")
     arguments.add(parser, "--backend", "--json")
 
@@ -70,10 +76,14 @@ def _solve(args: argparse.Namespace, comm: Communicator, output: Output) -> None
     target = record.target_index(args.target)
     if args.position and args.source != "point":
         raise InputError("--position needs --source point")
+    if args.cycle == "yardstick" and args.solver != "multigrid":
+        raise InputError("--cycle needs --solver multigrid")
     check_position(position, record.dims)
     backend = announced_backend(args.backend, output, comm.local_rank)
     work = open_workspace(args.folder, backend, comm, target=target)
-    solver = work.solver(point := work.action.targets[target], args.solver)
+    solver = work.solver(
+        point := work.action.targets[target], args.solver, args.cycle == "yardstick"
+    )
     work.stopwatch.lap()
     pion, correlators = None, None
     if args.source == "point":

@@ -52,6 +52,11 @@ def full_levels(setup: Setup, dims: Dims) -> list[FullLevel]:
         }
         levels.append(FullLevel.model_validate(dict(level) | chosen))
         shape = shape.coarsened(vectors)
+    if levels[-1].deflate > (most := prod(dims) * shape.components // 4):
+        raise InputError(
+            f"deflate = {levels[-1].deflate} is too many for the coarsest lattice, {spell(dims)} "
+            f"with {shape.components} components; it takes at most {most}"
+        )
     return levels
 
 

@@ -89,6 +89,8 @@ class Setup(Relaxation):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         self.action.vector_point(self.vectors)
+        if any(level.deflate for level in self.level[:-1]):
+            raise ValueError("deflate is for the coarsest lattice; give it in the last [[level]]")
         start = self.vectors.start_from
         if start and self.output and start.resolve() == self.output.resolve():
             raise ValueError("start_from must be another folder than output")

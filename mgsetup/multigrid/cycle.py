@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from mgsetup.kernels.records import Field, HostArray, Terms
-from mgsetup.lattice.field import like
+from mgsetup.lattice.field import like, ratio, squared_norms
+from mgsetup.multigrid.deflation import Deflation
 from mgsetup.multigrid.hierarchy import Hierarchy
 from mgsetup.multigrid.solve import SOLUTION_FIELDS, Pass, fields_that_fit
 from mgsetup.operators.even_odd import EvenOdd
@@ -21,6 +24,8 @@ SMOOTHING_STEPS = 8
 COARSE_TOLERANCE = 0.25
 COARSE_STEPS = 16
 COARSEST_STEPS = 32
+DEFLATED_STEPS = 4
+"""Between checks of the residual. Without the lowest modes, so many are usually enough."""
 RESTART = 16
 SHORTEST_RESTART = 4
 USUAL_RESTART = 12
@@ -48,6 +53,10 @@ class Cycle:
         self._own_fields, self.fields = fields, fields + USUAL_RESTART
         self._smoother, self._coarse_solver = smoother, coarse_solver
         self._systems = [_Counted(operator.at("mixed")) for operator in hierarchy.operators]
+        self._deflation = None
+        # An adjoint without an even-odd form has no use for modes on one parity.
+        if (modes := hierarchy.modes) and modes.space.sites == self._systems[-1].kept:
+            self._deflation = Deflation(self._systems[-1], modes)
 
     def __call__(self, residual: Field, level: int = 0) -> Field:
         """Approximately (1 − K)⁻¹ residual: coarse correction, then smoothing. Collective."""
@@ -57,7 +66,11 @@ class Cycle:
             system.operator.diagonal(weighted := like(system.lattice, residual), residual)
         reduced = coarse.reduce(transfers[level].restrict(weighted))
         below = partial(self, level=level + 1) if level + 1 < len(transfers) else None
-        solution = self._coarse_solver(coarse, reduced.part(coarse.kept), below)
+        source = reduced.part(coarse.kept)
+        if self._deflation and not below:
+            solution = _finish(coarse, source, self._deflation(source))
+        else:
+            solution = self._coarse_solver(coarse, source, below)
         correction = transfers[level].prolong(coarse.reconstruct(reduced, solution), system.kept)
         return self._smoother(system, residual, correction)
 
@@ -94,6 +107,15 @@ def _solve_roughly(system: EvenOdd, source: Field, below: Map | None) -> Field:
     if below is None:
         return minimal_residual(lattice, system.iterate, source, COARSEST_STEPS, COARSE_TOLERANCE)
     return gcr(lattice, system.apply_symmetric, below, source, COARSE_TOLERANCE, COARSE_STEPS)[0]
+
+
+def _finish(system: EvenOdd, source: Field, guess: Field) -> Field:
+    lattice, residual = system.lattice, system.iterate(guess, 1, [(1, source), (-1, guess)])
+    norms = squared_norms(lattice, source), squared_norms(lattice, residual)
+    tolerance = COARSE_TOLERANCE * np.sqrt(ratio(*norms))
+    return minimal_residual(
+        lattice, system.iterate, residual, COARSEST_STEPS, tolerance, guess, DEFLATED_STEPS
+    )
 
 
 def yardstick_cycle(hierarchy: Hierarchy) -> Cycle:

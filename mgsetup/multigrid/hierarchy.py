@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mgsetup.multigrid.deflation import Modes
 from mgsetup.multigrid.transfer import Transfer
 from mgsetup.operators.protocol import Operator
 from mgsetup.parallel.grid import spell
@@ -17,6 +18,8 @@ class Hierarchy:
     """Whether the coarse operators stand for A⁻¹M, not M."""
     shifts: Sequence[complex]
     """What each coarsening added to that."""
+    modes: Modes | None = None
+    """Those that deflate the coarsest level."""
 
     def __str__(self) -> str:
         return "\n".join(

@@ -18,9 +18,10 @@ from mgsetup.multigrid.solve import Pass
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.operators.protocol import Operator
 from mgsetup.solvers.bicgstab import bicgstab_start, bicgstab_steps
+from mgsetup.solvers.cg import cg_start, cg_steps
 from mgsetup.solvers.state import IterationState, Map
 
-KrylovMethod = Literal["bicgstab"]
+KrylovMethod = Literal["bicgstab", "cg"]
 PASS_REDUCTION = 1e-3
 MOST_PASS_STEPS = 5000
 
@@ -42,6 +43,8 @@ def _method(name: KrylovMethod, system: EvenOdd) -> _Method:
 
         return applied
 
+    if name == "cg":
+        return _Method(cg_start, cg_steps, of(system.normal), of(system.reduced_adjoint))
     return _Method(bicgstab_start, bicgstab_steps, system.apply, of(lattice.backend.copy))
 
 

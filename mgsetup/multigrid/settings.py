@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field, model_validator
 from mgsetup.storage.tables import Count, Extents, Location, Table
 
 MOST_VECTORS = 128
+MOST_MODES = 2048
 MOST_LEVELS = 8
 STANDARD_TOLERANCE = 5e-6
 """That of effort 1. Effort is the one setting for the vectors' quality."""
@@ -50,10 +51,12 @@ class Level(Relaxation):
     block: Extents | None = None
     vectors: Annotated[int, Field(ge=1, le=MOST_VECTORS)] | None = None
     quda_file: Location | None = None
+    deflate: Annotated[int, Field(ge=0, le=MOST_MODES, exclude_if=lambda modes: not modes)] = 0
 
     other_names: ClassVar[dict[str, str]] = {
         "block": "block_size geo_block_size",
         "vectors": "nvec nbasis null_vectors test_vectors",
+        "deflate": "deflation modes n_ev nev",
     }
 
 

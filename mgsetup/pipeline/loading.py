@@ -40,7 +40,7 @@ def open_workspace(
     folder, comm = Folder(path), comm or SingleRank()
     record = read_record(folder)
     states = stage_states(folder, record)
-    needed = record.needed_for(record.find("verify", target=target).name)
+    needed = record.steps_to(record.find("verify", target=target).name)
     building = [each for each in states if KINDS[each.stage.kind].sets_up]
     require_reusable(folder, [each for each in building if each.stage.name in needed])
     grid = fitting_grid(record.dims, record.levels, comm.size, grid)

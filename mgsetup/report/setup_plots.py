@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,12 @@ def _solve(view: SetupView, axes: Axes) -> None:
     if axes.has_data():
         axes.axhline(solve["tolerance"], color="black", linewidth=0.8, linestyle=":")
     _counting(axes, "iteration", "|r| / |b|")
+
+
+def _modes(view: SetupView, axes: Axes) -> None:
+    for _, values in islice(_measured(view, "deflate", "singular_values"), 1):
+        axes.semilogy(range(1, len(values) + 1), values, color=colour(len(view.record.levels)))
+    _counting(axes, "mode", "singular value")
 
 
 def _time(view: SetupView, axes: Axes) -> None:
@@ -201,4 +207,8 @@ def setup_charts(view: SetupView) -> list[Chart]:
             _checks,
         ),
     ]
+    if view.of_kind("deflate"):
+        caption = "The lowest singular values of the coarsest even-odd system. Deflation gains "
+        caption += "most where they rise steeply." + " The first mass is shown." * several
+        plots.append(("The deflated modes", caption, _modes))
     return [chart(title, caption, partial(draw, view)) for title, caption, draw in plots]

@@ -32,13 +32,14 @@ def minimal_residual(
     iterate: Map,
     source: Field,
     most_steps: int,
-    tolerance: float = 0,
+    tolerance: float | HostArray = 0,
     add_to: Field | None = None,
+    steps_per_check: int = STEPS_PER_CHECK,
 ) -> Field:
     """Approximately (1 − K)⁻¹ source, where `iterate` is K; added to `add_to` if that is given."""
     powers = [source]
     while True:
-        for _ in range(min(STEPS_PER_CHECK, most_steps + 1 - len(powers))):
+        for _ in range(min(steps_per_check, most_steps + 1 - len(powers))):
             powers.append(iterate(powers[-1]))
         gram = dots(lattice, powers, powers).transpose(2, 0, 1)
         if not np.isfinite(gram).all():

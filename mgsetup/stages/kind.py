@@ -49,6 +49,7 @@ class Graph:
         name = own.stage_name(level, target, label)
         if name not in self.defined:
             inputs, settings = own.define(self, level, target)
+            uses = [used for used in own.uses if self.kinds[used].wanted(self.setup)]
             self.defined[name] = Stage(
                 name=name,
                 kind=kind,
@@ -58,7 +59,7 @@ class Graph:
                 inputs=tuple(stage.name for stage in inputs),
                 settings=json.loads(json.dumps(settings)),
                 label=label,
-                uses=tuple(self.stage(used, 0, target).name for used in own.uses),
+                uses=tuple(self.stage(used, 0, target).name for used in uses),
             )
         return self.defined[name]
 

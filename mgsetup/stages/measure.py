@@ -162,7 +162,7 @@ KIND = StageKind(
     sets_up=False,
     is_result=True,
     labels=lambda setup: [table.name for table in setup.measure],
-    uses=("verify",),
+    uses=("deflate", "verify"),
     parts=part_keys,
     held_vectors=_held_vectors,
 )

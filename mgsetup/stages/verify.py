@@ -58,7 +58,7 @@ def _define(graph: Graph, level: int, target: int) -> Definition:
 def _compute(stage: Stage, context: Context) -> Product:
     """A failure is committed too, as `diagnostics["failure"]`, so that a report can show it."""
     work = context.work
-    cycle = work.cycle(stage.target)
+    cycle = work.cycle(stage.target, yardstick=True)
     operator, checks = cycle.hierarchy.operators[0], check_identities(cycle.hierarchy)
     diagnostics: dict[str, Any] = {"checks": check_rows(checks), "tolerance": SOLVE_TOLERANCE}
     failures, history = failed_checks(checks), []
@@ -90,4 +90,6 @@ def _compute(stage: Stage, context: Context) -> Product:
     return Product(slabs, diagnostics, "failed" if failures else summary)
 
 
-KIND = StageKind("verify", _define, _compute, lambda *_: 0, per_target=True, sets_up=False)
+KIND = StageKind(
+    "verify", _define, _compute, lambda *_: 0, per_target=True, sets_up=False, uses=("deflate",)
+)

@@ -10,6 +10,7 @@ from mgsetup.lattice.field import field_slabs, from_slabs, matrices_from_slabs, 
 from mgsetup.lattice.gauge import GaugeField
 from mgsetup.lattice.geometry import Lattice, array_axis
 from mgsetup.lattice.ghost import extract
+from mgsetup.lattice.rows import RowSpace
 from mgsetup.parallel.grid import AXES
 from mgsetup.storage.checkpoint import Checkpoint
 from mgsetup.storage.manifest import StoredArray
@@ -78,6 +79,21 @@ def matrix_slab(lattice: Lattice, matrices: Matrices, slot_axis: str | None) -> 
     return _slab(lattice, site_axes, "complex64", matrix_slabs(lattice, matrices))
 
 
+def rows_slab(space: RowSpace, rows: Array) -> Slab:
+    """As `field_slab` would store them."""
+    lattice, sites, count = space.lattice, space.sites, len(rows)
+    values = lattice.backend.to_host(rows).reshape(count, len(sites), -1).transpose(1, 0, 2)
+
+    def slices() -> Iterator[HostArray]:
+        for numbers in lattice.numbers:
+            chunk = np.zeros((*numbers.shape, *values.shape[1:]), values.dtype)
+            held = (numbers >= sites.start) & (numbers < sites.stop)
+            chunk[held] = values[numbers[held] - sites.start]
+            yield chunk[None]
+
+    return _slab(lattice, {"vector": count, "component": space.components}, "complex64", slices())
+
+
 def list_slab(lattice: Lattice, values: list[Any], axis: str) -> Slab:
     return Slab.whole(np.array(values, np.float64), [axis], owned=lattice.comm.rank == 0)
 
@@ -105,6 +121,17 @@ def read_field(
     vectors, components = checkpoint.committed().arrays[array].shape[4:]
     chunks = _chunks(checkpoint, array, lattice)
     return from_slabs(lattice, chunks, components, vectors, precision, sites)
+
+
+def read_rows(checkpoint: Checkpoint, array: str, space: RowSpace) -> Array:
+    lattice, sites, first = space.lattice, space.sites, 0
+    count = checkpoint.committed().arrays[array].shape[4]
+    values = np.empty((count, len(sites), space.components), np.complex64)
+    for chunk in _chunks(checkpoint, array, lattice):
+        numbers, first = lattice.numbers[first : first + len(chunk)], first + len(chunk)
+        held = (numbers >= sites.start) & (numbers < sites.stop)
+        values[:, numbers[held] - sites.start] = chunk[held].transpose(1, 0, 2)
+    return lattice.backend.to_device(values.reshape(count, -1))
 
 
 def read_matrices(checkpoint: Checkpoint, array: str, lattice: Lattice) -> Matrices:

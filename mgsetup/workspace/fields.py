@@ -3,7 +3,8 @@
 Operators are held for one mass at a time. Every method is collective.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
 
 from mgsetup.actions.protocol import Action, Point
@@ -12,7 +13,9 @@ from mgsetup.kernels.records import Field, Matrices
 from mgsetup.lattice.gauge import GaugeField, checked_gauge
 from mgsetup.lattice.geometry import Lattice
 from mgsetup.lattice.halo import Halo
+from mgsetup.lattice.noise import noise_key
 from mgsetup.multigrid.cycle import Cycle
+from mgsetup.multigrid.deflation import FoundModes, Modes, lowest_modes, mode_space
 from mgsetup.multigrid.galerkin import coarsen
 from mgsetup.multigrid.hierarchy import Hierarchy
 from mgsetup.multigrid.krylov import Krylov
@@ -21,8 +24,9 @@ from mgsetup.multigrid.transfer import Transfer, build_transfer
 from mgsetup.operators.coarse import CoarseOperator, coarse_operator
 from mgsetup.operators.protocol import Coarsenable, Retunable
 from mgsetup.storage.checkpoint import Checkpoint
+from mgsetup.storage.errors import DroppedError
 from mgsetup.storage.folder import Folder
-from mgsetup.workspace.arrays import read_field, read_links, read_matrices
+from mgsetup.workspace.arrays import read_field, read_links, read_matrices, read_rows
 from mgsetup.workspace.record import SetupRecord, Stage, checkpoint_of
 from mgsetup.workspace.stopwatch import Stopwatch
 
@@ -41,6 +45,7 @@ class Workspace:
         self._lattice = lattice
         self._point: Point | None = None
         self._operators: dict[int, Coarsenable] = {}
+        self._modes: dict[int, Modes] = {}
         self._template: Retunable | None = None
         """A branch's latest fine operator, from which it makes the next."""
         self._preconditioned = record.setup.coarsening == "preconditioned"
@@ -52,6 +57,8 @@ class Workspace:
         record = self.record.model_copy(update={"setup": setup})
         other = Workspace(record, self._lattice, self.folder, ())
         other.gauges, other.transfers = gauges or dict(self.gauges), dict(self.transfers)
+        if self._point and (modes := self.modes(self._point)):
+            other._modes = {0: modes}
         fine, point = self._operators.get(0), action.targets[0]
         is_alike = action.key_settings(point, []) == self.action.key_settings(point, [])
         if is_alike and not gauges and isinstance(fine, Retunable):
@@ -67,7 +74,7 @@ class Workspace:
         """Frees the transfers from this level on, and the operators below it; with −1, all."""
         self.transfers = {number: each for number, each in self.transfers.items() if number < level}
         self._operators = {n: each for n, each in self._operators.items() if n <= level}
-        self._stored = set(self._stored) - set(outdated)
+        self._stored, self._modes = set(self._stored) - set(outdated), {}
 
     def lattice(self, level: int = 0) -> Lattice:
         if level == 0:
@@ -91,6 +98,8 @@ class Workspace:
 
     def orthonormalise(self, level: int, vectors: Field, in_place: bool) -> Transfer:
         shape, block = self.record.layout(level).shape, self.record.levels[level].block
+        if level in self.transfers:
+            self._modes = {}
         self.transfers[level] = build_transfer(self.lattice(level), shape, vectors, block, in_place)
         return self.transfers[level]
 
@@ -110,7 +119,7 @@ class Workspace:
                 with self._loading():
                     links = self.record.setup.links
                     self._operators[0] = self.action.operator(self.gauge(), point, links)
-            elif stage := self._stored_coarse_stage(level - 1, point):
+            elif stage := self._stored_stage("coarse", level - 1, point):
                 self._operators[level] = self._load_operator(stage, point)
             else:
                 self.coarsen(level - 1, point)
@@ -123,29 +132,58 @@ class Workspace:
         self._operators[level + 1] = operator
         return operator, links
 
-    def cycle(self, target: int = 0) -> Cycle:
-        """On the complete hierarchy of one of `Action.targets`, counted from 0."""
-        return self.cycle_at(self.action.targets[target])
+    def find_modes(
+        self, target: int, watch: Callable[[int], None] = lambda converged: None
+    ) -> FoundModes:
+        levels, key = self.record.levels, noise_key(0, "deflate")
+        coarsest = self.operator(len(levels), self.action.targets[target])
+        found = lowest_modes(coarsest, levels[-1].deflate, key, watch)
+        self._modes[target] = found.modes
+        return found
 
-    def cycle_at(self, point: Point) -> Cycle:
-        """Also for a point that is no target. It stays whole when another is asked for."""
+    def modes(self, point: Point) -> Modes | None:
+        """A point that is no target takes those of the first target with its mass."""
+        if not self.record.levels[-1].deflate:
+            return None
+        shared = [[each[name] == point[name] for name in point] for each in self.action.targets]
+        target = shared.index(max(shared))
+        stage = self._stored_stage("deflate", 0, self.action.targets[target])
+        if stage and target not in self._modes:
+            space = mode_space(self.operator(len(self.record.levels), point))
+            with self._loading(), suppress(DroppedError):
+                self._modes[target] = Modes(
+                    space, read_rows(self.checkpoint(stage), "modes", space)
+                )
+        return self._modes.get(target) or self.find_modes(target).modes
+
+    def cycle(self, target: int = 0, yardstick: bool = False) -> Cycle:
+        """On the complete hierarchy of one of `Action.targets`, counted from 0."""
+        return self.cycle_at(self.action.targets[target], yardstick)
+
+    def cycle_at(self, point: Point, yardstick: bool = False) -> Cycle:
+        """Also for a point that is no target. It stays whole when another is asked for.
+
+        The `yardstick` judges the vectors alone, so it deflates nothing.
+        """
         levels = range(len(self.record.levels))
         transfers = [self.transfer(level) for level in levels]
         operators = [self.operator(level, point) for level in (*levels, len(levels))]
         shifts = [self._shift(level, point) for level in levels]
-        return self.action.cycle(Hierarchy(operators, transfers, self._preconditioned, shifts))
+        modes = None if yardstick else self.modes(point)
+        hierarchy = Hierarchy(operators, transfers, self._preconditioned, shifts, modes)
+        return self.action.cycle(hierarchy)
 
-    def solver(self, point: Point, name: SolverName = "multigrid") -> Solver:
+    def solver(self, point: Point, name: SolverName, yardstick: bool = False) -> Solver:
         if name == "krylov":
             return Krylov(self.operator(0, point), self.action.krylov_methods(point))
-        return self.cycle_at(point)
+        return self.cycle_at(point, yardstick)
 
     def _shift(self, level: int, point: Point) -> complex:
         return self.action.coarse_shift(point, self.record.levels[: level + 1])
 
-    def _stored_coarse_stage(self, level: int, point: Point) -> Stage | None:
+    def _stored_stage(self, kind: str, level: int, point: Point) -> Stage | None:
         targets = self.action.targets
-        stage = point in targets and self.record.find("coarse", level, targets.index(point))
+        stage = point in targets and self.record.find(kind, level, targets.index(point))
         return stage if stage and stage.name in self._stored else None
 
     def _load_operator(self, stage: Stage, point: Point) -> CoarseOperator:

@@ -41,3 +41,15 @@ def test_each_cuda_kernel_of_a_set_up_is_listed(backend):
     kernels = {figure.name.split()[0] for figure in bench.kernels()}
     expected = {"wilson_hop", "galerkin", "product", "cholesky", "invert", "dots", "combine"}
     assert kernels == set() if backend.name == "cpu" else kernels >= expected
+
+
+def test_solves_are_timed_without_multigrid_and_with_deflation(real_backend):
+    gauge = gauge_on(real_backend, random_links((4, 4, 4, 4), 1, 0.5))
+    levels = [{"block": [2, 2, 2, 2], "vectors": 8, "max_iterations": 4}]
+    bench = Bench(gauge, {"action": {"kappa": 0.1}, "level": levels})
+    assert [figure.name for figure in bench.krylov()] == [
+        f"Krylov solve, {count} at once" for count in (1, 12)
+    ]
+    *plain, deflated = bench.deflation()
+    assert len(plain) == 3 and all("on the coarsest lattice" in figure.note for figure in plain)
+    assert deflated.name.startswith("64 modes") and "s to find" in deflated.note

@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 
 import mgsetup
+from mgsetup.multigrid.krylov import Krylov
+from mgsetup.multigrid.solve import solve
 from tests.library.hierarchies import LINKS, SETTINGS, SOURCES, residuals, twin_d, twin_d_dagger
+from tests.reference.wilson import apply_m
 from tests.support.case import Case, computed, result_of
+from tests.support.engine import deviation, field_of, operator_on, spinors, values_of
 
 
 @pytest.fixture(scope="module")
@@ -41,3 +45,27 @@ def test_both_solvers_give_one_result_and_one_key(tmp_path):
     assert plain["iterations"] > 2 * fast["iterations"]
     assert f", {plain['iterations']} iterations" in measured["detail"]
     assert computed(case.run(measure=[{"name": "m"}])) == []
+
+
+def solved(backend, methods, **action):
+    operator = operator_on(backend, LINKS, **action)
+    source = spinors(LINKS, 2)
+    found = solve(Krylov(operator, methods), field_of(operator.lattice, source, "double"))
+    x = values_of(operator.lattice, found.x).reshape(source.shape)
+    assert deviation(apply_m(LINKS, x, **action), source) < 1e-10
+    return found.iterations
+
+
+@pytest.mark.parametrize("method", ["bicgstab", "cg"])
+def test_taking_true_residuals_costs_few_iterations(real_backend, method, monkeypatch):
+    action = {"kappa": 0.14, "mu": 0.01}
+    usual = solved(real_backend, [method], **action)
+    monkeypatch.setattr("mgsetup.multigrid.krylov.PASS_REDUCTION", 0.1)
+    assert solved(real_backend, [method], **action) < 1.15 * usual
+
+
+def test_cg_takes_over_where_bicgstab_fails(real_backend):
+    beyond_critical = {"kappa": 0.3, "mu": 0.2}
+    with pytest.raises(mgsetup.ComputationError, match="the solve stopped"):
+        solved(real_backend, ["bicgstab"], **beyond_critical)
+    solved(real_backend, ["bicgstab", "cg"], **beyond_critical)

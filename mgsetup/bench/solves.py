@@ -1,0 +1,60 @@
+"""Times solves: with and without multigrid, and with and without deflation."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from math import prod
+from typing import Any
+
+from mgsetup.bench.setups import run_once, timed
+from mgsetup.bench.timing import Figure, seconds_of
+from mgsetup.lattice.gauge import GaugeField
+from mgsetup.multigrid.solve import Solver, random_source, solve, sources_that_fit
+
+SOURCES = 12
+MU_FACTORS = (1.0, 4.0, 16.0)
+MODES = (64, 256, 1024)
+
+
+def solve_figure(name: str, solver: Solver, sources: int = SOURCES) -> Figure:
+    count = max(1, min(sources, sources_that_fit(solver)))
+    solving = partial(solve, solver, random_source(solver.operator, 0, count))
+    before, iterations = solver.coarsest_iterations, solving().iterations
+    note = f"per source; {iterations} iterations"
+    if coarsest := solver.coarsest_iterations - before:
+        note += f", {coarsest} on the coarsest lattice"
+    seconds = seconds_of(solver.operator.lattice.backend, solving)
+    return Figure(f"{name}, {count} at once", seconds / count, "s", note)
+
+
+def krylov_figures(gauge: GaugeField, settings: Mapping[str, Any]) -> Iterator[Figure]:
+    work = run_once(gauge, settings)[1]
+    for sources in (1, SOURCES):
+        yield solve_figure("Krylov solve", work.solver(work.action.targets[0], "krylov"), sources)
+
+
+def deflation_figures(gauge: GaugeField, settings: Mapping[str, Any]) -> Iterator[Figure]:
+    """For twisted mass, against the fastest `mu_factor`."""
+    record = run_once(gauge, settings)[1].record
+    *finer, last = (each.model_dump(exclude_none=True) for each in record.levels)
+    dims, shape, _ = record.layout(len(record.levels))
+
+    def changed(**keys: float) -> dict[str, Any]:
+        return {**settings, "level": [*finer, last | {"deflate": 0, "mu_factor": 1.0} | keys]}
+
+    plain = []
+    for factor in MU_FACTORS:
+        cycle = run_once(gauge, changed(mu_factor=factor))[1].cycle()
+        yield (figure := solve_figure(f"mu_factor {factor:g}", cycle))
+        plain.append(figure.value)
+        del cycle
+    for modes in (count for count in MODES if 4 * count <= prod(dims) * shape.components):
+        timing, work = timed(gauge, changed(deflate=modes))
+        figure, cost = (
+            solve_figure(f"{modes} modes", work.cycle()),
+            timing.stages["deflate"].seconds,
+        )
+        gain = min(plain) - figure.value
+        pays = f"pays after {cost / gain:.0f} sources" if gain > 0 else "never pays"
+        yield replace(figure, note=f"{figure.note}; {cost:.3g} s to find, {pays}")
+        del work
