@@ -5,6 +5,7 @@ PYTHON ?= python3
 EXTRAS ?=
 INSTALL ?= .venv/bin/python -m pip install --quiet
 SOURCES := mgsetup flows kernels storage tests benchmarks examples
+C_SOURCES := $(wildcard mgsetup/capi/src/* tests/capi/*.c)
 
 comma := ,
 stamp = .venv/installed.$(if $(EXTRAS),$(EXTRAS)$(if $(1),$(comma)))$(1)
@@ -20,7 +21,7 @@ test: $(call stamp,test)
 lint: $(call stamp,lint)
 	.venv/bin/ruff check $(SOURCES)
 	.venv/bin/ruff format --check $(SOURCES)
-	.venv/bin/clang-format --dry-run --Werror kernels/cuda/src/*
+	.venv/bin/clang-format --dry-run --Werror kernels/cuda/src/* $(C_SOURCES)
 	.venv/bin/mypy --strict mgsetup
 	.venv/bin/lint-imports --no-logo
 

@@ -2,8 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
@@ -35,7 +35,7 @@ from mgsetup.storage.folder import Folder
 from mgsetup.workspace.record import read_record
 
 
-class _Team(NamedTuple):
+class Team(NamedTuple):
     ranks: Communicator
     """In the grid's order."""
     grid: Dims | None
@@ -53,9 +53,23 @@ def _warn_of_lone_ranks() -> None:
 
 def _team(
     call: str, name: BackendName, comm: Any, grid: Any, coords: Any, links: Any = None
-) -> _Team:
+) -> Team:
     if comm is None and launched_place().size > 1:
         _warn_of_lone_ranks()
+    # The launcher also counts the ranks that are outside this communicator.
+    turn = 0 if comm is None else _launched_local_rank()
+    return team_of(call, name, comm, grid, coords, lambda: (gpu_number(links), turn))
+
+
+def team_of(
+    call: str,
+    name: BackendName,
+    comm: Any,
+    grid: Any,
+    coords: Any,
+    gpus: Callable[[], Sequence[int | None]],
+) -> Team:
+    """A rank takes the first of `gpus` that is a number, or else its turn on the node."""
     ranks, order = ranks_of(comm), None
     with public_call(ranks):
         with agreed(ranks, call) as same:
@@ -63,19 +77,17 @@ def _team(
                 raise InputError(f"backend must be one of {get_args(BackendName)}, not {name!r}")
             grid, place = four_numbers(grid, "grid", 1), four_numbers(coords, "coords", 0)
             same.update(backend=name, grid=grid, coords="none" if place is None else "some")
-            # The launcher also counts the ranks that are outside this communicator.
-            turn = 0 if comm is None else _launched_local_rank()
-            choices = gpu_number(links), turn, ranks.local_rank
+            choices = *gpus(), ranks.local_rank
             backend = open_backend(name, next(each for each in choices if each is not None))
         require_one_backend(backend, ranks)
         if isinstance(backend, CpuGuest):
             backend.share_cores(own_cores(ranks))
         if place is not None:
             grid, order = placed(ranks.allgather(place), grid)
-    return _Team(ranks_of(comm, order), grid, backend)
+    return Team(ranks_of(comm, order), grid, backend)
 
 
-def _gauge_field(given: Array, settings: Setup, team: _Team) -> GaugeField:
+def _gauge_field(given: Array, settings: Setup, team: Team) -> GaugeField:
     ranks, grid, backend = team
     with agreed(ranks, "build") as same:
         links = adopted(given, backend, "gauge")
@@ -94,9 +106,16 @@ def _gauge_field(given: Array, settings: Setup, team: _Team) -> GaugeField:
     return checked_gauge(Lattice(dims, backend, ranks, grid, settings.forced_partition), links)
 
 
-def _run(settings: Setup, team: _Team, gauge: GaugeField | None, restore: bool) -> Session:
-    ranks, grid, backend = team
-    return run_setup(settings, backend, ranks, grid, gauge=gauge, restore=restore)
+def whole_setup(settings: Setup, team: Team, gauge: GaugeField | None) -> Session:
+    """Runs or resumes it, and restores the dropped fields that its hierarchy needs."""
+    run = partial(run_setup, settings, team.backend, team.ranks, team.grid, gauge=gauge)
+    session = run()
+    try:
+        session.work.cycle()
+    except DroppedError:
+        session = run(restore=True)
+        session.work.cycle()
+    return session
 
 
 def _path(given: Any, name: str) -> Path:
@@ -133,12 +152,7 @@ def build(
             same["the links' source"] = "a file" if gauge is None else "an array"
             same.update(settings.model_dump(mode="json"))
         field = None if gauge is None else _gauge_field(gauge, settings, team)
-        session = _run(settings, team, field, restore=False)
-        try:
-            session.work.cycle()
-        except DroppedError:
-            session = _run(settings, team, field, restore=True)
-            session.work.cycle()
+        session = whole_setup(settings, team, field)
     if field:
         # `update` may be asked for another smearing.
         session.work.gauges.setdefault("gauge", field)

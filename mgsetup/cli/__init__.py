@@ -26,6 +26,7 @@ COMMANDS = {
     "collect": "gather the measurements of a set-up or an ensemble into one HDF5 file",
     "convert": "copy a gauge file into another format",
     "export": "write a set-up's vectors for QUDA or DD-alphaAMG, or propagators for MILC",
+    "clib": "build the C libraries: libmgsetup, and libDDalphaAMG for tmLQCD",
     "ensemble": "set up every configuration of an ensemble that is not done yet",
     "serve": "run an ensemble on a schedule",
     "deploy": "register an ensemble with a Prefect work pool",

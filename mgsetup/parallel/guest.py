@@ -176,5 +176,7 @@ def joined(comm: Any, order: Sequence[int] | None = None) -> GuestRanks:
             group.Free()
             return ranks
     own = MPI.Intracomm(comm.Split(0, order.index(comm.Get_rank())))
+    # Whatever the program has chosen for its own, an error on ours must not end its job.
+    own.Set_errhandler(MPI.ERRORS_RETURN)
     _joined.append((group, GuestRanks(own)))
     return _joined[-1][1]

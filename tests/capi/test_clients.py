@@ -1,0 +1,133 @@
+"""C programs on real ranks. They check their own state, and the slow twin their solutions."""
+
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mgsetup.storage.formats.write import write_gauge
+from tests.library.hierarchies import DIMS, LINKS, OTHER_LINKS, SOURCES, residuals, twin_d
+from tests.reference.gauge import plaquette
+from tests.reference.wilson import GAMMA, GAMMA5, hopping_links, parity_mask
+from tests.support.engine import deviation
+
+ANGLES = (0.3, 0, -0.2, 1)
+ODD = parity_mask(DIMS[::-1], 1)[..., None, None]
+SETUP = f"""
+action = {{kappa = 0.12, csw = 1.3, mu = 0.05, boundary_angles = {list(ANGLES)}}}
+level = [{{block = [2, 2, 2, 2], vectors = 8}}]
+"""
+
+
+def printed(done, name):
+    return float(re.search(rf"{name} (\S+)", done.stdout)[1])
+
+
+def solved(apply, sources):
+    """By Richardson's iteration, for operators near 1."""
+    x = sources
+    while residuals(image := apply(x), sources).max() > 1e-13:
+        x = x + sources - image
+    return x
+
+
+def milc_m(fields, links=LINKS, kappa=0.12, **changes):
+    return (
+        2 * kappa * GAMMA5 @ twin_d(GAMMA5 @ fields, links, kappa=kappa, angles=ANGLES, **changes)
+    )
+
+
+def schur(apply, fields):
+    """On odd sites, of an operator whose even-even part is near 1."""
+    image = apply(fields * ODD)
+    even = solved(lambda each: apply(each) * ~ODD, image * ~ODD)
+    return (image - apply(even)) * ODD
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_native_client_that_is_a_plug_in(program, ranks):
+    phased = (hopping_links(links, angles=ANGLES) for links in (LINKS, OTHER_LINKS))
+    program.write(phased_links=next(phased), other_phased_links=next(phased))
+    (program.folder / "setup.toml").write_text(SETUP)
+    program.compile("native_client.c", "-lmgsetup", "-shared", "-fPIC")
+    loader = [Path(__file__).with_name("loader.c"), "-ldl", "-o", program.folder / "loader"]
+    subprocess.run(["cc", *loader], check=True)
+    done = program.run(ranks, "./loader", "./client")
+    assert (done.stdout.count("all is well"), done.stderr) == (ranks, "")
+
+    found = residuals(milc_m(program.read("first", "second")), SOURCES[:2])
+    assert found.max() <= 1e-10
+    assert printed(done, "residual") == pytest.approx(found[1], rel=1e-3)
+    changed = {"links": OTHER_LINKS, "kappa": 1 / 8.5}
+    adjoint = GAMMA5 @ milc_m(GAMMA5 @ program.read("dagger"), mu=0.1, **changed)
+    assert residuals(adjoint, SOURCES[:1]) <= 1e-10
+    odd = program.read("odd")
+    assert np.all(odd[0][~ODD[..., 0, 0]] == 7 + 7j)
+    image = schur(lambda each: milc_m(each, mu=-0.1, **changed), odd)
+    assert residuals(image, SOURCES[:1] * ODD) <= 1e-9
+
+
+def tmlqcd_d(fields, links, mu, odd_shift=0.0, angles=ANGLES, spread=True):
+    """In tmLQCD's basis, whose γ5 is ours and whose other γμ are γy γμ γy."""
+    untwisted = GAMMA[1] @ twin_d(GAMMA[1] @ fields, links, mu=0, angles=angles, spread=spread)
+    return untwisted + 1j * (mu + odd_shift * ODD) * (GAMMA5 @ fields)
+
+
+def squared_schur(apply, mirror, fields):
+    """G S(+) G S(−), where S is the Schur complement of `apply(fields, sign)`."""
+    for sign in (-1, 1):
+        fields = mirror(schur(lambda each, sign=sign: 0.24 * apply(each, sign), fields) / 0.24)
+    return fields
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_tmlqcds_order_of_calls(program, ranks):
+    program.write(links=LINKS, other_links=OTHER_LINKS)
+    write_gauge(program.folder / "links.ildg", "ildg", DIMS, [LINKS], plaquette(LINKS))
+    program.compile("tmlqcd_client.c", "-lDDalphaAMG")
+    done = program.run(ranks)
+    assert done.stdout.count("all is well") == ranks
+    causes = [
+        "set up 2 levels on CPU",
+        "not unitary",
+        "set_configuration has not",
+        "kappa",
+        "kappa",
+    ]
+    causes.append("set up 2 levels on CPU, 1 thread")
+    lines = sorted(done.stderr.splitlines())
+    assert len(lines) == len(causes), lines
+    assert all(cause in done.stderr for cause in causes)
+    assert printed(done, "plaquette") == pytest.approx(3 * plaquette(LINKS), abs=1e-13)
+
+    source = SOURCES[:1]
+    found = residuals(tmlqcd_d(program.read("heat_bath"), LINKS, 0.05, 0.4), source)
+    assert printed(done, "residual") == pytest.approx(found[0], rel=1e-3)
+    assert found <= 1e-9
+    force = squared_schur(
+        lambda each, sign: tmlqcd_d(each, OTHER_LINKS, 0.05 * sign, 0.4 * sign),
+        lambda each: GAMMA5 @ each,
+        program.read("force"),
+    )
+    assert residuals(force, source * ODD) <= 2e-9
+    half = GAMMA5 @ tmlqcd_d(program.read("squared"), OTHER_LINKS, -0.05)
+    assert residuals(GAMMA5 @ tmlqcd_d(half, OTHER_LINKS, 0.05), source) <= 1e-9
+    assert residuals(tmlqcd_d(program.read("next_trajectory"), LINKS, -0.05), source) <= 1e-9
+    image = tmlqcd_d(source, LINKS, -0.05, 0.1, angles=(0, 0, 0, 1), spread=False)
+    assert deviation(program.read("applied"), image) < 1e-13
+
+
+def test_the_example_in_the_docs_runs(program):
+    page = (Path(__file__).parents[2] / "docs/c-library.md").read_text(encoding="utf-8")
+    [example] = re.findall(r"```c\n(.*?)```", page, re.DOTALL)
+    (source := program.folder / "example.c").write_text(example)
+    environment = os.environ | {"PKG_CONFIG_PATH": str(program.prefix / "lib/pkgconfig")}
+    asking = ["pkg-config", "--cflags", "--libs", "mgsetup"]
+    flags = subprocess.check_output(asking, env=environment, text=True, errors="surrogateescape")
+    program.compile(source, *shlex.split(flags))
+    # On unit links, a constant field is an eigenvector of D, with the mass as its eigenvalue.
+    assert float(program.run(1).stdout) == pytest.approx(1 / 0.5, rel=1e-6)
