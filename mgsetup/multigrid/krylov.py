@@ -6,7 +6,6 @@ same direction from the true residual, so the Krylov space is not lost.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -23,7 +22,8 @@ from mgsetup.solvers.state import IterationState, Map
 
 KrylovMethod = Literal["bicgstab", "cg"]
 PASS_REDUCTION = 1e-3
-MOST_PASS_STEPS = 5000
+STALLED_STEPS = 1000
+"""A pass ends if so many have not halved its residual."""
 
 
 class _Method(NamedTuple):
@@ -67,25 +67,31 @@ class _Passes:
         state.scalars.update(first_norms=norms.tolist(), norms=norms.tolist())
         return state
 
+    def _iterate(self, state: IterationState, wanted: HostArray, history: list[HostArray]) -> bool:
+        """Whether it reaches the end of the pass."""
+        method, goal = self._methods[0], np.maximum(wanted, PASS_REDUCTION)
+        first, best, since = np.array(state.scalars["first_norms"]), np.inf, 0
+        # Vectors that stopped at their own goal would lose their directions.
+        floor = np.where(wanted < 1, PASS_REDUCTION * goal, 1)
+        for _ in method.steps(self._lattice, method.operator, state, floor):
+            history.append(np.sqrt(ratio(np.array(state.scalars["norms"]), first)))
+            if (excess := (history[-1] / goal).max()) <= 1:
+                break
+            best, since = (excess, 0) if excess < best / 2 else (best, since + 1)
+            if since == STALLED_STEPS or not np.isfinite(excess):
+                return False
+        return True
+
     def __call__(
         self, source: Field, wanted: HostArray
     ) -> tuple[Field, list[HostArray], HostArray]:
         """A method that breaks down or gets nowhere hands over to the next for good."""
         history: list[HostArray] = []
-        while True:
-            method, state = self._methods[0], self._continued(source)
-            first, goal = np.array(state.scalars["first_norms"]), np.maximum(wanted, PASS_REDUCTION)
-            # Vectors that stopped at their own goal would lose their directions.
-            floor = np.where(wanted < 1, PASS_REDUCTION * goal, 1)
-            steps = method.steps(self._lattice, method.operator, state, floor)
-            with np.errstate(all="ignore"):
-                for _ in islice(steps, MOST_PASS_STEPS):
-                    history.append(np.sqrt(ratio(np.array(state.scalars["norms"]), first)))
-                    if (history[-1] <= goal).all() or not np.isfinite(history[-1]).all():
-                        break
-            if len(self._methods) == 1 or not history or (history[-1] <= np.sqrt(goal)).all():
-                break
-            self._methods, self._state = self._methods[1:], None
+        with np.errstate(all="ignore"):
+            while not self._iterate(state := self._continued(source), wanted, history):
+                if len(self._methods) == 1:
+                    break
+                self._methods, self._state = self._methods[1:], None
         self._state, unfinished = state, np.reshape(history, (-1, len(wanted))) > wanted
         return state.fields.pop("x"), history, np.minimum(unfinished.sum(axis=0) + 1, len(history))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mgsetup
-from mgsetup.multigrid.krylov import Krylov
+from mgsetup.multigrid.krylov import STALLED_STEPS, Krylov
 from mgsetup.multigrid.solve import solve
 from tests.library.hierarchies import LINKS, SETTINGS, SOURCES, residuals, twin_d, twin_d_dagger
 from tests.reference.wilson import apply_m
@@ -66,6 +66,6 @@ def test_taking_true_residuals_costs_few_iterations(real_backend, method, monkey
 
 def test_cg_takes_over_where_bicgstab_fails(real_backend):
     beyond_critical = {"kappa": 0.3, "mu": 0.2}
-    with pytest.raises(mgsetup.ComputationError, match="the solve stopped"):
-        solved(real_backend, ["bicgstab"], **beyond_critical)
-    solved(real_backend, ["bicgstab", "cg"], **beyond_critical)
+    alone = solved(real_backend, ["cg"], **beyond_critical)
+    wasted = solved(real_backend, ["bicgstab", "cg"], **beyond_critical) - alone
+    assert 0 < wasted < 1.5 * STALLED_STEPS
