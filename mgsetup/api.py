@@ -13,7 +13,7 @@ import numpy as np
 from mgsetup.config.file import load_setup, validated
 from mgsetup.config.setup import Setup
 from mgsetup.errors import InputError
-from mgsetup.jobs.ranks import _launched_local_rank, launched_place
+from mgsetup.jobs.ranks import launched_local_rank, launched_place
 from mgsetup.jobs.session import open_session as open_session
 from mgsetup.kernels import BackendName, open_backend
 from mgsetup.kernels.guest import CpuGuest
@@ -57,7 +57,7 @@ def _team(
     if comm is None and launched_place().size > 1:
         _warn_of_lone_ranks()
     # The launcher also counts the ranks that are outside this communicator.
-    turn = 0 if comm is None else _launched_local_rank()
+    turn = 0 if comm is None else launched_local_rank()
     return team_of(call, name, comm, grid, coords, lambda: (gpu_number(links), turn))
 
 

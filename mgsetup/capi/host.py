@@ -11,7 +11,7 @@ from mgsetup.api import team_of
 from mgsetup.capi.memory import Copier
 from mgsetup.capi.placement import Placement
 from mgsetup.errors import InputError
-from mgsetup.jobs.ranks import _launched_local_rank
+from mgsetup.jobs.ranks import launched_local_rank
 from mgsetup.kernels import BackendName
 from mgsetup.kernels.guest import CpuGuest
 from mgsetup.kernels.records import Array, HostArray
@@ -44,7 +44,7 @@ class Host:
     ) -> None:
         """Collective."""
         self.team = team_of(
-            "create", backend, comm, grid, coords, lambda: (gpu, _launched_local_rank())
+            "create", backend, comm, grid, coords, lambda: (gpu, launched_local_rank())
         )
         self.ranks, checked_grid, self.backend = self.team
         with self.call():

@@ -38,7 +38,7 @@ def launched_place() -> Place:
     return Place()
 
 
-def _launched_local_rank() -> int | None:
+def launched_local_rank() -> int | None:
     return next((int(os.environ[name]) for name in _LOCAL_RANK if name in os.environ), None)
 
 
@@ -71,7 +71,7 @@ def on_all_ranks(
     # Without this MPICH spins while it waits, and starves ranks that share a core.
     os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
     # Some libraries tie themselves to the GPU that is current as they start.
-    if (local_rank := _launched_local_rank()) is not None:
+    if (local_rank := launched_local_rank()) is not None:
         choose_gpu(backend, local_rank)
     try:
         from mgsetup.parallel.mpi import MpiRanks

@@ -1,13 +1,13 @@
 """The Python behind the C functions, called as they call it, on every back end."""
 
 import ctypes
-import subprocess
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from mgsetup.capi import memory
+from mgsetup.capi import solver as solver_module
 from mgsetup.capi.ddalphaamg import calls, library
 from mgsetup.capi.entry import BAD_INPUT, FAILED, OK, call
 from mgsetup.capi.ranks import ALONE
@@ -80,29 +80,16 @@ def device(backend, monkeypatch):
     monkeypatch.setattr(memory, "CHUNK", 100)
     if isinstance(getattr(backend, "device", None), EmulatedDevice):
         monkeypatch.setattr(backend.device, "adopt", adopted)
-        monkeypatch.setattr(DeviceArray, "get", downloaded)
-        monkeypatch.setattr(DeviceArray, "set", uploaded, raising=False)
     return backend
 
 
 def adopted(array):
+    """As CuPy does, it takes any object with the CUDA array interface."""
     if isinstance(array, DeviceArray):
         return array
     return DeviceArray(
         np.asarray(SimpleNamespace(__array_interface__=array.__cuda_array_interface__))
     )
-
-
-def downloaded(array, out=None):
-    out = np.empty(array.shape, array.dtype) if out is None else out
-    assert (out.shape, out.dtype) == (array.shape, array.dtype)
-    np.copyto(out, array.memory)
-    return out
-
-
-def uploaded(array, host):
-    assert (host.shape, host.dtype, array.flags.c_contiguous) == (array.shape, array.dtype, True)
-    np.copyto(array.memory, host)
 
 
 def layout(name, items, length):
@@ -200,10 +187,10 @@ def test_squared_solves_at_the_ends_of_the_tolerances_range():
 
 
 def test_changes_wait_for_the_solve_and_cost_one_update(monkeypatch):
-    from mgsetup.capi import solver
-
-    parameters, updates, updated = opened(LINKS, mu=0.3, bc=1), [], solver.updated
-    monkeypatch.setattr(solver, "updated", lambda *given: updates.append(1) or updated(*given))
+    parameters, updates, updated = opened(LINKS, mu=0.3, bc=1), [], solver_module.updated
+    monkeypatch.setattr(
+        solver_module, "updated", lambda *given: updates.append(1) or updated(*given)
+    )
     succeed("ddalphaamg.calls.setup", 0)
     parameters.mu, parameters.mu_factor[1], parameters.mg_basis_vectors[0] = 0.2, 3, 8
     succeed("ddalphaamg.calls.update_parameters", 0, parameters, 0)
@@ -314,7 +301,5 @@ def test_the_headers_agree_with_their_mirrors(program, mirror, name, first):
     lines = ["#include <DDalphaAMG.h>", "#include <mgsetup.h>"]
     lines += [f'_Static_assert({fact}, "");' for fact in facts]
     (source := program.folder / "facts.c").write_text("\n".join(lines))
-    try:
-        program.compile(source, "-c")
-    except subprocess.CalledProcessError:
-        pytest.fail(f"{name} differs from {mirror.__name__}")
+    program.compile(source, "-c")
+    assert (program.folder / "client").exists()

@@ -80,5 +80,13 @@ class DeviceArray(NDArrayOperatorsMixin):
     def __complex__(self):
         return complex(self.memory)
 
-    def get(self):
-        return self.memory.copy()
+    def get(self, out=None):
+        if out is None:
+            return self.memory.copy()
+        assert (out.shape, out.dtype) == (self.shape, self.dtype)
+        np.copyto(out, self.memory)
+        return out
+
+    def set(self, host):
+        assert (host.shape, host.dtype, self.flags.c_contiguous) == (self.shape, self.dtype, True)
+        np.copyto(self.memory, host)
