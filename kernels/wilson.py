@@ -40,6 +40,22 @@ class SiteTerm:
     hermitian: bool
     precision: Precision
     shift: complex = 0j
+    coupling: "Coupling | None" = None
+
+
+class Coupling(NamedTuple):
+    """Turns a Hermitian term T into factor · (T + own + other τ1), for fields of two flavours.
+
+    The numbers are conjugated on the second chirality, and the factor commutes with T.
+    """
+
+    own: HostArray
+    """Complex, by the site's parity and the flavour."""
+    other: HostArray
+    """Complex, by parity."""
+    first_odd: int
+    factor: SiteTerm | None = None
+    """One with blocks and no shift."""
 
 
 class HopForm(NamedTuple):
@@ -60,6 +76,7 @@ class WilsonKernels(Protocol):
     """The Wilson hop H and its site term, with DeGrand-Rossi gamma matrices.
 
     Links and site terms have the precision of the fields, or `half` with `single` fields.
+    A field of 24 components is two flavours, one after the other, and its terms have a `coupling`.
     """
 
     def hop_links(
@@ -69,6 +86,17 @@ class WilsonKernels(Protocol):
 
     def clover(self, sites: LinkSites, csw: Sequence[float], rho: float, on: range) -> SiteTerm:
         """1 − Σ csw[plane] γμ γν Fμν over `PLANES`, plus `rho` `on` those sites. Double."""
+
+    def term_polynomial(
+        self,
+        term: SiteTerm,
+        coefficients: Sequence[float],
+        weights: tuple[Array, Array] | None = None,
+    ) -> SiteTerm:
+        """Σ_k coefficients[k] termᵏ, of a double-precision Hermitian term with a real shift.
+
+        With `weights`, float64 for each site, it is weights[0] times that plus weights[1].
+        """
 
     def convert_term(self, term: SiteTerm, precision: Precision, inverse: bool) -> SiteTerm:
         """A double-precision Hermitian term with blocks, or its inverse, in this precision.
@@ -88,7 +116,7 @@ class WilsonKernels(Protocol):
         """out = term · source, or its adjoint. `out` may be `source`."""
 
     def pack_spinors(self, source: Field, sites: Array, directions: Array, dagger: bool) -> Array:
-        """Row i is the half spinor that a hop in directions[i] needs from sites[i]."""
+        """Row i is the half spinors that a hop in directions[i] needs from sites[i]."""
 
     def wilson_hop(
         self, out: Field, source: Field, links: HopLinks, neighbours: Neighbours, form: HopForm

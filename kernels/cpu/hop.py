@@ -22,7 +22,7 @@ Term: TypeAlias = tuple[Array, complex]
 
 
 @inlined
-def _load(pointer: Pointer, chunk: Chunk) -> Half:
+def load_half(pointer: Pointer, chunk: Chunk) -> Half:
     vectors, lanes = chunk
     like = zeros(pointer, 3)
     second = at(pointer, 3 * vectors)
@@ -30,7 +30,7 @@ def _load(pointer: Pointer, chunk: Chunk) -> Half:
 
 
 @inlined
-def _store(half: Half, pointer: Pointer, chunk: Chunk) -> None:
+def store_half(half: Half, pointer: Pointer, chunk: Chunk) -> None:
     vectors, lanes = chunk
     store(half[0], pointer, vectors, 3, lanes)
     store(half[1], at(pointer, 3 * vectors), vectors, 3, lanes)
@@ -43,12 +43,12 @@ def _prefetch(spinor: Pointer, vectors: int) -> None:
 
 
 @inlined
-def _add(total: Half, weight: float, half: Half) -> Half:
+def add_half(total: Half, weight: float, half: Half) -> Half:
     return total[0] + weight * half[0], total[1] + weight * half[1]
 
 
 @inlined
-def _apply(term: Term, site: int, chirality: int, adjoint: bool, half: Half) -> Half:
+def apply_block(term: Term, site: int, chirality: int, adjoint: bool, half: Half) -> Half:
     """One chiral block of the term, or of its adjoint, times a half spinor."""
     blocks, shift = term
     twist = -shift.imag if (chirality == 1) != adjoint else shift.imag
@@ -65,7 +65,7 @@ def _apply(term: Term, site: int, chirality: int, adjoint: bool, half: Half) -> 
 
 
 @inlined
-def _step(source: Source, links: Array, site: int, direction: int, dagger: bool) -> Step:
+def hop_step(source: Source, links: Array, site: int, direction: int, dagger: bool) -> Step:
     neighbour = at(source[4], 8 * site)[direction]
     back = direction >= 4
     link = at(links, 36 * (neighbour if back else site) + 9 * (direction & 3))
@@ -77,20 +77,20 @@ def _step(source: Source, links: Array, site: int, direction: int, dagger: bool)
 
 
 @inlined
-def _add_hop(
+def add_hop(
     total: tuple[Half, Half], direction: int, step: Step, vector: int, chunk: Chunk
 ) -> tuple[Half, Half]:
     """Adds one direction of the hop to both chiral halves."""
     link, upper, lower, lower_weight, sign = step
     mu, back = direction & 3, direction >= 4
-    half = _load(at(upper, vector), chunk)
-    half = add_sigma(half, mu, lower_weight, _load(at(lower, vector), chunk))
+    half = load_half(at(upper, vector), chunk)
+    half = add_sigma(half, mu, lower_weight, load_half(at(lower, vector), chunk))
     blank, strides = zeros(link, 3), (1, 3) if back else (3, 1)
     half = (
         add_product(blank, link, strides, 3, back, half[0]),
         add_product(blank, link, strides, 3, back, half[1]),
     )
-    return _add(total[0], 1.0, half), add_sigma(total[1], mu, sign if mu == 3 else -sign, half)
+    return add_half(total[0], 1.0, half), add_sigma(total[1], mu, sign if mu == 3 else -sign, half)
 
 
 @kernel
@@ -117,14 +117,14 @@ def hop_sites(
     for index in range(start, stop):
         site = sites[index]
         steps = (
-            _step(source, links, site, 0, dagger),
-            _step(source, links, site, 1, dagger),
-            _step(source, links, site, 2, dagger),
-            _step(source, links, site, 3, dagger),
-            _step(source, links, site, 4, dagger),
-            _step(source, links, site, 5, dagger),
-            _step(source, links, site, 6, dagger),
-            _step(source, links, site, 7, dagger),
+            hop_step(source, links, site, 0, dagger),
+            hop_step(source, links, site, 1, dagger),
+            hop_step(source, links, site, 2, dagger),
+            hop_step(source, links, site, 3, dagger),
+            hop_step(source, links, site, 4, dagger),
+            hop_step(source, links, site, 5, dagger),
+            hop_step(source, links, site, 6, dagger),
+            hop_step(source, links, site, 7, dagger),
         )
         for vector in range(0, vectors, width(out)):
             chunk = (vectors, vectors - vector)
@@ -136,27 +136,31 @@ def hop_sites(
                 _prefetch(at(fields[added], first), vectors)
             # Written out, because constant directions halve the instructions.
             total = ((blank, blank), (blank, blank))
-            total = _add_hop(total, 0, steps[0], vector, chunk)
-            total = _add_hop(total, 1, steps[1], vector, chunk)
-            total = _add_hop(total, 2, steps[2], vector, chunk)
-            total = _add_hop(total, 3, steps[3], vector, chunk)
-            total = _add_hop(total, 4, steps[4], vector, chunk)
-            total = _add_hop(total, 5, steps[5], vector, chunk)
-            total = _add_hop(total, 6, steps[6], vector, chunk)
-            total = _add_hop(total, 7, steps[7], vector, chunk)
+            total = add_hop(total, 0, steps[0], vector, chunk)
+            total = add_hop(total, 1, steps[1], vector, chunk)
+            total = add_hop(total, 2, steps[2], vector, chunk)
+            total = add_hop(total, 3, steps[3], vector, chunk)
+            total = add_hop(total, 4, steps[4], vector, chunk)
+            total = add_hop(total, 5, steps[5], vector, chunk)
+            total = add_hop(total, 6, steps[6], vector, chunk)
+            total = add_hop(total, 7, steps[7], vector, chunk)
             upper, lower = total
             for chirality in range(2):
                 offset = first + 6 * chirality * vectors
-                half = _apply(after, site, chirality, dagger, lower if chirality else upper)
-                half = _add((blank, blank), scale, half)
+                half = apply_block(after, site, chirality, dagger, lower if chirality else upper)
+                half = add_half((blank, blank), scale, half)
                 if weight != 0:
-                    values = _load(at(field, offset), chunk)
-                    half = _add(half, weight, _apply(term, site, chirality, dagger, values))
+                    values = load_half(at(field, offset), chunk)
+                    half = add_half(
+                        half, weight, apply_block(term, site, chirality, dagger, values)
+                    )
                 for added in range(len(weights)):
-                    half = _add(half, weights[added], _load(at(fields[added], offset), chunk))
+                    half = add_half(
+                        half, weights[added], load_half(at(fields[added], offset), chunk)
+                    )
                 if adjoint_last:
-                    half = _apply(after, site, chirality, True, half)
-                _store(half, at(out, offset), chunk)
+                    half = apply_block(after, site, chirality, True, half)
+                store_half(half, at(out, offset), chunk)
 
 
 @kernel
@@ -167,23 +171,24 @@ def apply_sites(
     for half in range(2 * start, 2 * stop):
         for vector in range(0, vectors, width(out)):
             chunk, offset = (vectors, vectors - vector), 6 * half * vectors + vector
-            values = _load(at(source, offset), chunk)
-            result = _apply(term, first_site + half // 2, half & 1, dagger, values)
-            _store(result, at(out, offset), chunk)
+            values = load_half(at(source, offset), chunk)
+            result = apply_block(term, first_site + half // 2, half & 1, dagger, values)
+            store_half(result, at(out, offset), chunk)
 
 
 @kernel
 def pack_sites(
     start: int, stop: int, out: Array, source: Array, rows: Array, directions: Array, dagger: bool
 ) -> None:
-    vectors = out.shape[2]
-    for index in range(start, stop):
+    vectors, flavours = out.shape[2], out.shape[1] // 6
+    for half_spinor in range(flavours * start, flavours * stop):
+        index, flavour = divmod(half_spinor, flavours)
         if not 0 <= rows[index] < len(source):
             raise IndexError("a listed site lies outside the source")
         sign = 1.0 if (directions[index] >= 4) != dagger else -1.0
         for vector in range(0, vectors, width(out)):
             chunk = (vectors, vectors - vector)
-            spinor = at(source, 12 * rows[index] * vectors + vector)
-            lower = _load(at(spinor, 6 * vectors), chunk)
-            half = add_sigma(_load(spinor, chunk), directions[index] & 3, sign, lower)
-            _store(half, at(out, 6 * index * vectors + vector), chunk)
+            spinor = at(source, 12 * (flavours * rows[index] + flavour) * vectors + vector)
+            lower = load_half(at(spinor, 6 * vectors), chunk)
+            half = add_sigma(load_half(spinor, chunk), directions[index] & 3, sign, lower)
+            store_half(half, at(out, 6 * half_spinor * vectors + vector), chunk)

@@ -1,11 +1,13 @@
 """The Wilson operator. Hop links are complex (sites and ghost sites, 4, 3, 3)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from mgsetup.kernels.cpu.clover import LEAVES, clover_sites, spin_weights
+from mgsetup.kernels.cpu.doublet import CoupledTerm, couple_sites, doublet_hop_sites
 from mgsetup.kernels.cpu.fields import added_terms, require_alike
 from mgsetup.kernels.cpu.gauge import link_data
 from mgsetup.kernels.cpu.hop import Term, apply_sites, hop_sites, pack_sites
@@ -23,9 +25,10 @@ from mgsetup.kernels.records import (
     Projection,
     complex_type,
 )
-from mgsetup.kernels.wilson import SPINOR, HopForm, HopLinks, SiteTerm
+from mgsetup.kernels.wilson import SPINOR, Coupling, HopForm, HopLinks, SiteTerm
 
 IDENTITY = SiteTerm(None, True, "double", 1)
+UNCOUPLED = Coupling(np.zeros((2, 2)), np.zeros(2), 0)
 # Operations on one vector of one site, as `_spread` counts them.
 HOP_COST = 150
 TERM_COST = 50
@@ -39,9 +42,29 @@ def _plain(term: SiteTerm, field: Field) -> Term:
     return term.blocks, complex(term.shift)
 
 
+def _coupled(term: SiteTerm, field: Field) -> CoupledTerm:
+    own, other, first_odd, factor = term.coupling or UNCOUPLED
+    numbers = np.column_stack([own + term.shift, other]).astype(np.complex128)
+    return _plain(term, field)[0], numbers, first_odd, _plain(factor or IDENTITY, field)[0]
+
+
+def _for_flavours(field: Field) -> tuple[Callable[..., Any], ...]:
+    """The hop's kernel, the term's, and what makes a term fit for them."""
+    if field.components == 2 * SPINOR:
+        return doublet_hop_sites, couple_sites, _coupled
+    return hop_sites, apply_sites, _plain
+
+
+def _spinors(field: Field) -> int:
+    """The components that the kernels take it to have."""
+    return 2 * SPINOR if field.components == 2 * SPINOR else SPINOR
+
+
 def _cost(field: Field, per_vector: int) -> int:
     """A register costs the same however few of its lanes are in use."""
-    return per_vector * max(8, field.vectors * field.data.itemsize // 8)
+    return (
+        per_vector * field.components // SPINOR * max(8, field.vectors * field.data.itemsize // 8)
+    )
 
 
 class CpuWilson(CpuStencil):
@@ -66,6 +89,28 @@ class CpuWilson(CpuStencil):
         field = (link_data(sites.links.data), sites.positions, LEAVES, spin_weights(csw))
         self._spread(clover_sites, len(blocks), 90 * PRODUCT_COST, blocks, *field, diagonal)
         return SiteTerm(blocks, True, "double")
+
+    def term_polynomial(
+        self,
+        term: SiteTerm,
+        coefficients: Sequence[float],
+        weights: tuple[Array, Array] | None = None,
+    ) -> SiteTerm:
+        blocks, unit = np.asarray(term.blocks), np.eye(6)
+        out = self.empty(blocks.shape, np.complex128)
+
+        def evaluate(rows: slice) -> None:
+            matrix = blocks[rows] + term.shift * unit
+            total = coefficients[-1] * unit
+            for coefficient in coefficients[-2::-1]:
+                total = matrix @ total + coefficient * unit
+            if weights:
+                scale, offset = (each[rows, None, None, None] for each in weights)
+                total = scale * total + offset * unit
+            out[rows] = total
+
+        self._spread_rows(evaluate, len(out), 16 * len(coefficients) * PRODUCT_COST)
+        return SiteTerm(out, True, "double")
 
     def convert_term(self, term: SiteTerm, precision: Precision, inverse: bool) -> SiteTerm:
         blocks, shift = np.asarray(term.blocks), complex(term.shift)
@@ -93,12 +138,13 @@ class CpuWilson(CpuStencil):
 
     def apply_term(self, out: Field, source: Field, term: SiteTerm, dagger: bool) -> None:
         values = source.part(out.sites).data
-        require_alike((len(values), SPINOR, out.vectors), out.data.dtype, out.data, values)
-        arguments = (out.data, out.sites.start, values, _plain(term, out), dagger)
-        self._spread(apply_sites, len(values), _cost(out, TERM_COST), *arguments)
+        _, apply, prepared = _for_flavours(out)
+        require_alike((len(values), _spinors(out), out.vectors), out.data.dtype, out.data, values)
+        arguments = (out.data, out.sites.start, values, prepared(term, out), dagger)
+        self._spread(apply, len(values), _cost(out, TERM_COST), *arguments)
 
     def pack_spinors(self, source: Field, sites: Array, directions: Array, dagger: bool) -> Array:
-        out = self.empty((len(sites), SPINOR // 2, source.vectors), source.data.dtype)
+        out = self.empty((len(sites), source.components // 2, source.vectors), source.data.dtype)
         arguments = (out, source.data, sites - source.sites.start, directions, dagger)
         self._spread(pack_sites, len(sites), _cost(source, TERM_COST), *arguments)
         return out
@@ -108,14 +154,15 @@ class CpuWilson(CpuStencil):
     ) -> None:
         weight, term, field = form.diagonal or (0.0, IDENTITY, out)
         values, sites = field.part(out.sites).data, written_sites(out.sites, neighbours)
-        dtype = links.data.dtype
-        require_alike((len(values), SPINOR, out.vectors), dtype, out.data, values)
-        require_alike((len(source.sites), SPINOR, out.vectors), dtype, source.data)
+        (kernel, _, prepared), dtype = _for_flavours(out), links.data.dtype
+        require_alike((len(values), _spinors(out), out.vectors), dtype, out.data, values)
+        require_alike((len(source.sites), out.components, out.vectors), dtype, source.data)
         target = sites, out.data, out.sites.start
-        hop = source_of(source, neighbours, SPINOR // 2), links.data, float(form.scale), form.dagger
-        terms = _plain(form.after or IDENTITY, out), (float(weight), _plain(term, out), values)
+        found = source_of(source, neighbours, out.components // 2)
+        hop = found, links.data, float(form.scale), form.dagger
+        terms = prepared(form.after or IDENTITY, out), (float(weight), prepared(term, out), values)
         last = added_terms(out, form.plus), form.adjoint_last
-        self._spread(hop_sites, len(sites), _cost(out, HOP_COST), *target, *hop, *terms, *last)
+        self._spread(kernel, len(sites), _cost(out, HOP_COST), *target, *hop, *terms, *last)
 
     def wilson_galerkin(
         self, job: Projection, links: HopLinks, term: SiteTerm, preconditioned: bool

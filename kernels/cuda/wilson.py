@@ -1,6 +1,7 @@
 """The `WilsonKernels` part of the CUDA back end."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,10 @@ from mgsetup.kernels.records import (
     Projection,
     complex_type,
 )
-from mgsetup.kernels.wilson import HopForm, HopLinks, SiteTerm
+from mgsetup.kernels.wilson import SPINOR, HopForm, HopLinks, SiteTerm
 
 NO_BLOCKS, HERMITIAN, GENERAL = range(3)
+UNCOUPLED = -1
 GROUP = 16
 """Sites whose links or blocks are interleaved: see spin.cuh."""
 HOP_FLOPS = 1320
@@ -49,7 +51,20 @@ def _parts(number: complex) -> tuple[float, float]:
 def _term_arguments(term: SiteTerm | None) -> tuple[Any, ...]:
     if term is None:
         return NO_TERM
-    return term.blocks, *_parts(term.shift)
+    if term.coupling is None:
+        return term.blocks, *_parts(term.shift)
+    own, other, first_odd, factor = term.coupling
+    numbers = np.column_stack([own + term.shift, other]).ravel().tolist()
+    return term.blocks, factor and factor.blocks, first_odd, *chain(*map(_parts, numbers))
+
+
+def _factor_kind(term: SiteTerm | None) -> int:
+    return _term_kind(term.coupling.factor)["BLOCKS"] if term and term.coupling else UNCOUPLED
+
+
+def _blocks_read(*terms: SiteTerm | None) -> list[Array]:
+    factors = [term.coupling.factor for term in terms if term and term.coupling]
+    return [term.blocks for term in (*terms, *factors) if term and term.blocks is not None]
 
 
 def _site_bytes(array: Array | None) -> int:
@@ -86,6 +101,25 @@ class CudaWilson(CudaProducts):
         arguments = (out, positions, *numbers, *link_array_arguments(links))
         cost = Cost(72 * PRODUCT_FLOPS * volume, 2 * out.nbytes)
         self.launch("clover", {}, arguments, cover(volume), cost)
+        return SiteTerm(out, True, "double")
+
+    def term_polynomial(
+        self,
+        term: SiteTerm,
+        coefficients: Sequence[float],
+        weights: tuple[Array, Array] | None = None,
+    ) -> SiteTerm:
+        arguments = _term_arguments(term)
+        volume, degree = len(arguments[0]) * GROUP, len(coefficients) - 1
+        out = self._grouped(volume, 18, "double")
+        tables = self.to_device(np.array(coefficients, np.float64)), *(weights or (None, None))
+        self.launch(
+            "term_polynomial",
+            {},
+            (out, *tables, volume, len(weights[0]) if weights else 0, degree, *arguments),
+            cover(2 * volume),
+            Cost(6 * degree * TERM_FLOPS * volume, 2 * out.nbytes),
+        )
         return SiteTerm(out, True, "double")
 
     def convert_term(self, term: SiteTerm, precision: Precision, inverse: bool) -> SiteTerm:
@@ -127,24 +161,27 @@ class CudaWilson(CudaProducts):
         count, lanes = len(out.sites), out.data.shape[2]
         constants = _term_kind(term) | {"DAGGER": dagger, "FIELD": PRECISION_CODES[out.precision]}
         constants["MATRIX"] = PRECISION_CODES[term.precision]
-        moved = 2 * out.data.nbytes + count * _site_bytes(term.blocks)
+        flavours = out.components // SPINOR
+        constants |= {"FLAVOURS": flavours, "FACTOR": _factor_kind(term)}
+        moved = 2 * out.data.nbytes + count * sum(map(_site_bytes, _blocks_read(term)))
         self.launch(
             "site_term",
             constants,
             (out.data, source.data, count, lanes, out.sites.start, *_term_arguments(term)),
-            cover(count * lanes),
-            Cost(TERM_FLOPS * count * out.vectors, moved),
+            cover(count * lanes * flavours),
+            Cost(TERM_FLOPS * count * out.vectors * flavours, moved),
         )
 
     def pack_spinors(self, source: Field, sites: Array, directions: Array, dagger: bool) -> Array:
         count, lanes = len(sites), source.data.shape[2]
-        out = self.empty((count, 3, *source.data.shape[2:]), source.data.dtype)
+        flavours = source.components // SPINOR
+        out = self.empty((count, 3 * flavours, *source.data.shape[2:]), source.data.dtype)
         self.launch(
             "wilson_pack",
-            {"FIELD": PRECISION_CODES[source.precision], "DAGGER": dagger},
+            {"FIELD": PRECISION_CODES[source.precision], "DAGGER": dagger, "FLAVOURS": flavours},
             (out, source.data, sites, directions, count, lanes, source.sites.start),
-            cover(count * lanes),
-            Cost(12 * count * source.vectors, 3 * out.nbytes),
+            cover(count * lanes * flavours),
+            Cost(source.components * count * source.vectors, 3 * out.nbytes),
         )
         return out
 
@@ -153,7 +190,7 @@ class CudaWilson(CudaProducts):
     ) -> None:
         scale, dagger, after, diagonal, plus, adjoint_last = form
         count = len(out.sites if neighbours.sites is None else neighbours.sites)
-        lanes = out.data.shape[2]
+        lanes, flavours = out.data.shape[2], out.components // SPINOR
         weight, term, local = diagonal or (0, None, None)
         constants = {
             "FIELD": PRECISION_CODES[out.precision],
@@ -168,6 +205,9 @@ class CudaWilson(CudaProducts):
             "DIAGONAL": diagonal is not None,
             **_term_kind(term, "DIAGONAL_"),
             "ADJOINT_LAST": adjoint_last,
+            "FLAVOURS": flavours,
+            "AFTER_FACTOR": _factor_kind(after),
+            "DIAGONAL_FACTOR": _factor_kind(term),
         }
         arguments = (
             *(out.data, source.data, neighbours.ghost, neighbours.table, neighbours.sites),
@@ -179,21 +219,22 @@ class CudaWilson(CudaProducts):
             *added_arguments(plus),
         )
         added = [*plus, (weight, local)] if local else plus
-        terms = [used.blocks for used in (after, term) if used and used.blocks is not None]
-        spinors = (2 + len(added)) * 24 * out.vectors * out.data.itemsize
+        terms, vectors = _blocks_read(after, term), out.vectors * flavours
+        spinors = (2 + len(added)) * 24 * vectors * out.data.itemsize
         flops = HOP_FLOPS + (len(terms) + adjoint_last) * TERM_FLOPS + 48 * len(added)
         self.launch(
             "wilson_hop",
             constants,
             arguments,
             lambda: [
-                cover(count * lanes, threads, THREADS=threads, RESIDENT_BLOCKS=resident)
+                cover(count * lanes * flavours, threads, THREADS=threads, RESIDENT_BLOCKS=resident)
                 for threads, resident in HOP_SHAPES[out.precision]
             ],
             Cost(
-                count * out.vectors * flops,
+                count * vectors * flops,
                 count * (spinors + 2 * _site_bytes(links.data) + sum(map(_site_bytes, terms))),
-                f"{out.precision}/{links.precision} ×{out.vectors} +{len(added)}",
+                f"{out.precision}/{links.precision} ×{out.vectors} +{len(added)}"
+                + " doublet" * (flavours - 1),
             ),
             count,
             also_read(out, added),

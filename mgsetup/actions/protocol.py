@@ -126,7 +126,7 @@ class Action(Table):
 
     def krylov_methods(self, point: Point) -> tuple[KrylovMethod, ...]:
         """Those that solve without a hierarchy: the fastest, and then the safer ones."""
-        return ("bicgstab",)
+        return "bicgstab", "cg"
 
     def contractions(
         self,

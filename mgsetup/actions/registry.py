@@ -4,8 +4,9 @@ from typing import Any
 
 from mgsetup.actions.protocol import Action
 from mgsetup.actions.wilson.action import Wilson
+from mgsetup.actions.wilson.doublet import Doublet
 
-ACTIONS: dict[str, type[Action]] = {"wilson": Wilson}
+ACTIONS: dict[str, type[Action]] = {"wilson": Wilson, "doublet": Doublet}
 DEFAULT_KIND = "wilson"
 
 

@@ -54,6 +54,7 @@ def _show_gauge(file: GaugeFile, output: Output) -> None:
             return f"overruled: {problem}"
         return "agrees" if stated else "none"
 
+    closed = "antiperiodic sign built in" if found.time_sign_built_in else "periodic"
     shown = {
         "path": path,
         "format": file.format,
@@ -63,7 +64,7 @@ def _show_gauge(file: GaugeFile, output: Output) -> None:
         "header's plaquette": verdict("plaquette", file.stated_plaquette),
         "checksum": verdict("checksum", file.stated_checksum),
         "unitarity defect": f"{found.unitarity_defect:.1e}",
-        "time boundary": "antiperiodic sign built in" if found.time_sign_built_in else "periodic",
+        "time boundary": "open" if found.open_boundary else closed,
     }
     output.tables(listing("Gauge file", shown))
     facts = {"path": path, "format": file.format, "dims": file.dims, "bytes": size}

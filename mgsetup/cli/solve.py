@@ -78,7 +78,8 @@ def _solve(args: argparse.Namespace, comm: Communicator, output: Output) -> None
         raise InputError("--position needs --source point")
     if args.cycle == "yardstick" and args.solver != "multigrid":
         raise InputError("--cycle needs --solver multigrid")
-    check_position(position, record.dims)
+    if args.source == "point":
+        check_position(position, record.dims, record.setup.action.boundary)
     backend = announced_backend(args.backend, output, comm.local_rank)
     work = open_workspace(args.folder, backend, comm, target=target)
     solver = work.solver(
@@ -87,7 +88,8 @@ def _solve(args: argparse.Namespace, comm: Communicator, output: Output) -> None
     work.stopwatch.lap()
     pion, correlators = None, None
     if args.source == "point":
-        found = solve_point(solver, work.action.normalisation(point), position, args.tol)
+        scale = work.action.normalisation(point)
+        found = solve_point(solver, scale, position, args.tol, work.action.boundary)
         iterations, residual, pion = found.iterations, found.residual, found.pion.tolist()
         if args.json and found.propagator:
             correlators = _correlators(work, point, found.propagator, position)
@@ -102,7 +104,12 @@ def _solve(args: argparse.Namespace, comm: Communicator, output: Output) -> None
         output.table(["t", "pion"], [[t, f"{value:.12e}"] for t, value in enumerate(pion)])
     figures = {"iterations": iterations, "residual": residual}
     figures["coarsest_iterations"] = solver.coarsest_iterations
-    output.result(**figures, pion=pion, correlators=correlators, **point, **times)
+    beside = {
+        name: correlators and [real for real, _ in correlators[name]]
+        for name, each in work.action.correlators.items()
+        if each.beside_pion
+    }
+    output.result(**figures, **beside | {"pion": pion}, correlators=correlators, **point, **times)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, get_args
 from pydantic_core import ErrorDetails
 
 from mgsetup.actions.protocol import Action
-from mgsetup.actions.registry import action_class
+from mgsetup.actions.registry import ACTIONS, action_class
 from mgsetup.measure.settings import Measure
 from mgsetup.multigrid.settings import Level, Vectors
 from mgsetup.storage.tables import Table
@@ -73,6 +73,9 @@ def _hint(model: type[Table], data: Mapping[str, Any], location: tuple[int | str
     if meant and meant not in siblings:
         home = f"the {'.'.join(meant.table)} table" if meant.table else "the top of the file"
         return f"it belongs in {home}" + f", as {meant.name!r}" * (meant.name != key)
+    kinds = [kind for kind, action in ACTIONS.items() if key in action.model_fields]
+    if kinds and table == ["action"] and not meant:
+        return f'it needs kind = "{kinds[0]}"'
     name = meant.name if meant else _mistyped(_plain(key), [each.name for each in siblings])
     return f"did you mean {name!r}?" if name else ""
 

@@ -32,6 +32,17 @@ def copy_of(lattice: Lattice, field: Field, precision: Precision | None = None) 
     return out
 
 
+def regrouped(lattice: Lattice, field: Field, components: int) -> Field:
+    """The same numbers in vectors of another length, each a run of (vector, component)."""
+    if components == field.components:
+        return field
+    backend, sites = lattice.backend, lattice.device_sites[field.sites.start : field.sites.stop]
+    values = backend.unload(field, sites).reshape(len(sites), -1, components)
+    out = backend.field(field.sites, components, values.shape[1], field.precision)
+    backend.load(out, values, sites)
+    return out
+
+
 def combine(lattice: Lattice, out: Field, *terms: tuple[complex | HostArray, Field]) -> Field:
     """out = Σ weight · field, where a weight is one number or one for each vector."""
     weights = np.empty((len(terms), out.vectors), np.complex128)

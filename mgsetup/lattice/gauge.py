@@ -12,7 +12,7 @@ from mgsetup.kernels.records import Array, GaugeLinks, HostArray
 from mgsetup.lattice.field import SLAB_BYTES
 from mgsetup.lattice.geometry import Lattice
 from mgsetup.lattice.ghost import extend
-from mgsetup.storage.formats.links import UNITARITY_TOLERANCE, unitarity_fault
+from mgsetup.storage.formats.links import FEWEST_OPEN_SLICES, UNITARITY_TOLERANCE, unitarity_fault
 
 LINK_SITE_BYTES = 4 * 9 * 16
 
@@ -26,6 +26,8 @@ class GaugeField:
     determinant_defect: float
     had_time_sign: bool = False
     """The links came with the antiperiodic sign built in, and it was taken out."""
+    is_open: bool = False
+    """The last slice's time links are zero, and the defects are those of the others."""
     _extended: dict[int, GaugeLinks] = field(default_factory=dict, init=False)
 
     def with_ghosts(self, depth: int = 1) -> GaugeLinks:
@@ -65,18 +67,34 @@ def _defects(lattice: Lattice, links: Array) -> tuple[float, float]:
     return float(unitarity), float(determinant)
 
 
+def _defects_if_open(lattice: Lattice, links: Array) -> tuple[float, float] | None:
+    last = links[-1, ..., 3, :, :]
+    is_last = lattice.origin[3] + lattice.local[3] == lattice.dims[3]
+    is_closed = any(lattice.comm.allgather(is_last and bool(last.any())))
+    if is_closed or lattice.dims[3] < FEWEST_OPEN_SLICES:
+        return None
+    if is_last:
+        last[...] = lattice.backend.to_device(np.eye(3, dtype=np.complex128))
+    defects = _defects(lattice, links)
+    if is_last:
+        last[...] = 0
+    return defects
+
+
 def checked_gauge(lattice: Lattice, links: Array, name: str = "the gauge field") -> GaugeField:
     """Takes over the rank's links, a complex128 host or device array, or says why it cannot."""
     links = lattice.backend.to_device(links)
     unitarity, determinant = _defects(lattice, links)
     if unitarity == inf:
         raise InputError(f"{name} holds links that are not finite")
+    if of_the_rest := unitarity >= 1 and _defects_if_open(lattice, links):
+        unitarity, determinant = of_the_rest
     if fault := unitarity_fault(unitarity):
         raise InputError(f"{name} {fault}")
     signed = determinant > 1 and _remove_time_sign(lattice, links)
     if signed:
         unitarity, determinant = _defects(lattice, links)
-    return GaugeField(lattice, links, unitarity, determinant, signed)
+    return GaugeField(lattice, links, unitarity, determinant, signed, bool(of_the_rest))
 
 
 def stout_smeared(gauge: GaugeField, steps: int, weight: float) -> GaugeField:

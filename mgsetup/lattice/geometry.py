@@ -139,6 +139,11 @@ class Lattice:
         return self.backend.to_device(self.numbers.ravel())
 
     @cached_property
+    def device_sites(self) -> Array:
+        """`all`, on the device."""
+        return self.backend.to_device(np.arange(self.volume, dtype=np.int32))
+
+    @cached_property
     def global_sites(self) -> Array:
         """Each site's lexicographic index in the whole lattice, on the device."""
         index = np.zeros((), np.int64)

@@ -1,6 +1,7 @@
 """What a field holds at each site, and how coarsening splits that by chirality."""
 
 from dataclasses import dataclass
+from itertools import product
 from math import prod
 from typing import NamedTuple
 
@@ -26,6 +27,13 @@ class FieldShape:
     axes: tuple[int, ...]
     """Of a site, as users see it. In C order they make up its components."""
     chirality: Chirality
+    """Within each copy."""
+    copies: int = 1
+    """More than one make up the first axis. They share null vectors, which are one copy's."""
+
+    @property
+    def one_copy(self) -> "FieldShape":
+        return FieldShape(self.axes[self.copies > 1 :], self.chirality)
 
     @property
     def components(self) -> int:
@@ -44,7 +52,7 @@ class FieldShape:
         """The most vectors. Where chirality follows parity, all blocks must be checkered alike."""
         if self.chirality.even != self.chirality.odd and any(side % 2 for side in block):
             return 0
-        return prod(block) * self.components // self.chiralities
+        return prod(block) * self.one_copy.components // self.chiralities
 
     def check_block(self, block: Dims, vectors: int, owner: str = "a") -> None:
         named, capacity = f"{owner} {spell(block)} block", self.capacity(block)
@@ -56,4 +64,10 @@ class FieldShape:
             raise InputError(f"{named} takes a multiple of {self.vector_multiple} vectors")
 
     def coarsened(self, vectors: int) -> "FieldShape":
-        return FieldShape((self.chiralities, vectors), BY_HALF if self.chiralities > 1 else UNSPLIT)
+        axes = (self.copies, self.chiralities, vectors)[self.copies == 1 :]
+        return FieldShape(axes, BY_HALF if self.chiralities > 1 else UNSPLIT, self.copies)
+
+    def shifts(self, shift: complex) -> list[complex]:
+        """What a shift adds to a coarse operator, by copy and chirality: each conjugates it."""
+        pairs = product(range(self.copies), range(self.chiralities))
+        return [shift.conjugate() if sum(pair) % 2 else shift for pair in pairs]

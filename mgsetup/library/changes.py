@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from mgsetup.actions.protocol import Action, Point
+from mgsetup.actions.registry import ACTIONS
 from mgsetup.config.file import validated
 from mgsetup.config.setup import Setup
 from mgsetup.errors import InputError
@@ -29,14 +30,19 @@ def _settings_of(action: Action, point: Point) -> dict[str, Any]:
 
 
 def changed_action(setup: Setup, point: Point, changes: Mapping[str, Any]) -> Action:
-    """An action of one target. A key takes the place of its rivals, as a mass does of a kappa."""
+    """An action of one target. A key takes the place of its rivals, as a mass does of a kappa.
+
+    Another kind with the same vectors drops the keys that it lacks.
+    """
     if not isinstance(changes, Mapping):
         raise InputError(f"action must be a mapping of the keys that change, not {changes!r:.60}")
     old, kept = setup.action, _settings_of(setup.action, point)
+    kind = ACTIONS.get(str(changes.get("kind", old.kind)).lower())
+    if kind is None or kind.level_table is not old.level_table:
+        raise InputError(f"the vectors belong to the kind {old.kind!r}; build another set-up")
+    kept = {name: value for name, value in kept.items() if name in kind.model_fields}
     while True:
         settings = {"action": {**kept, **changes}, "vectors": setup.vectors.model_dump(mode="json")}
-        if str(settings["action"]["kind"]).lower() != old.kind:
-            raise InputError(f"the vectors belong to the kind {old.kind!r}; build another set-up")
         try:
             new = validated(Setup, settings).action
             break
@@ -46,7 +52,7 @@ def changed_action(setup: Setup, point: Point, changes: Mapping[str, Any]) -> Ac
             if len(outdated & set(kept)) != 1:
                 raise
             del kept[outdated.pop()]
-    if (new.shape, new.stencil) != (old.shape, old.stencil):
+    if (new.shape.one_copy, new.stencil) != (old.shape.one_copy, old.stencil):
         raise InputError("these settings change the operator's shape; build another set-up")
     if len(new.targets) > 1:
         raise InputError(f"a hierarchy has one target, and these settings have {len(new.targets)}")

@@ -107,7 +107,7 @@ class Multigrid:
     def shape(self, level: int = 0) -> tuple[int, ...]:
         """(T, Z, Y, X, spin, colour) on level 0, and (T, Z, Y, X, chirality, vector) below."""
         work, level = self._cycles.work, _checked_index(level, self.levels)
-        return (*work.lattice(level).shape, *work.record.layout(level).shape.axes)
+        return (*work.lattice(level).shape, *work.record.field_shape(level).axes)
 
     def apply(self, field: Array, level: int = 0, *, dagger: bool = False) -> Array:
         """M or M† of a level. Level 0 computes in double precision."""
@@ -118,7 +118,9 @@ class Multigrid:
             def applied(source: Field) -> Field:
                 out = like(operator.lattice, source)
                 operator.apply(out, source, bool(dagger))
-                return out
+                return (
+                    out if level else self._cycles.work.action.boundary.impose(self._lattice, out)
+                )
 
             return self._map(applied, batch, level, operator.precision)
 
@@ -269,17 +271,20 @@ class Multigrid:
                     raise InputError(f'solver must be "multigrid" or "krylov", not {name!r:.60}')
                 same.update(guess="none" if guess is None else "one", solver=name)
             solver, signs = self._cycles.solver(name, dagger)
-            weights = signs
+            weights, boundary = signs, self._cycles.work.action.boundary
             if normalisation is not None:
                 weights = normalisation * (np.ones(1) if signs is None else signs)
             results = sources.results(self._lattice, sources.axes, "double")
             iterations, residuals = np.zeros(len(sources), int), np.zeros(len(sources))
             for part in self._parts(sources, solver):
                 start = None if guesses is None else guesses.field(part, "double", signs)
-                solution = solve(solver, sources.field(part, "double", weights), tolerance, start)
-                results.put(part, solution.x, signs)
+                source = sources.field(part, "double", weights)
+                boundary.check_source(self._lattice, source, "the source")
+                start = start and boundary.impose(self._lattice, start)
+                solution = solve(solver, source, tolerance, start)
+                results.put(part, boundary.impose(self._lattice, solution.x), signs)
                 iterations[part], residuals[part] = solution.counts, solution.residuals
-                del start, solution
+                del start, source, solution
             if sources.leading:
                 return Inversion(results.array, iterations, residuals)
             return Inversion(results.array, iterations.item(), residuals.item())

@@ -37,9 +37,10 @@ def _refresh(work: Workspace, level: int, steps: int) -> None:
     room = (fields_that_fit(operator) - count) / (RELAXING_FIELDS * share)
     # Ranks of odd volume differ in their shares.
     batch = min(operator.lattice.comm.allgather(setup.batch or max(1, int(room))))
+    boundary = work.action.boundary.coarsened(work.lattice(), operator.lattice)
     found = null_space(
         operator,
-        Recipe(settings.method, settings.tolerance, steps),
+        Recipe(settings.method, settings.tolerance, steps, boundary),
         count,
         noise_key(setup.seed, "null", level),
         batch=min(batch, count),

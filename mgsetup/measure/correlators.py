@@ -19,6 +19,8 @@ class Correlator(NamedTuple):
     """Quarks less antiquarks."""
     needs_spins: bool = False
     """The source must have a vector for each spin."""
+    beside_pion: bool = False
+    """It is real at rest, and `mgsetup solve` gives it there as it gives the pion."""
 
 
 class Contraction(NamedTuple):

@@ -28,7 +28,7 @@ class PointSolution:
 
 
 def solve_point(
-    solver: Solver, normalisation: float, position: Dims, tolerance: float
+    solver: Solver, normalisation: float, position: Dims, tolerance: float, boundary: Boundary
 ) -> PointSolution:
     """For D = M / normalisation, and a source for each component."""
     operator, room = solver.operator, sources_that_fit(solver)
@@ -38,6 +38,7 @@ def solve_point(
     for first in range(0, components, batch):
         source = point_source(lattice, components, position, range(components)[first:][:batch])
         found = propagator_of(solver, normalisation, source, tolerance)
+        boundary.impose(lattice, found.field)
         squares = Contraction(("pion",), (), (overlap(source.vectors * components),))
         pion += contract(
             lattice, squares, [found.field] * 2, position, [AT_REST], Boundary()

@@ -6,17 +6,18 @@ well short of it, and goes on in rounds of a coarse correction (bootstrap.py) an
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from math import log
 
 from mgsetup.errors import DivergenceError
 from mgsetup.kernels.records import Field
+from mgsetup.lattice.boundary import Boundary
 from mgsetup.lattice.field import combine, like
 from mgsetup.lattice.noise import noise
 from mgsetup.multigrid.bootstrap import bootstrap_block, improve
 from mgsetup.multigrid.settings import STANDARD_TOLERANCE, Method, effort_of
-from mgsetup.multigrid.vectors import normal_bound, of_order_one, orthonormalise
+from mgsetup.multigrid.vectors import fill_idle_sites, normal_bound, of_order_one, orthonormalise
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.operators.protocol import Coarsenable, Operator
 from mgsetup.solvers.bicgstab import bicgstab_start, bicgstab_steps
@@ -38,6 +39,7 @@ class Recipe:
     """CG's |r|/|r₀|. The filter aims at the quality that CG has at this value."""
     max_iterations: int | None = None
     """Of a batch on its own level, over all rounds."""
+    boundary: Boundary = field(default_factory=Boundary)
 
     @property
     def most_steps(self) -> int:
@@ -126,7 +128,7 @@ class _Relaxation:
     def _finish_batch(self) -> None:
         state, backend = self.state, self.lattice.backend
         x = state.fields["x"]
-        state.fields = {name: field for name, field in state.fields.items() if name == "vectors"}
+        state.fields = {name: each for name, each in state.fields.items() if name == "vectors"}
         if not state.fields:
             vectors = backend.field(self.lattice.all, x.components, self.count, "single")
             state.fields["vectors"] = vectors
@@ -161,6 +163,7 @@ class _Relaxation:
                 watch(self.state, len(history), residual)
             self._finish_batch()
         self.system.complete(self.state.fields["vectors"])
+        fill_idle_sites(self.lattice, self.state.fields["vectors"], self.recipe.boundary, self.key)
         return self.state.fields["vectors"]
 
 

@@ -2,6 +2,7 @@
 
 V is the QR factor with positive diagonal, found by repeated Cholesky QR. A pass whose Gram matrix
 is too close to singular for single precision is shifted, which still improves the conditioning.
+The copies of a field pass through P as a batch.
 """
 
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import numpy as np
 
 from mgsetup.errors import ComputationError
 from mgsetup.kernels.records import Dims, Field, HostArray
-from mgsetup.lattice.field import field_slabs, like
+from mgsetup.lattice.field import field_slabs, like, regrouped
 from mgsetup.lattice.geometry import Lattice
 from mgsetup.lattice.shape import FieldShape
 from mgsetup.multigrid.blocking import Blocking
@@ -45,16 +46,20 @@ class Transfer:
 
     def restrict(self, source: Field) -> Field:
         """P† source, with zeros on the sites that `source` lacks."""
-        backend = self.fine.backend
-        out = backend.field(self.coarse.all, self.factor.components, source.vectors, "single")
+        backend, size = self.fine.backend, self.factor.components
+        copies = source.components // self.basis.components
+        source = regrouped(self.fine, source, self.basis.components)
+        out = backend.field(self.coarse.all, size, source.vectors, "single")
         backend.restrict(out, self.basis, source, self.blocking.aggregates(source.sites))
-        return out
+        return regrouped(self.coarse, out, copies * size)
 
     def prolong(self, source: Field, sites: range | None = None) -> Field:
         """P source, on these sites or on all."""
+        copies = source.components // self.factor.components
+        source = regrouped(self.coarse, source, self.factor.components)
         out = like(self.fine, self.basis, sites=sites, vectors=source.vectors)
         self.fine.backend.prolong(out, self.basis, source, self.blocking.aggregates(out.sites))
-        return out
+        return regrouped(self.fine, out, copies * self.basis.components)
 
 
 def build_transfer(
@@ -65,7 +70,7 @@ def build_transfer(
     backend, count = lattice.backend, vectors.vectors
     mixture = like(lattice, vectors, vectors=1)
     backend.rotate(mixture, vectors, np.exp(1j * np.arange(count) ** 2)[:, None])
-    blocking = Blocking(lattice, block, shape)
+    blocking = Blocking(lattice, block, shape.one_copy)
     aggregates = blocking.aggregates(lattice.all)
     gram = backend.field(blocking.coarse.all, shape.chiralities * count, count, "single")
     basis = vectors if in_place else like(lattice, vectors)

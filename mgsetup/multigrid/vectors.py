@@ -6,6 +6,7 @@ import numpy as np
 
 from mgsetup.errors import DivergenceError
 from mgsetup.kernels.records import Field, Precision
+from mgsetup.lattice.boundary import Boundary
 from mgsetup.lattice.field import combine, like, ratio, squared_norms
 from mgsetup.lattice.geometry import Lattice
 from mgsetup.lattice.noise import noise
@@ -14,12 +15,31 @@ from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.operators.protocol import Operator
 from mgsetup.solvers.polynomial import spectral_bound
 
+IDLE_SIZE = 1e-6
+"""Relative to a vector's typical entry: about its rounding, so that thicker blocks lose nothing."""
+
 
 def of_order_one(lattice: Lattice, vectors: Field, precision: Precision) -> Field:
     """A copy with each vector scaled to suit 16 bits."""
     entries = np.full(vectors.vectors, prod(lattice.dims) * vectors.components)
     weights = np.sqrt(ratio(entries, squared_norms(lattice, vectors)))
     return combine(lattice, like(lattice, vectors, precision=precision), (weights, vectors))
+
+
+def fill_idle_sites(lattice: Lattice, vectors: Field, boundary: Boundary, key: int) -> None:
+    """Relaxing leaves nothing on an open boundary. Faint noise gives its blocks a sound basis."""
+    if (sites := boundary.idle_sites(lattice)) is None:
+        return
+    backend, components = lattice.backend, vectors.components
+    sizes = np.sqrt(squared_norms(lattice, vectors) / (prod(lattice.dims) * components))
+    if len(sites):
+        values = backend.unload(vectors, sites)
+        for number, size in enumerate(sizes):
+            drawn = noise(
+                lattice, lattice.all, components, range(number, number + 1), "single", key
+            )
+            values[:, number] = float(IDLE_SIZE * size) * backend.unload(drawn, sites)[:, 0]
+        backend.load(vectors, values, sites)
 
 
 def normal_bound(operator: Operator, key: int) -> float:

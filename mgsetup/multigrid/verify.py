@@ -79,8 +79,7 @@ def _transfer_checks(hierarchy: Hierarchy, level: int) -> Iterator[Check]:
     expected = transfer.restrict(image)
     if shift := hierarchy.shifts[level]:
         values = coarse.lattice.backend.to_host(to_array(coarse.lattice, probe))
-        chiralities, vectors = coarse.shape.axes
-        shifts = np.array([shift, shift.conjugate()][:chiralities], values.dtype).repeat(vectors)
+        shifts = np.array(coarse.shape.shifts(shift), values.dtype).repeat(coarse.shape.axes[-1])
         shifted = from_array(coarse.lattice, values * shifts, "single")
         combine(coarse.lattice, expected, (1, expected), (1, shifted))
     deviation = _deviation(coarse.lattice, _applied(coarse, probe), expected)

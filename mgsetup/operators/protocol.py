@@ -73,6 +73,14 @@ class Coarsenable(Operator, Protocol):
 
 
 @runtime_checkable
+class Coupled(Coarsenable, Protocol):
+    """On several copies, M is one operator on each, which `galerkin` coarsens, plus a coupling."""
+
+    def coupling(self) -> HostArray:
+        """(parity, copy, copy), to be conjugated on the second chirality."""
+
+
+@runtime_checkable
 class Mirrored(Coarsenable, Protocol):
     """M† = Γ N Γ, with Γ = ±1 by chirality, and an operator N of the same kind."""
 

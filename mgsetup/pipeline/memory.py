@@ -94,6 +94,7 @@ class _Model:
             held += prod(extended) * LINK_SITE_BYTES + ghosts * fine.ghost_held
         if not has_half:
             held += min(WRITER_BYTES, 4 * self._vector_bytes(0) * self.record.levels[0].vectors)
+        copies = self.record.setup.action.shape.copies
         peak, unwritten, batches = held + in_double, 0, list[int]()
         for number, level in enumerate(self.record.levels):
             batch, needed = self._relaxing(number, available - held - unwritten)
@@ -101,16 +102,18 @@ class _Model:
             peak = max(peak, held + unwritten + needed)
             matrix, links = self._matrices(number, level.block)
             basis = (level.vectors + 1) * self._vector_bytes(number)
+            factors, matrix, links = matrix // 2, copies**2 * matrix, copies**2 * links
             # R, X, X⁻¹, Ŷ and its 16-bit copy stay. The vectors and Y only wait for the disk.
-            held += basis + matrix // 2 + 2 * matrix + links + has_half * links // 2
+            held += basis + factors + 2 * matrix + links + has_half * links // 2
             unwritten += 0 if in_place else basis + links
             exchanging = round(2 * self._surface(number) * basis) - 2 * matrix - links
             peak = max(peak, held + unwritten + max(links, exchanging))
-        solving = SOLVE_FIELDS * self._vector_bytes(0) + (0 if in_place else in_double)
+        solved = copies * self._vector_bytes(0)
+        solving = SOLVE_FIELDS * solved + (0 if in_place else in_double)
         held += solving - sites * fine.released
         beside = max(KINDS[s.kind].held_vectors(self.record, s) for s in self.record.stages)
         # A measurement waits for the disk.
-        peak = max(peak, held + unwritten * has_half, held + beside * self._vector_bytes(0))
+        peak = max(peak, held + unwritten * has_half, held + beside * solved)
         return MemoryPlan(peak, batches, in_place, waits_to_solve=not has_half)
 
 

@@ -62,7 +62,7 @@ def _render(path: Path, **content: Any) -> str:
 def setup_page(view: SetupView) -> str:
     record, solve = view.record, view.slowest_solve
     lattices = [record.layout(level).dims for level in range(len(record.levels) + 1)]
-    dims, shape, _ = record.layout(len(record.levels))
+    dims, shape = lattices[-1], record.field_shape(len(record.levels))
     figures = {
         "set-up": seconds_text(view.setup_seconds),
         "iterations": solve.get("iterations"),

@@ -89,7 +89,7 @@ def _recipe_text(level: FullLevel) -> str:
 def level_table(view: SetupView) -> Table:
     rows = []
     for number in range(len(view.record.levels) + 1):
-        dims, shape, _ = view.record.layout(number)
+        dims, shape = view.record.layout(number).dims, view.record.field_shape(number)
         unknowns = prod(dims) * shape.components
         row = [str(number), spell(dims), str(shape.components), f"{unknowns:,}"]
         for level in view.record.levels[number:][:1]:

@@ -31,7 +31,7 @@ def _compute(stage: Stage, context: Context) -> Product:
 
 
 def _stored_bytes(record: SetupRecord, stage: Stage) -> int:
-    dims, shape, stencil = record.layout(stage.level + 1)
+    (dims, _, stencil), shape = record.layout(stage.level + 1), record.field_shape(stage.level + 1)
     return prod(dims) * (len(stencil) + 1) * shape.components**2 * COMPLEX_BYTES
 
 

@@ -35,8 +35,7 @@ def _compute(stage: Stage, context: Context) -> Product:
 
 
 def _vector_bytes(record: SetupRecord, level: int) -> int:
-    dims, shape, _ = record.layout(level)
-    return prod(dims) * shape.components * COMPLEX_BYTES
+    return prod(record.layout(level).dims) * record.field_shape(level).components * COMPLEX_BYTES
 
 
 def _stored_bytes(record: SetupRecord, stage: Stage) -> int:

@@ -12,7 +12,7 @@ from mgsetup.stages.kind import Context, Definition, Graph, Product, StageKind
 from mgsetup.storage.formats.detect import open_gauge
 from mgsetup.storage.formats.gauge_file import OFFER_TO_TRUST, GaugeFile
 from mgsetup.storage.formats.links import UNITARITY_TOLERANCE
-from mgsetup.storage.formats.measure import sample_defect, survey
+from mgsetup.storage.formats.measure import sample_figures, survey
 from mgsetup.workspace.arrays import gauge_slab, links_from_slabs
 from mgsetup.workspace.fields import Workspace
 from mgsetup.workspace.read_ahead import reading_ahead
@@ -32,6 +32,7 @@ def link_product(gauge: GaugeField, **more: Any) -> Product:
         "plaquette": gauge.plaquette,
         "unitarity_defect": gauge.unitarity_defect,
         "determinant_defect": gauge.determinant_defect,
+        **({"open_boundary": True} if gauge.is_open else {}),
         **more,
     }
     return Product({"gauge": gauge_slab(gauge)}, diagnostics, f"plaquette {gauge.plaquette:.10f}")
@@ -42,7 +43,8 @@ def _objection(setup: Setup, figures: Mapping[str, Any]) -> str:
     if (overruled := figures.get("overruled")) and not setup.trust_links:
         return f"{overruled}; {OFFER_TO_TRUST}"
     defect = max(figures.get(name, 0.0) for name in ("unitarity_defect", "determinant_defect"))
-    return setup.action.links_objection(setup.links, defect)
+    mismatch = setup.action.boundary.objection(figures.get("open_boundary", False))
+    return mismatch or setup.action.links_objection(setup.links, defect)
 
 
 def _require_usable(setup: Setup, figures: Mapping[str, Any]) -> None:
@@ -61,10 +63,9 @@ def check_ahead(setup: Setup) -> list[str]:
     if prod(file.dims) * LINK_SITE_BYTES <= PREVIEW_BYTES:
         _require_usable(setup, vars(survey(file)))
         return _overruled_notes(file)
-    defect = sample_defect(file)
-    if defect is None:
+    if (figures := sample_figures(file)) is None:
         return [f"{file.path} begins and ends with links that are zero, which a run refuses"]
-    _require_usable(setup, {"unitarity_defect": defect})
+    _require_usable(setup, figures)
     return [f"only two corners of {file.path} were checked; `mgsetup inspect` reads all of it"]
 
 

@@ -42,7 +42,7 @@ def _source_settings(graph: Graph, table: Measure) -> dict[str, Any]:
 def _define(graph: Graph, number: int, target: int) -> Definition:
     action, table = graph.setup.action, graph.setup.measure[number]
     try:
-        places = places_of(table, graph.dims, graph.stage("gauge").key)
+        places = places_of(table, graph.dims, graph.stage("gauge").key, action.boundary)
     except InputError as error:
         raise InputError(f"{table.stage_name}: {error}") from None
     names = chosen_names(table, action.correlators)

@@ -86,6 +86,7 @@ class Measuring:
         norms = squared_norms(lattice, field)
         if not (np.isfinite(norms).all() and norms.all()):
             raise InputError(f"{path} holds a source vector that is zero or not finite")
+        self._action.boundary.check_source(lattice, field, str(path))
         return field
 
     def _source(self, place: Place, momentum: Momentum = AT_REST) -> Field:
@@ -100,6 +101,7 @@ class Measuring:
             field = extended_source(
                 *shared, table.diluted, momentum, random if table.source == "noise" else None
             )
+            self._action.boundary.impose(self._lattice, field)
         return self._smeared(field, "source")
 
     def _solved(self, point: Point, source: Field) -> Propagator:
@@ -108,10 +110,12 @@ class Measuring:
         with self._timing("solve_seconds"):
             try:
                 scale = self._action.normalisation(point)
-                return propagator_of(solver, scale, source, self._table.tolerance)
+                found = propagator_of(solver, scale, source, self._table.tolerance)
             except ComputationError as error:
                 at = ", ".join(f"{name} = {value:g}" for name, value in point.items())
                 raise ComputationError(f"{self._stage.name}: at {at}, {error}") from error
+        self._action.boundary.impose(self._lattice, found.field)
+        return found
 
     def _key(self, place: Place, point: Point) -> str:
         return propagator_key(self._stage.settings, place, self._action.key_settings(point, []))

@@ -90,7 +90,8 @@ def _relaxed(stage: Stage, context: Context) -> tuple[NullSpace, Attempt, int]:
     work = context.work
     setup, level = work.record.setup, work.record.levels[stage.level]
     operator = work.operator(stage.level, setup.vector_point)
-    recipe = Recipe(level.method, level.tolerance, level.max_iterations)
+    boundary = work.action.boundary.coarsened(work.lattice(), operator.lattice)
+    recipe = Recipe(level.method, level.tolerance, level.max_iterations, boundary)
     if refreshing := _refresh_steps(stage, context.remedy):
         recipe = replace(recipe, max_iterations=refreshing)
     precision = operator.at("half" if recipe.method == "filter" else "single").precision

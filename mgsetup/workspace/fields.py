@@ -57,7 +57,7 @@ class Workspace:
         record = self.record.model_copy(update={"setup": setup})
         other = Workspace(record, self._lattice, self.folder, ())
         other.gauges, other.transfers = gauges or dict(self.gauges), dict(self.transfers)
-        if self._point and (modes := self.modes(self._point)):
+        if self._point and action.shape == self.action.shape and (modes := self.modes(self._point)):
             other._modes = {0: modes}
         fine, point = self._operators.get(0), action.targets[0]
         is_alike = action.key_settings(point, []) == self.action.key_settings(point, [])
@@ -145,7 +145,7 @@ class Workspace:
         """A point that is no target takes those of the first target with its mass."""
         if not self.record.levels[-1].deflate:
             return None
-        shared = [[each[name] == point[name] for name in point] for each in self.action.targets]
+        shared = [[each.get(name) == point[name] for name in point] for each in self.action.targets]
         target = shared.index(max(shared))
         stage = self._stored_stage("deflate", 0, self.action.targets[target])
         if stage and target not in self._modes:
@@ -170,7 +170,8 @@ class Workspace:
         operators = [self.operator(level, point) for level in (*levels, len(levels))]
         shifts = [self._shift(level, point) for level in levels]
         modes = None if yardstick else self.modes(point)
-        hierarchy = Hierarchy(operators, transfers, self._preconditioned, shifts, modes)
+        preconditioned = self._preconditioned and self.action.shape.copies == 1
+        hierarchy = Hierarchy(operators, transfers, preconditioned, shifts, modes)
         return self.action.cycle(hierarchy)
 
     def solver(self, point: Point, name: SolverName, yardstick: bool = False) -> Solver:
@@ -187,7 +188,10 @@ class Workspace:
         return stage if stage and stage.name in self._stored else None
 
     def _load_operator(self, stage: Stage, point: Point) -> CoarseOperator:
-        _, shape, stencil = self.record.layout(stage.level + 1)
+        shape, stencil = (
+            self.record.field_shape(stage.level + 1),
+            self.record.layout(stage.level + 1).stencil,
+        )
         lattice = self.lattice(stage.level + 1)
         with self._loading():
             links, site = (read_matrices(self.checkpoint(stage), array, lattice) for array in "YX")

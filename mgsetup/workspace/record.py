@@ -3,6 +3,7 @@
 The record has all that later commands need, so a folder works without its set-up file or sources.
 """
 
+from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -92,10 +93,19 @@ class SetupRecord(Document):
         return self.needed_for(name, *self.stage(name).uses)
 
     def layout(self, level: int) -> LevelLayout:
-        shape, stencil = self.setup.action.shape, self.setup.action.stencil
+        """With the shape of the level's null vectors."""
+        shape, stencil = self.setup.action.shape.one_copy, self.setup.action.stencil
         for finer in self.levels[:level]:
             shape, stencil = shape.coarsened(finer.vectors), stencil.coarsened(finer.block)
         return LevelLayout(level_dims(self.dims, self.levels)[level], shape, stencil)
+
+    def field_shape(self, level: int) -> FieldShape:
+        """That of the fields which the level's operator takes."""
+        return reduce(
+            FieldShape.coarsened,
+            (each.vectors for each in self.levels[:level]),
+            self.setup.action.shape,
+        )
 
     def target_index(self, number: int) -> int:
         """From the number that users give, which counts from 1."""

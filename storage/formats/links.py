@@ -12,6 +12,8 @@ LINK_SHAPE = (4, 3, 3)
 SITE_BYTES = 576
 UNITARITY_TOLERANCE = 1e-4
 """Well above the rounding of 32-bit files, and far below any damage."""
+FEWEST_OPEN_SLICES = 4
+"""Two boundaries, and a slice beside each."""
 
 
 def _by_entry(links: Links) -> Links:
@@ -55,7 +57,7 @@ def unitarity_fault(defect: float) -> str:
     """What to say of a field with this defect, after its name. Empty if the field is sound."""
     if defect <= UNITARITY_TOLERANCE:
         return ""
-    zeros = "; some links are zero, as open boundaries or an unfinished write leave them"
+    zeros = "; some links are zero, as an unfinished write leaves them"
     return (
         f"is not unitary: |U U† − 1| reaches {defect:.1e}, "
         f"and the limit is {UNITARITY_TOLERANCE:.0e}{zeros * (defect == 1)}"

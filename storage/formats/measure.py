@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from mgsetup.storage.errors import FormatError
 from mgsetup.storage.formats.gauge_file import GaugeFile
 from mgsetup.storage.formats.links import (
+    FEWEST_OPEN_SLICES,
     SITE_BYTES,
     UNITARITY_TOLERANCE,
     Links,
@@ -33,6 +34,17 @@ class Survey:
     """The largest |det U − 1|, without a built-in time sign."""
     time_sign_built_in: bool
     """Whether the last slice's time links already carry the antiperiodic sign."""
+    open_boundary: bool
+    """Whether they are zero. The defects are then those of the other links."""
+
+
+def _closed(file: GaugeFile, links: Links) -> tuple[Links, bool]:
+    """Links that end on the last slice, with 1 for time links that are all zero there."""
+    if file.dims[3] < FEWEST_OPEN_SLICES or links[-1, ..., 3, :, :].any():
+        return links, False
+    closed = links.copy()
+    closed[-1, ..., 3, :, :] = np.eye(3)
+    return closed, True
 
 
 def time_slices(file: GaugeFile) -> Iterator[Links]:
@@ -53,6 +65,8 @@ def measure(file: GaugeFile) -> Survey:
         for links, following in pairwise(chain(time_slices(file), [first_slice])):
             finite &= bool(np.isfinite(links).all())
             total += float(site_plaquettes(links, following[:1]).sum())
+            if following is first_slice:
+                links, is_open = _closed(file, links)
             defect = max(defect, unitarity_defect(links))
             values = determinants(links)
             if following is first_slice:
@@ -62,7 +76,7 @@ def measure(file: GaugeFile) -> Survey:
             determinant = max(determinant, float(np.abs(values - 1).max()))
     if not finite:
         raise _not_finite(file)
-    return Survey(total / math.prod(file.dims), defect, determinant, negated)
+    return Survey(total / math.prod(file.dims), defect, determinant, negated, is_open)
 
 
 def _not_finite(file: GaugeFile) -> FormatError:
@@ -82,8 +96,8 @@ def survey(file: GaugeFile) -> Survey:
     return found
 
 
-def sample_defect(file: GaugeFile) -> float | None:
-    """Checks the unitarity of the first and the last corner. None if both are blank."""
+def sample_figures(file: GaugeFile) -> dict[str, float] | None:
+    """Checks the first and the last corner, for some of a `Survey`. None if both are blank."""
     extent = [min(size, SAMPLE_SIDE) for size in file.dims]
     far = [size - side for size, side in zip(file.dims, extent, strict=True)]
     links = np.concatenate([file.read(origin, extent)[0] for origin in ((0, 0, 0, 0), far)])
@@ -92,8 +106,9 @@ def sample_defect(file: GaugeFile) -> float | None:
     if not links.any():
         return None
     with np.errstate(all="ignore"):
+        links, is_open = _closed(file, links)
         require_unitary(file, defect := unitarity_defect(links))
-    return defect
+    return {"unitarity_defect": defect, "open_boundary": is_open}
 
 
 def mean_and_error(values: NDArray[np.float64]) -> tuple[float, float]:

@@ -51,7 +51,8 @@ def open_unmarked(path: Path, hints: Hints) -> GaugeFile:
     if len(likely) == 1:
         return likely[0]
     surveys = [measure(file) for file in readings]
-    require_unitary(readings[0], surveys[0].unitarity_defect)
+    # In the wrong layout, an open boundary's zeros lie elsewhere.
+    require_unitary(readings[0], min(each.unitarity_defect for each in surveys))
     plaquettes = [each.plaquette for each in surveys]
     matching = [f for f, p in zip(readings, plaquettes, strict=True) if f.plaquette_matches(p)]
     if not matching:

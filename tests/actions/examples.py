@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -16,13 +17,17 @@ class Example:
     settings: dict
     twin: Callable
     """(links, psi): M psi."""
-    symbol: Callable
-    """(momentum): the matrix that M is on the axis before colour, on unit links."""
+    symbol: Callable | None
+    """(momentum): the matrix that M is on the axes before colour, on unit links. None if plane
+    waves do not stay so."""
     angles: tuple = (0, 0, 0, 0)
 
     @property
     def action(self):
         return ACTIONS[self.kind].model_validate({"kind": self.kind, **self.settings})
+
+    def links(self, periodic):
+        return wilson.opened(periodic) if self.action.boundary.is_open else periodic
 
     def operator(self, gauge):
         return self.action.operator(gauge, self.action.targets[0], "auto")
@@ -43,6 +48,38 @@ def _wilson(kappa, mu=0.0, csw=0.0, anisotropy=1.0, angles=(0.0, 0.0, 0.0, 1.0))
     return Example("wilson", settings, twin, symbol, angles)
 
 
+def _in_twins_words(settings):
+    words = dict(settings)
+    words["csw_space"] = words["csw_time"] = words.pop("csw", 0)
+    words["exponential"] = words.pop("clover_form", "") == "exponential"
+    if words.pop("time_boundary", "") == "open":
+        near = words.pop("cF", 1)
+        words |= {"open_ends": (near, words.pop("cF_prime", near)), "angles": (0, 0, 0, 0)}
+    return words | ({"angles": words.pop("boundary_angles")} if "boundary_angles" in words else {})
+
+
+def _variant(free=None, **settings):
+    """`free` is the example that it equals on unit links."""
+    twin = partial(wilson.apply_m, **_in_twins_words(settings))
+    return Example("wilson", settings, twin, free and free.symbol, (0, 0, 0, 1))
+
+
+def _doublet(uniform=True, **settings):
+    one_flavour, twin = (
+        _wilson(settings["kappa"]),
+        partial(wilson.apply_doublet, **_in_twins_words(settings)),
+    )
+
+    def symbol(momentum):
+        twist = 1j * settings["mubar"] * np.kron(np.diag([1, -1]), wilson.GAMMA5)
+        mixing = settings["epsbar"] * np.kron(np.eye(2)[::-1], np.eye(4))
+        return np.kron(np.eye(2), one_flavour.symbol(momentum)) + 2 * settings["kappa"] * (
+            twist - mixing
+        )
+
+    return Example("doublet", settings, twin, symbol if uniform else None, (0, 0, 0, 1))
+
+
 def _laplacian(reach=1, diagonals=False, **more):
     settings = {"hopping": 0.9, "drift": 0.2, "reach": reach, "diagonals": diagonals, **more}
 
@@ -53,9 +90,22 @@ def _laplacian(reach=1, diagonals=False, **more):
     return Example("laplacian", settings, lambda *a: laplacian.apply_m(*a, **settings), symbol)
 
 
+EXPONENTIAL = {"csw": 1.9, "clover_form": "exponential"}
+OPEN = {"time_boundary": "open", "cF": 1.3, "cF_prime": 0.8}
+MASSES = {"kappa": 0.12, "mubar": 0.3, "epsbar": -0.2}
+SHIFTS = {"mubar_odd_shift": 0.15, "epsbar_odd_twist": 0.25}
 EXAMPLES = {
     "wilson": _wilson(0.12),
     "twisted-clover": _wilson(0.13, 0.2, 1.1, 1.7, (0.3, -0.2, 0.5, 1.0)),
+    "odd-shift": _variant(kappa=0.12, mu=0.2, mu_odd_shift=-0.2),
+    "exponential": _variant(_wilson(0.13, 0.1), kappa=0.13, mu=0.1, **EXPONENTIAL),
+    "open": _variant(kappa=0.12, time_boundary="open", boundary_angles=(0.3, 0, 0, 0)),
+    "open-clover": _variant(kappa=0.12, csw=1.5, **OPEN),
+    "open-exponential": _variant(kappa=0.12, mu=0.1, mu_odd_shift=0.2, **OPEN, **EXPONENTIAL),
+    "doublet": _doublet(**MASSES),
+    "doublet-clover": _doublet(**MASSES, csw=1.5),
+    "doublet-shifted": _doublet(False, **MASSES, **SHIFTS),
+    "doublet-of-everything": _doublet(False, **MASSES, **SHIFTS, **OPEN, **EXPONENTIAL),
     "laplacian-of-depth-3": _laplacian(reach=3),
     "laplacian-of-81-points": _laplacian(diagonals=True, chirality="none"),
 }

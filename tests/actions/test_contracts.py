@@ -15,6 +15,10 @@ from tests.support.engine import applied, deviation, field_of, gauge_on, values_
 DIMS = (4, 2, 6, 4)
 LINKS = random_links(DIMS, 3, 0.3)
 
+EMULATED = {"wilson", "twisted-clover", "doublet-shifted", *filter(lambda n: "lap" in n, EXAMPLES)}
+"""The other examples coarsen with the same kernels."""
+COARSENED = [pytest.param(n, marks=[pytest.mark.large] * (n not in EMULATED)) for n in EXAMPLES]
+
 
 @pytest.fixture(params=EXAMPLES)
 def example(request):
@@ -26,7 +30,7 @@ def noise(operator, vectors=2, seed=1):
 
 
 def exact(example, backend, links=LINKS, cut=""):
-    return example.operator(gauge_on(backend, links, cut)).at("double")
+    return example.operator(gauge_on(backend, example.links(links), cut)).at("double")
 
 
 def test_every_action_has_an_example():
@@ -42,7 +46,7 @@ def test_the_operator_is_what_the_action_says_without_a_device(real_backend, exa
 @pytest.mark.parametrize("cut", ["", "xyzt"])
 def test_the_slow_twin(real_backend, example, cut):
     psi = noise(operator := exact(example, real_backend, cut=cut))
-    assert deviation(applied(operator, psi), example.twin(LINKS, psi)) < 1e-13
+    assert deviation(applied(operator, psi), example.twin(example.links(LINKS), psi)) < 1e-13
 
 
 def test_gauge_covariance(real_backend, example):
@@ -65,7 +69,9 @@ def test_the_dagger(real_backend, example):
     assert_adjoint(exact(example, real_backend), 1e-12)
 
 
-def test_plane_waves(real_backend, example):
+@pytest.mark.parametrize("name", [name for name, each in EXAMPLES.items() if each.symbol])
+def test_plane_waves(real_backend, name):
+    example = EXAMPLES[name]
     operator = exact(example, real_backend, random_links(DIMS, 0, 0))
     momentum = np.pi * (2 * np.array([1, 0, 2, -1]) + example.angles) / DIMS
     phase = np.exp(1j * np.tensordot(momentum[::-1], np.indices(DIMS[::-1]), 1))
@@ -82,6 +88,16 @@ def test_the_normal_operator_is_that_of_the_reduced_form(real_backend, example):
     pairs = (left, squared), (system.apply(left), system.apply(right))
     found, expected = (np.vdot(*(values_of(lattice, each) for each in pair)) for pair in pairs)
     assert found == pytest.approx(expected, rel=1e-12)
+
+
+def test_the_reduced_system_has_the_solution_of_the_whole(real_backend, example):
+    system = EvenOdd(operator := exact(example, real_backend))
+    lattice, solution = operator.lattice, noise(operator)
+    reduced = system.reduce(field_of(lattice, applied(operator, solution), "double"))
+    kept = field_of(lattice, solution, "double").part(system.kept)
+    sides = system.apply_symmetric(kept), reduced.part(system.kept)
+    assert deviation(*(values_of(lattice, side) for side in sides)) < 1e-13
+    assert deviation(values_of(lattice, system.reconstruct(reduced, kept)), solution) < 1e-13
 
 
 def assert_reduced_adjoint(operator, tolerance):
@@ -101,11 +117,13 @@ def test_the_adjoint_of_the_reduced_form(real_backend, example):
 
 
 @pytest.mark.parametrize("cut", ["", "zt"])
-def test_coarse_operators_are_the_projections_of_the_finer(backend, example, cut):
-    operator = example.operator(gauge_on(backend, LINKS, cut))
+@pytest.mark.parametrize("name", COARSENED)
+def test_coarse_operators_are_the_projections_of_the_finer(backend, name, cut):
+    example = EXAMPLES[name]
+    operator = example.operator(gauge_on(backend, example.links(LINKS), cut))
     for block in [(2, 2, 2, 2), (2, 1, 1, 1)]:
         lattice = operator.lattice
-        vectors = field_of(lattice, noise(operator, 4))
+        vectors = field_of(lattice, gaussian((*lattice.shape, 4, *operator.shape.one_copy.axes), 1))
         transfer = build_transfer(lattice, operator.shape, vectors, block)
         coarse, _ = coarsen(operator, transfer, preconditioned=False)
         probe = noise(coarse, 3)

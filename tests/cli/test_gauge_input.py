@@ -129,7 +129,7 @@ def test_ranks_read_their_boxes_of_a_gzipped_file(case):
     ("where", "factor", "cause"),
     [
         (np.s_[:], 0.93, "not unitary"),
-        (np.s_[-1, :, :, :, 3], 0, "open boundaries"),
+        (np.s_[-1], 0, "some links are zero"),
         (np.s_[:], np.nan, "not finite"),
     ],
 )

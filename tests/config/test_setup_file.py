@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mgsetup.actions.wilson.action import Wilson, WilsonLevel, WilsonVectors
+from mgsetup.actions.wilson.action import Wilson
+from mgsetup.actions.wilson.family import WilsonLevel, WilsonVectors
 from mgsetup.config.file import load_setup, validated
 from mgsetup.config.levels import fitting_grid, full_levels, level_dims
 from mgsetup.config.setup import Setup
@@ -79,7 +80,9 @@ def test_the_letter_case_of_a_choice_does_not_matter(tmp_path):
 @pytest.mark.parametrize(
     ("key", "hint"),
     [
-        *((key, "") for key in ("Ls", "epsilon", "M5", "b5", "beta", "cF", "mubar", "omega")),
+        *((key, "") for key in ("Ls", "epsilon", "M5", "b5", "beta", "omega")),
+        ("mubar", '; it needs kind = "doublet"'),
+        ("cf", "; did you mean 'cF'?"),
         *((key, "; did you mean 'csw'?") for key in ("clover", "c_SW", "cws")),
         ("type", "; did you mean 'kind'?"),
         ("m0", "; did you mean 'mass'?"),
@@ -139,7 +142,7 @@ def test_examples_load_and_survive_json(path):
         (MINIMAL + 'rho = 0.1\neven_odd = "symmetric"', "rho needs"),
         (MINIMAL + "stout_steps = 2", "needs a stout_weight"),
         (MINIMAL + "stout_weight = 0.1", "needs stout_steps"),
-        (MINIMAL + 'time_boundary = "open"', "'antiperiodic' or 'periodic'"),
+        (MINIMAL + 'time_boundary = "closed"', "'periodic' or 'open'"),
         (MINIMAL + 'time_boundary = "periodic"\nboundary_angles = [0, 0, 0, 1]', "not both"),
         (MINIMAL + "[[level]]\nvectors = 129", "less than or equal to 128"),
         (MINIMAL + "[[level]]\nvectors = 24.0", "should be a valid integer"),

@@ -36,12 +36,13 @@ def results(example, gauge, blocks):
             EvenOdd(operator).normal(out, source)
             yield f"normal-{level}", lattice, values_of(lattice, out)
         if block:
-            transfer = build_transfer(lattice, operator.shape, field_of(lattice, psi), block)
+            vectors = field_of(lattice, psi[..., : operator.shape.one_copy.components])
+            transfer = build_transfer(lattice, operator.shape, vectors, block)
             operator, _ = coarsen(operator, transfer, preconditioned=level == 0)
 
 
 def compare(backend, comm, example, dims, grid, blocks):
-    links = random_links(dims, 1, 0.3)
+    links = example.links(random_links(dims, 1, 0.3))
     parted = gauge_on(backend, links, comm=comm, grid=grid)
     alone = results(example, gauge_on(backend, links), blocks)
     whole = {name: values for name, _, values in alone}

@@ -59,17 +59,49 @@ def hop(links, psi, dagger=False):
     return total
 
 
-def site_term(links, *, kappa, csw_space=0, csw_time=0, mu=0, mu_odd_shift=0):
-    """A as (T, Z, Y, X, 12, 12)."""
-    term = np.zeros((*links.shape[:4], 12, 12), complex)
-    term += np.kron(np.eye(4) + 2j * kappa * mu * GAMMA5, np.eye(3))
-    term[parity_mask(links.shape, 1)] += np.kron(2j * kappa * mu_odd_shift * GAMMA5, np.eye(3))
+def _exponential(hermitian):
+    values, vectors = np.linalg.eigh(hermitian)
+    return vectors * np.exp(values)[..., None, :] @ dag(vectors)
+
+
+def site_term(
+    links,
+    *,
+    kappa,
+    csw_space=0,
+    csw_time=0,
+    mu=0,
+    mu_odd_shift=0,
+    exponential=False,
+    open_ends=None,
+):
+    """A as (T, Z, Y, X, 12, 12). On an open boundary it is 1 and the twist."""
+    clover = np.zeros((*links.shape[:4], 12, 12), complex)
     for first in range(4):
         csw = csw_time if first == 3 else csw_space
         for second in range(first if csw else 0):
             strength = field_strength(links, first, second)
-            term -= kappa * csw * spin_colour(GAMMA[first] @ GAMMA[second], strength)
-    return term
+            clover -= kappa * csw * spin_colour(GAMMA[first] @ GAMMA[second], strength)
+    weight = np.ones((len(links), 1, 1, 1, 1, 1))
+    if open_ends:
+        weight[1], weight[-2] = (1 + 2 * kappa * (value - 1) for value in open_ends)
+        clover[0] = clover[-1] = 0
+    term = weight * _exponential(clover) if exponential else weight * np.eye(12) + clover
+    twist = (mu + mu_odd_shift * parity_mask(links.shape, 1))[..., None, None]
+    return term + 2j * kappa * twist * np.kron(GAMMA5, np.eye(3))
+
+
+def opened(links):
+    """The field with its last time links zeroed."""
+    links = links.copy()
+    links[-1, ..., 3, :, :] = 0
+    return links
+
+
+def off_the_boundary(psi):
+    psi = psi.copy()
+    psi[0] = psi[-1] = 0
+    return psi
 
 
 def apply_term(term, psi, dagger=False):
@@ -82,7 +114,20 @@ def apply_m(
 ):
     term = site_term(links, kappa=kappa, **local)
     scaled = hopping_links(links, anisotropy, angles, spread)
-    return apply_term(term, psi, dagger) - kappa * hop(scaled, psi, dagger)
+    inside = off_the_boundary if local.get("open_ends") else np.asarray
+    return apply_term(term, psi, dagger) - kappa * inside(hop(scaled, inside(psi), dagger))
+
+
+def apply_doublet(
+    links, psi, *, kappa, mubar, epsbar, mubar_odd_shift=0, epsbar_odd_twist=0, dagger=False, **rest
+):
+    """On fields (T, Z, Y, X, vectors, flavour, 4, 3)."""
+    batch = psi.reshape(*psi.shape[:4], -1, 4, 3)
+    untwisted = apply_m(links, batch, kappa=kappa, dagger=dagger, **rest).reshape(psi.shape)
+    odd = parity_mask(psi.shape, 1)[..., None, None, None, None]
+    tau1, tau3 = psi[..., ::-1, :, :], psi * np.array([1, -1])[:, None, None]
+    twisted = (mubar + odd * mubar_odd_shift) * tau3 + odd * epsbar_odd_twist * tau1
+    return untwisted + 2 * kappa * ((-1j if dagger else 1j) * GAMMA5 @ twisted - epsbar * tau1)
 
 
 def apply_even_odd(links, term, psi, *, kappa, parity=0, symmetric=True, rho=0, dagger=False):

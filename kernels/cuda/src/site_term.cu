@@ -1,5 +1,6 @@
-// out = term · source. Constants: FIELD, MATRIX (precisions), BLOCKS, SHIFTED, DAGGER.
-#include "spin.cuh"
+// out = term · source.
+// Constants: FIELD, MATRIX (precisions), BLOCKS, SHIFTED, DAGGER, FLAVOURS, FACTOR.
+#include "flavours.cuh"
 
 using T = Lane<FIELD>;
 
@@ -7,14 +8,14 @@ struct Args {
   Quad<T>* out;
   const Quad<T>* source;
   Index count, lanes, first;
-  TermArgs<MatrixQuad<MATRIX>> term;
+  TermOf<MatrixQuad<MATRIX>, FACTOR> term;
 };
 
 KERNEL site_term(ARGS Args args) {
-  const Index row = thread_index() / args.lanes, lane = thread_index() % args.lanes;
+  const Index job = thread_index() / FLAVOURS, row = job / args.lanes, lane = job % args.lanes;
   if (row >= args.count) return;
   UNROLL for (int chirality = 0; chirality < 2; chirality++) {
-    const Index at = (row * 6 + chirality * 3) * args.lanes + lane;
+    const Index at = ((row * FLAVOURS + own_flavour()) * 6 + chirality * 3) * args.lanes + lane;
     Complex<T> in[6], out[6];
     load_components(args.source + at, args.lanes, in);
     apply_term<BLOCKS, SHIFTED, DAGGER>(args.term, args.first + row, chirality, in, out);

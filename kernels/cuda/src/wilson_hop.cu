@@ -1,12 +1,12 @@
 // The multi-vector Wilson hop with its fused site terms: see Backend.wilson_hop.
 //
-// A thread takes one site and one lane. Lanes are fastest, so a warp shares a few sites' links,
-// and a block covers a compact tile whose neighbours overlap in the L1 cache.
+// A thread takes one site, lane and flavour. Lanes are fastest, so a warp shares a few sites'
+// links, and a block covers a compact tile whose neighbours overlap in the L1 cache.
 //
 // Constants: FIELD, MATRIX (precisions), LANES, DAGGER, COMPRESSED, LISTED, GHOSTS, PLUS,
 // AFTER_BLOCKS, AFTER_SHIFTED, DIAGONAL, DIAGONAL_BLOCKS, DIAGONAL_SHIFTED, ADJOINT_LAST,
-// THREADS, RESIDENT_BLOCKS.
-#include "spin.cuh"
+// FLAVOURS, AFTER_FACTOR, DIAGONAL_FACTOR, THREADS, RESIDENT_BLOCKS.
+#include "flavours.cuh"
 
 using T = Lane<FIELD>;
 using Stored = MatrixQuad<MATRIX>;
@@ -31,7 +31,8 @@ struct Args {
   const Factor* third_row;
   Index count, out_first, source_first, first_ghost, volume;
   double scale;
-  TermArgs<Stored> after, diagonal_term;
+  TermOf<Stored, AFTER_FACTOR> after;
+  TermOf<Stored, DIAGONAL_FACTOR> diagonal_term;
   Added diagonal, plus[3];
 };
 
@@ -66,10 +67,11 @@ INLINE void add_direction(const Args& args, int direction, int site, int neighbo
   const int mu = direction % 4;
   Complex<T> half[6];
   if (GHOSTS && neighbour >= args.volume) {
-    load_components(args.ghost + (neighbour - args.first_ghost) * (3 * LANES) + lane, LANES, half);
+    const Index row = (neighbour - args.first_ghost) * FLAVOURS + own_flavour();
+    load_components(args.ghost + row * (3 * LANES) + lane, LANES, half);
   } else {
     Complex<T> spinor[12];
-    const int row = neighbour - int(args.source_first);
+    const int row = (neighbour - int(args.source_first)) * FLAVOURS + own_flavour();
     load_components(args.source + Index(row) * (6 * LANES) + lane, LANES, spinor);
     project(spinor, direction, DAGGER, half);
   }
@@ -102,8 +104,8 @@ INLINE void add_scaled(double weight, const Complex<T> (&in)[6], Complex<T> (&su
 }
 
 KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) wilson_hop(ARGS Args args) {
-  const Index job = thread_index() / LANES;
-  const int lane = thread_index() % LANES;
+  const Index job = thread_index() / (FLAVOURS * LANES);
+  const int lane = thread_index() / FLAVOURS % LANES;
   if (job >= args.count) return;
   const int site = LISTED ? args.sites[job] : int(args.out_first + job);
   const NeighbourRow neighbours = args.neighbours[site];
@@ -115,7 +117,7 @@ KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) wilson_hop(ARGS Args args) {
   }
 
   // All of a site's loads come before its stores, since the output may be one of the added fields.
-  const Index offset = (site - args.out_first) * (6 * LANES) + lane;
+  const Index offset = ((site - args.out_first) * FLAVOURS + own_flavour()) * (6 * LANES) + lane;
   Complex<T> results[2][6];
   UNROLL for (int chirality = 0; chirality < 2; chirality++) {
     const Index at = offset + chirality * 3 * LANES;
@@ -133,8 +135,12 @@ KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) wilson_hop(ARGS Args args) {
       load_chirality(args.plus[p].field + at, in);
       add_scaled(args.plus[p].weight, in, value);
     }
-    apply_term<ADJOINT_LAST ? AFTER_BLOCKS : NO_BLOCKS, ADJOINT_LAST && AFTER_SHIFTED, true>(
-        args.after, site, chirality, value, results[chirality]);
+    if constexpr (ADJOINT_LAST) {
+      apply_term<AFTER_BLOCKS, AFTER_SHIFTED, true>(args.after, site, chirality, value,
+                                                    results[chirality]);
+    } else {
+      UNROLL for (int i = 0; i < 6; i++) results[chirality][i] = value[i];
+    }
   }
   UNROLL for (int q = 0; q < 6; q++) {
     const Complex<T>* pair = results[q / 3] + q % 3 * 2;

@@ -1,9 +1,10 @@
 """What other codes must be told about a Wilson operator."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from mgsetup.actions.wilson.operator import WilsonParameters
+from mgsetup.actions.wilson.parameters import WilsonParameters
 from mgsetup.storage.formats.quda_settings import ClientNotes, pyquda_per_level
 
 
@@ -32,6 +33,21 @@ def wilson_notes(
         pyquda_lines=_pyquda_twist(kind, mu, [1.0, *mu_factors]) if mu else [],
         warnings=list(_warnings(given, smearing)),
     )
+
+
+def doublet_notes(
+    one_flavour: WilsonParameters,
+    target: Mapping[str, float],
+    mu_factors: Sequence[float],
+    smearing: Mapping[str, Any] | None,
+) -> ClientNotes:
+    notes = wilson_notes(one_flavour, mu_factors, smearing)
+    masses = ", ".join(f"{name} = {value}" for name, value in target.items() if name != "kappa")
+    warning = (
+        f"the vectors and the settings are one flavour's, at mu = {one_flavour.mu:.6g}; "
+        f"the settings cannot express the doublet with {masses}"
+    )
+    return replace(notes, warnings=[warning, *notes.warnings])
 
 
 def _pyquda_twist(kind: str, mu: float, factors: list[float]) -> list[str]:
@@ -66,3 +82,12 @@ def _warnings(given: WilsonParameters, smearing: Mapping[str, Any] | None) -> It
         yield f"the settings leave out the Hasenbusch shift rho = {given.rho}"
     if given.mu_odd_shift:
         yield f"the settings leave out mu_odd_shift = {given.mu_odd_shift}"
+    if given.exponential and (given.csw_space or given.csw_time):
+        yield "the settings cannot express the exponential clover term; the solver must supply it"
+    if given.open_ends:
+        yield (
+            "the settings cannot express open boundaries; the solver must zero the links that "
+            "touch the first and the last time slice"
+            + ", and supply cF in its clover term"
+            * (given.open_ends != (1, 1))
+        )
