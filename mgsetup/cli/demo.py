@@ -54,17 +54,19 @@ def _print_verification(folder: Path, output: Output) -> None:
     found = read_view(folder).stage("verify").figures
     output.line()
     output.tables(check_table(found["checks"]))
-    plain = found["bicgstab_history"]
-    output.line(
-        f"multigrid reaches a residual of {found['residual']:.0e} in {found['iterations']} "
-        f"iterations; BiCGStab reaches {plain[-1]:.0e} in {len(plain)}"
-    )
+    text = f"multigrid reaches a residual of {found['residual']:.0e}"
+    text += f" in {found['iterations']} iterations"
+    if plain := found.get("bicgstab_history"):
+        text += f"; BiCGStab reaches {plain[-1]:.0e} in {len(plain)}"
+    output.line(text)
 
 
 def _print_effective_mass(path: Path, output: Output) -> None:
     """Of the first correlator that the set-up file asks for, which its user may have edited."""
     folder = Folder(path)
-    for state in result_states(folder, read_record(folder))[:1]:
+    if not (states := result_states(folder, read_record(folder))):
+        output.line('for an effective mass, add the lines [[measure]] and name = "pion" to it')
+    for state in states[:1]:
         for name, quark_number in list(state.stage.settings["correlators"].items())[:1]:
             correlator = read_result(folder, state, name)[:, 0].real.mean(axis=0)
             masses = effective_mass(correlator, form_of(quark_number))

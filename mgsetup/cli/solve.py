@@ -91,6 +91,7 @@ def _solve(args: argparse.Namespace, comm: Communicator, output: Output) -> None
         scale = work.action.normalisation(point)
         found = solve_point(solver, scale, position, args.tol, work.action.boundary)
         iterations, residual, pion = found.iterations, found.residual, found.pion.tolist()
+        times = work.stopwatch.lap()
         if args.json and found.propagator:
             correlators = _correlators(work, point, found.propagator, position)
         elif args.json:
@@ -98,7 +99,7 @@ def _solve(args: argparse.Namespace, comm: Communicator, output: Output) -> None
     else:
         solution = solve(solver, random_source(solver.operator), args.tol)
         iterations, residual = solution.iterations, solution.residual
-    times = work.stopwatch.lap()
+        times = work.stopwatch.lap()
     output.line(f"{iterations} iterations, true residual {residual:.2e}, {times['seconds']:.2f} s")
     if pion:
         output.table(["t", "pion"], [[t, f"{value:.12e}"] for t, value in enumerate(pion)])

@@ -59,7 +59,7 @@ def work_here(model: Job, order: Order, log: Log) -> None:
     for desk in desks:  # The first tasks go to different workers.
         desk.upcoming()
     runners = [
-        Runner(model, desk, Worker(ranks, slot, SAVING_SECONDS), log.stop)
+        Runner(model, desk, Worker(ranks, slot, SAVING_SECONDS, echo=log.say), log.stop)
         for desk, slot in zip(desks, slots, strict=True)
     ]
     with ThreadPoolExecutor(len(runners)) as threads:

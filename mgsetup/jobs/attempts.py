@@ -137,10 +137,11 @@ class Attempts:
         return None
 
     def _try_again(self, failure: Failure) -> None:
+        """Without reading ahead, since the next file may be what ended the worker."""
         self.failure = failure if self.stopped else self.budget.spend(failure, self.say)
         if not self.failure:
             try:
-                self._start(self.job.model_copy(update={"id": new_token()}))
+                self._start(self.job.model_copy(update={"id": new_token(), "upcoming": None}))
             except Exception as error:
                 self.failure = describe(error)
 

@@ -23,6 +23,7 @@ from mgsetup.multigrid.cycle import Cycle
 from mgsetup.multigrid.krylov import Krylov
 from mgsetup.multigrid.solve import Solver, SolverName, solve, sources_that_fit
 from mgsetup.operators.even_odd import EvenOdd
+from mgsetup.parallel.grid import spell
 from mgsetup.workspace.fields import Workspace
 
 MOST_AT_ONCE = 24
@@ -87,7 +88,13 @@ class Multigrid:
         self._cycles, self._lattice = _Cycles(work, target), work.lattice()
 
     def __str__(self) -> str:
-        return str(self._cycles.plain.hierarchy)
+        """From the record, so that one rank may print it alone."""
+        record = self._cycles.work.record
+        sizes = [(record.layout(n).dims, record.field_shape(n)) for n in range(self.levels)]
+        return "\n".join(
+            f"level {level}: {spell(dims)}, {shape.components} components"
+            for level, (dims, shape) in enumerate(sizes)
+        )
 
     @property
     def levels(self) -> int:

@@ -4,9 +4,12 @@ import runpy
 import symtable
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,11 +25,16 @@ class SolvedSource:
     """The function's first argument. Its members are public; see docs/measurements.md."""
 
     propagator: Array
-    antiquark: Array
     position: Dims
     dims: Dims
     tolerance: float
     sum: Callable[[Any], HostArray]
+    _antiquark: Callable[[], Array]
+
+    @cached_property
+    def antiquark(self) -> Array:
+        """An array of its own even at equal masses, which takes room only if it is asked for."""
+        return self._antiquark()
 
 
 def on_host(lattice: Lattice, values: Any) -> HostArray:
@@ -55,21 +63,45 @@ def _explained(file: str, error: BaseException) -> str:
     return f"{file}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"
 
 
+def _lies_in(folder: Path, module: ModuleType) -> bool:
+    """As a module or package of that folder itself, and not of an environment below it."""
+    spec = getattr(module, "__spec__", None)
+    places = spec and (spec.submodule_search_locations or filter(None, [spec.origin]))
+    return any(Path(place).parent == folder for place in places or ())
+
+
 class UserFunction:
     def __init__(self, function: str, lattice: Lattice) -> None:
         self._file, _, self._name = function.rpartition(":")
         self._lattice = lattice
-        if (folder := str(Path(self._file).parent)) not in sys.path:
-            sys.path.append(folder)
+        self._modules: dict[str, ModuleType] = {}
         try:
-            self._call = runpy.run_path(self._file)[self._name]
+            with self._own_modules():
+                self._call = runpy.run_path(self._file)[self._name]
         except (Exception, SystemExit) as error:
             raise InputError(_explained(self._file, error)) from error
+
+    @contextmanager
+    def _own_modules(self) -> Iterator[None]:
+        """Those beside its file. No other table or configuration gets them, or their state."""
+        folder, others = Path(self._file).parent, set(sys.modules)
+        if is_added := str(folder) not in sys.path:
+            sys.path.append(str(folder))
+        sys.modules.update(self._modules)
+        try:
+            yield
+        finally:
+            new = set(sys.modules) - others
+            own = {name for name in new if _lies_in(folder, sys.modules[name])}
+            self._modules = {n: sys.modules.pop(n) for n in new if n.partition(".")[0] in own}
+            if is_added and str(folder) in sys.path:
+                sys.path.remove(str(folder))
 
     def __call__(self, source: SolvedSource, solver: object) -> dict[str, HostArray]:
         """The arrays to store. Collective."""
         try:
-            returned = self._call(source, solver)
+            with self._own_modules():
+                returned = self._call(source, solver)
         except MemoryError:
             raise
         except (Exception, SystemExit) as error:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from mgsetup.multigrid.deflation import Modes
 from mgsetup.multigrid.transfer import Transfer
 from mgsetup.operators.protocol import Operator
-from mgsetup.parallel.grid import spell
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,9 +19,3 @@ class Hierarchy:
     """What each coarsening added to that."""
     modes: Modes | None = None
     """Those that deflate the coarsest level."""
-
-    def __str__(self) -> str:
-        return "\n".join(
-            f"level {level}: {spell(each.lattice.dims)}, {each.shape.components} components"
-            for level, each in enumerate(self.operators)
-        )

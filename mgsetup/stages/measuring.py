@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -22,6 +22,7 @@ from mgsetup.measure.places import Place
 from mgsetup.measure.propagator import Propagator, propagator_of
 from mgsetup.measure.settings import AT_REST, Measure
 from mgsetup.measure.sources import extended_source, point_source, source_indices
+from mgsetup.multigrid.solve import Solver
 from mgsetup.stages.kind import Context
 from mgsetup.storage.errors import TruncatedError
 from mgsetup.storage.formats.slab import Box
@@ -47,6 +48,8 @@ class Measuring:
         self._antiquark = self._action.targets[
             table.antiquark - 1 if table.antiquark else stage.target
         ]
+        self._solver: dict[Line, Solver] = {}
+        """The latest alone, as memory holds the operators of one mass."""
         self._solves: list[tuple[int, float]] = []
         self.seconds = dict.fromkeys(("solve_seconds", "contraction_seconds"), 0.0)
 
@@ -105,8 +108,11 @@ class Measuring:
         return self._smeared(field, "source")
 
     def _solved(self, point: Point, source: Field) -> Propagator:
-        with self._work.stopwatch.counting("load_seconds"):
-            solver = self._work.solver(point, self._table.solver)
+        if _line(point) not in self._solver:
+            self._solver.clear()
+            with self._work.stopwatch.counting("load_seconds"):
+                self._solver[_line(point)] = self._work.solver(point, self._table.solver)
+        solver = self._solver[_line(point)]
         with self._timing("solve_seconds"):
             try:
                 scale = self._action.normalisation(point)
@@ -120,7 +126,7 @@ class Measuring:
     def _key(self, place: Place, point: Point) -> str:
         return propagator_key(self._stage.settings, place, self._action.key_settings(point, []))
 
-    def _save(self, place: Place, source: Field, found: Propagator) -> None:
+    def _save(self, place: Place, point: Point, source: Field, found: Propagator) -> None:
         lattice, on_one_slice = self._lattice, "time" in self._table.diluted
         first = place.position[3] * on_one_slice
         slabs = {
@@ -135,27 +141,30 @@ class Measuring:
             "position": place.position,
             "first_slice": first,
         }
-        self._context.store_part(self._stage, self._key(place, self._quark), slabs, figures)
+        self._context.store_part(self._stage, self._key(place, point), slabs, figures)
 
     def _propagator(self, place: Place, point: Point, source: Field) -> Field:
-        """A saved one, if this table has it. It is saved if it is the table's own and wanted."""
-        if saved := self._context.stored_part(self._stage, self._key(place, point)):
+        """A saved one, if any table has it. If wanted, it is saved for whichever target it is."""
+        key, own, stages = self._key(place, point), self._stage, self._work.record.stages
+        others = (s for s in stages if s.directory != own.directory and s.settings.get("save"))
+        ours = self._context.stored_part(own, key)
+        elsewhere = (self._context.stored_part(each, key) for each in others)
+        if saved := ours or next(filter(None, elsewhere), None):
             figures = saved.committed().diagnostics
             with self._work.stopwatch.counting("load_seconds"):
                 field = read_field(saved, "propagator", self._lattice, "double")
             found = Propagator(field, figures["iterations"], figures["residual"])
         else:
             found = self._solved(point, source)
-            if self._table.save and point == self._quark:
-                self._save(place, source, found)
+        if self._table.save and not ours and point in self._action.targets:
+            self._save(place, point, source, found)
         self._solves.append((found.iterations, found.residual))
         return found.field
 
     def save(self, place: Place) -> None:
         """The propagator alone, for a source whose results are stored."""
         if not self._context.stored_part(self._stage, self._key(place, self._quark)):
-            source = self._source(place)
-            self._save(place, source, self._solved(self._quark, source))
+            self._propagator(place, self._quark, self._source(place))
 
     @cached_property
     def _function(self) -> UserFunction:
@@ -169,13 +178,13 @@ class Measuring:
 
     def _called(self, place: Place, fields: Mapping[Line, Field]) -> dict[str, HostArray]:
         lattice, own, other = self._lattice, _line(self._quark), _line(self._antiquark)
-        arrays = {line: self._as_batch(fields[line]) for line in {own, other}}
+        quark, antiquark = self._as_batch(fields[own]), partial(self._as_batch, fields[other])
 
         def summed(values: Any) -> HostArray:
             return np.asarray(sum(lattice.comm.allgather(on_host(lattice, values))))
 
         solved = SolvedSource(
-            arrays[own], arrays[other], place.position, lattice.dims, self._table.tolerance, summed
+            quark, place.position, lattice.dims, self._table.tolerance, summed, antiquark
         )
         with self._work.stopwatch.counting("load_seconds"):
             solver = Multigrid(self._work, self._stage.target)
@@ -230,7 +239,7 @@ class Measuring:
         del source
         own = self._called(place, fields) if table.function else {}
         for line in lines if contractions else ():
-            fields[line] = self._smeared(fields[line], "sink", table.save and line == lines[-1])
+            fields[line] = self._smeared(fields[line], "sink", table.save)
         correlators = self._correlators(place, contractions, fields)
         iterations, residual = map(max, zip(*self._solves, strict=True))
         return {

@@ -77,6 +77,11 @@ def test_demo_runs_and_then_reuses(tmp_path, monkeypatch):
     (_, near, mass), (_, far, _) = (map(float, row.split()) for row in rows[:2])
     assert np.cosh(4 * mass) / np.cosh(3 * mass) == pytest.approx(near / far, rel=0.3)
     assert computed(result_of("demo", "--no-prefect")) == []
+    file = tmp_path / "mgsetup-demo/setup.toml"
+    bare = demo.SETUP.partition("[[measure]]")[0].replace('"setup"', '"bare"')
+    file.write_text(f'checkpoints = "results"\n{bare}')
+    status, out, err = call("demo", "--no-prefect")
+    assert status == 0 and "add the lines [[measure]]" in out, err
 
 
 def test_plan_writes_nothing_and_predicts_the_disk(case):

@@ -78,11 +78,13 @@ def test_a_set_up_that_was_verified_stays_listed_after_a_failing_pass(campaign):
 
 def test_a_changed_table_or_function_file_is_noticed(campaign):
     def measured(factor, **table):
-        function = f"def scale(*arguments):\n    return {{'factor': {factor}}}\n"
+        function = f"def scale(*_):\n    print('a word from scale')\n    return {{'x': {factor}}}\n"
         if not file.exists() or file.read_text() != function:
             file.write_text(function)
         table |= {"name": "own", "source": "point", "function": "own.py:scale"}
-        return campaign.set(checkpoints="results", measure=[table]).run()["computed"]
+        result = campaign.set(checkpoints="results", measure=[table]).run()
+        assert ("a word from scale" in result["log"]) == bool(result["computed"])
+        return result["computed"]
 
     campaign.add(1)
     file = campaign.file.with_name("own.py")
@@ -90,3 +92,10 @@ def test_a_changed_table_or_function_file_is_noticed(campaign):
     assert measured(1.0, tolerance=1e-2) == []
     assert measured(2.0, tolerance=1e-2) == ["cfg_1"]
     assert measured(2.0, tolerance=1e-3) == ["cfg_1"]
+
+
+def test_a_file_that_kills_its_reader_costs_no_other_configuration(campaign):
+    campaign.add(1, 2)
+    campaign.gauge(2).with_suffix(".fatal").touch()
+    result = campaign.policy(at_once=1, retries=1).run(status=1)
+    assert (result["computed"], result["failed"]) == (["cfg_1"], ["cfg_2"])

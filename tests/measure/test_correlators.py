@@ -109,6 +109,18 @@ def test_mesons_of_two_masses(tmp_path):
         assert_projects_to(case.array(stage, "nucleon"), twin.nucleon("nucleon", up, down), CROSSED)
 
 
+def test_each_quark_is_twisted_by_the_sign_of_its_own_mu(tmp_path):
+    table = {"correlators": "mesons", "antiquark": 2, "twist_angle": 0.4}
+    case = measured(tmp_path, {"mu": [0.3, -0.3]}, **table)
+    case.run()
+    up = twin.rotated(twin.as_matrix(inverse(mu=0.3)(POINT)), 0.4 * np.pi)
+    back = twin.rotated(twin.way_back(inverse(mu=0.3), POINT), 0.4 * np.pi)
+    for name in MESONS:
+        assert_projects_to(case.array("measure-m", name), twin.meson(name, up, back))
+    noise = table | {"name": "m", "correlators": "gamma5", "source": "noise", "dilution": "time"}
+    assert "needs spin dilution" in case.set(measure=[noise]).fails()
+
+
 def test_the_place_of_the_boundary_does_not_matter(tmp_path):
     """Spread phases are a gauge transformation of those on the last slice."""
     table = {"correlators": ["gammaX", "nucleon"], "smear_steps": 2, "smear_weight": 0.3}

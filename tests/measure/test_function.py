@@ -75,3 +75,25 @@ def test_a_ranks_own_part_is_not_stored_for_the_whole(case):
     with_function(case, "return {'norm': abs(source.propagator).sum()}")
     _, err = finish(start(*case.command, "--grid", "1x1x1x2"), status=2)
     assert "add up the ranks' parts with source.sum" in err
+
+
+def test_each_table_and_run_has_its_own_helper_modules(case):
+    tables = []
+    for name, start_value in (("a", 10), ("b", 20)):
+        (folder := case.file.with_name(name)).mkdir()
+        (folder / "counting.py").write_text(f"import itertools\nn = itertools.count({start_value})")
+        body = "import counting\n    return {'n': next(counting.n)}"
+        (folder / "mine.py").write_text(f"def f(source, solver):\n    {body}\n")
+        tables.append({"name": name, "count": 2, "function": f"{name}/mine:f"})
+    for output in ("out", "again"):
+        case.run(measure=tables, output=output)
+        found = [case.array(f"measure-{name}", "function_n").tolist() for name in "ab"]
+        assert found == [[10, 11], [20, 21]]
+
+
+def test_the_antiquark_is_an_array_of_its_own_at_equal_masses(case):
+    body = "same = (source.antiquark == source.propagator).all(); source.antiquark[:] = 0; "
+    with_function(
+        case, body + "return {'x': [same, source.propagator.any(), source.antiquark.any()]}"
+    ).run()
+    assert case.array("measure-m", "function_x").tolist() == [[1, 1, 0]] * 2

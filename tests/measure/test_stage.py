@@ -300,3 +300,18 @@ def test_another_action_has_a_pion(case):
     case.run(action=action, level=[level], measure=[{"name": "m", "positions": [1, 0, 1, 2]}])
     expected = result_of("solve", case.folder, "--source", "point", "--position", "1,0,1,2")["pion"]
     np.testing.assert_allclose(case.array("measure-m", "pion")[0, 0], expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("checkpoints", ["all", "results"])
+def test_no_saved_propagator_is_solved_for_twice(case, solves, checkpoints):
+    kaon = {**TABLE, "antiquark": 2, "save": True, "smear_steps": 1, "smear_weight": 0.3}
+    case.run(action={"kappa": [0.11, 0.09]}, measure=[kaon], checkpoints=checkpoints)
+    assert sorted(solves) == pytest.approx([0.09, 0.09, 0.11, 0.11])
+    case.run(measure=[kaon, kaon | {"name": "copy"}, kaon | {"name": "unsaved", "save": False}])
+    assert len(solves) == 4 and len(case.saved("copy")) == 4
+    for name in ("copy", "unsaved", "copy@2", "unsaved@2"):
+        original = "measure-m" + name[-2:] * ("@" in name)
+        np.testing.assert_array_equal(
+            *(case.array(n, "gamma5") for n in (f"measure-{name}", original))
+        )
+    assert result_of("verify", case.folder)["ok"]

@@ -10,6 +10,7 @@ from mgsetup.actions.protocol import Point
 from mgsetup.actions.wilson.clients import wilson_notes
 from mgsetup.actions.wilson.family import OddShift, WilsonFamily, mu_factors
 from mgsetup.actions.wilson.hadrons import CORRELATORS, MESONS, meson_products, nucleon_products
+from mgsetup.errors import InputError
 from mgsetup.measure.correlators import Contraction, Correlator
 from mgsetup.measure.settings import Measure
 from mgsetup.multigrid.settings import FullLevel
@@ -62,9 +63,17 @@ class Wilson(WilsonFamily):
         indices: tuple[int, int],
     ) -> list[Contraction]:
         assert isinstance(table, WilsonMeasure)
-        twist, found = copysign(table.twist_angle, self.parameters(quark).mean_twist), []
+        twist, other = (
+            copysign(table.twist_angle, self.parameters(each).mean_twist)
+            for each in (quark, antiquark)
+        )
+        if twist != other and names and indices[0] == 1:
+            raise InputError(
+                f"{table.stage_name}: twist_angle with mu of both signs needs spin dilution"
+            )
+        found = []
         if mesons := tuple(name for name in names if name in MESONS):
-            step = meson_products(mesons, *indices, twist)
+            step = meson_products(mesons, *indices, (twist, other))
             found.append(Contraction(mesons, (quark, antiquark), (step,)))
         if baryons := tuple(name for name in names if name not in MESONS):
             down = {

@@ -57,13 +57,18 @@ def _rotation(twist: float) -> HostArray:
 
 
 @cache
-def meson_products(names: Sequence[str], spins: int, colours: int, twist: float) -> Products:
-    """For sources of so many spins and colours. One spin gives `gamma5` alone."""
-    turn = _rotation(twist)
+def meson_products(
+    names: Sequence[str], spins: int, colours: int, twists: tuple[float, float]
+) -> Products:
+    """For sources of so many spins and colours. One spin gives `gamma5` alone, at equal twists.
+
+    The twists are the quark's and the antiquark's.
+    """
+    turn, back = map(_rotation, twists)
 
     def terms(gamma: HostArray) -> Iterator[Term]:
-        sink = turn.conj() @ GAMMA5 @ gamma @ turn
-        source = turn @ gamma.conj().T @ GAMMA5 @ turn.conj() if spins > 1 else np.eye(1)
+        sink = back.conj() @ GAMMA5 @ gamma @ turn
+        source = turn @ gamma.conj().T @ GAMMA5 @ back.conj() if spins > 1 else np.eye(1)
         for (i, j, at_sink), (k, m, at_source) in product(_entries(sink), _entries(source)):
             for a, b in product(range(3), range(colours)):
                 yield _entry(j, a, k, b, colours), _entry(i, a, m, b, colours), at_sink * at_source

@@ -1,6 +1,7 @@
 """On PYTHONPATH, lets a test steer real workers between coarse-0 and null-1, by files that lie
 beside the gauge file: NAME.hold keeps a worker there, and NAME.crash holds how many are to die.
-Each worker that gets there writes a line to NAME.visits.
+Each worker that gets there writes a line to NAME.visits. One that opens a gauge file beside
+which NAME.fatal lies dies at once.
 """
 
 import sys
@@ -14,6 +15,12 @@ if "mgsetup.jobs.worker" in sys.orig_argv:
 
     from mgsetup.stages.registry import KINDS
 
+    def open_fatally(event, arguments):
+        name = str(arguments[0]) if event == "open" else ""
+        if name.endswith(".h5") and os.path.exists(name.removesuffix(".h5") + ".fatal"):  # noqa: PTH110
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(open_fatally)
     real = KINDS["null"].compute
 
     def gated(stage, context):
