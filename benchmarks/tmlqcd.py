@@ -186,10 +186,12 @@ def checks(inputs: Path, alone: Client, names: list[str]) -> Iterator[tuple[str,
     if "rational" in names:
         text = replaced("BeginMonomial CLOVERDET\n.*(?=BeginIntegrator)", DOUBLET_MONOMIALS, hmc)
         text = replaced("Measurements = 3", "Measurements = 1", text)
-        # tmLQCD's CG takes the larger shifts, and at this level it checks each of our solutions.
+        # tmLQCD's CG takes the larger shifts. At this level it checks each of our solutions, but
+        # its check of a measurement's fails even with its own DDalphaAMG.
+        text = replaced("BeginMeasurement.*?EndMeasurement", "", text)
         text = replaced("EndDDalphaAMG", "  MGNumberOfShifts = 3\nEndDDalphaAMG", text)
         text = replaced("DebugLevel = 1", "DebugLevel = 3", text)
-        limits = expected["hmc"]["tolerance"]
+        limits = {key: expected["hmc"]["tolerance"][key] for key in ("plaquette", "delta_h")}
         yield "rational", against_cg("hmc_tm", text, read_trajectories, limits)
 
 

@@ -204,6 +204,21 @@ def test_changes_wait_for_the_solve_and_cost_one_update(monkeypatch):
     assert calls._library().multigrid(parameters).shape(1)[-1] == 8
 
 
+def test_both_interfaces_give_one_doublet(device):
+    """The native one changes its kind, and with that the shape of its fields."""
+    parameters, source = opened(LINKS, mu=0.3, bc=1), gaussian((2, *SOURCE.shape), 4)
+    parameters.epsbar, solution = 0.2, np.empty_like(source)
+    succeed("ddalphaamg.calls.update_parameters", 0, parameters, 0)
+    ends = (tuple(map(address, each)) for each in (solution, source))
+    succeed("ddalphaamg.calls.solve", 0, "plain", *ends, 1e-3)
+    succeed("native.set_links", solver := created(spin_map=2), LINKS, 0)
+    succeed("native.setup", solver, 0)
+    succeed("native.set_action", solver, b"kind = 'doublet'\nmubar = -0.3\nepsbar = 0.2")
+    field = np.stack(source, 4)
+    assert solve(solver, [field], [field], tolerance=1e-3) == (OK, "")
+    assert deviation(field, np.stack(solution, 4)) < 1e-2
+
+
 def test_more_sources_than_go_at_once():
     succeed("native.set_links", solver := created(backend=1), LINKS, 0)
     sources, counts = gaussian((13, *SOURCE.shape), 3), np.zeros(14, np.intc)

@@ -10,9 +10,17 @@ import numpy as np
 import pytest
 
 from mgsetup.storage.formats.write import write_gauge
-from tests.library.hierarchies import DIMS, LINKS, OTHER_LINKS, SOURCES, residuals, twin_d
+from tests.library.hierarchies import DIMS, LINKS, OTHER_LINKS, SOURCES, residuals
 from tests.reference.gauge import plaquette
-from tests.reference.wilson import GAMMA, GAMMA5, hopping_links, parity_mask
+from tests.reference.wilson import (
+    GAMMA,
+    GAMMA5,
+    apply_term,
+    hop,
+    hopping_links,
+    parity_mask,
+    site_term,
+)
 from tests.support.engine import deviation
 
 ANGLES = (0.3, 0, -0.2, 1)
@@ -21,6 +29,11 @@ SETUP = f"""
 action = {{kappa = 0.12, csw = 1.3, mu = 0.05, boundary_angles = {list(ANGLES)}}}
 level = [{{block = [2, 2, 2, 2], vectors = 8}}]
 """
+TERMS = {
+    id(links): site_term(links, kappa=1, csw_space=1.3, csw_time=1.3) - np.eye(12)
+    for links in (LINKS, OTHER_LINKS)
+}
+"""The clover term over κ, which takes the twin far longer than a hop."""
 
 
 def printed(done, name):
@@ -35,10 +48,14 @@ def solved(apply, sources):
     return x
 
 
-def milc_m(fields, links=LINKS, kappa=0.12, **changes):
-    return (
-        2 * kappa * GAMMA5 @ twin_d(GAMMA5 @ fields, links, kappa=kappa, angles=ANGLES, **changes)
-    )
+def untwisted_m(fields, links, kappa, angles=ANGLES, spread=False):
+    psi = np.moveaxis(fields, 0, 4)
+    hopped = hop(hopping_links(links, angles=angles, spread=spread), psi)
+    return np.moveaxis(psi + kappa * (apply_term(TERMS[id(links)], psi) - hopped), 4, 0)
+
+
+def milc_m(fields, links=LINKS, kappa=0.12, mu=0.05):
+    return GAMMA5 @ untwisted_m(GAMMA5 @ fields, links, kappa) + 2j * kappa * mu * GAMMA5 @ fields
 
 
 def schur(apply, fields):
@@ -73,8 +90,13 @@ def test_a_native_client_that_is_a_plug_in(program, ranks):
 
 def tmlqcd_d(fields, links, mu, odd_shift=0.0, angles=ANGLES, spread=True):
     """In tmLQCD's basis, whose γ5 is ours and whose other γμ are γy γμ γy."""
-    untwisted = GAMMA[1] @ twin_d(GAMMA[1] @ fields, links, mu=0, angles=angles, spread=spread)
+    untwisted = GAMMA[1] @ untwisted_m(GAMMA[1] @ fields, links, 0.12, angles, spread) / 0.24
     return untwisted + 1j * (mu + odd_shift * ODD) * (GAMMA5 @ fields)
+
+
+def doublet_d(fields, shift):
+    plain = [tmlqcd_d(fields[[n]], OTHER_LINKS, mu) for n, mu in enumerate((0.15, -0.15))]
+    return np.concatenate(plain) - 0.1 * fields[::-1] + 1j * shift * ODD * (GAMMA5 @ fields[::-1])
 
 
 def squared_schur(apply, mirror, fields):
@@ -119,6 +141,16 @@ def test_tmlqcds_order_of_calls(program, ranks):
     assert residuals(tmlqcd_d(program.read("next_trajectory"), LINKS, -0.05), source) <= 1e-9
     image = tmlqcd_d(source, LINKS, -0.05, 0.1, angles=(0, 0, 0, 1), spread=False)
     assert deviation(program.read("applied"), image) < 1e-13
+
+    for name, shift in (("doublet", 0.07), ("shifted", -0.3)):
+        image = doublet_d(program.read(f"{name}0", f"{name}1"), shift)
+        assert residuals(image[None], SOURCES[None, :2]) <= 1e-9
+        force = squared_schur(
+            lambda each, sign, shift=shift: doublet_d(each, sign * shift),
+            lambda each: GAMMA5 @ each[::-1],
+            program.read(f"{name}_force0", f"{name}_force1"),
+        )
+        assert residuals(force[None], SOURCES[None, :2] * ODD) <= 2e-9
 
 
 def test_the_example_in_the_docs_runs(program):

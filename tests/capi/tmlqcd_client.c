@@ -95,6 +95,26 @@ static void trajectory(void) {
   save("squared", out[0]);
 }
 
+static void doublet(void) {
+  set_mu(0.15, 0);
+  parameters.epsbar = 0.1, parameters.epsbar_ig5_odd_shift = 0.07;
+  DDalphaAMG_update_parameters(&parameters, &status);
+  DDalphaAMG_solve_doublet(out[0], in[0], out[1], in[1], TOLERANCE, &status);
+  save("doublet0", out[0]), save("doublet1", out[1]);
+  DDalphaAMG_solve_doublet_with_guess(out[0], in[0], out[1], in[1], TOLERANCE, &status);
+  CHECK(status.success && status.iter_count == 0);
+  DDalphaAMG_solve_doublet_squared_odd(out[0], in[0], out[1], in[1], TOLERANCE, &status);
+  save("doublet_force0", out[0]), save("doublet_force1", out[1]);
+
+  double *first[] = {out[0], out[2]}, *second[] = {out[1], out[3]};
+  double even[] = {0, 0}, odd[] = {0.07, -0.3}, tolerances[] = {1e-2, TOLERANCE};
+  DDalphaAMG_solve_ms_doublet(first, in[0], second, in[1], even, odd, 2, tolerances, &status);
+  save("shifted0", out[2]), save("shifted1", out[3]);
+  DDalphaAMG_solve_ms_doublet_squared_odd(first, in[0], second, in[1], even, odd + 1, 1,
+                                          tolerances + 1, &status);
+  save("shifted_force0", out[0]), save("shifted_force1", out[1]);
+}
+
 /* tmLQCD goes on after these, so what follows must fail too. */
 static void failures(void) {
   links[0] += rank == ranks - 1;
@@ -154,6 +174,7 @@ int main(void) {
   transfer("source1", 0, in[1], site_offsets, 1, 12, 1);
   start();
   trajectory();
+  doublet();
   failures();
 
   DDalphaAMG_free();

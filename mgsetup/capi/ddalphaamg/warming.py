@@ -26,5 +26,7 @@ def warm_cache(backend: BackendName) -> str:
         library.set_up()
         library.refresh(1)
         library.parameters.mu_odd_shift = 0.1
-        library.solve("squared_odd", library.parameters, source, 1e-8)
+        library.parameters.epsbar = library.parameters.epsbar_ig5_odd_shift = 0.05
+        for each in (source, np.stack([source] * 2, 4)):
+            library.solve("squared_odd", library.parameters, each, 1e-8)
     return host.backend.description

@@ -1,8 +1,8 @@
 /* libmgsetup: mgsetup's multigrid solver for programs in C and C++.
  *
  * Calls are collective, and one thread at a time may make them. Each returns MGSETUP_OK or an
- * error, which is the same on all ranks and leaves the solver usable. Only a null solver or
- * structure is reported on its own rank alone.
+ * error, which is the same on all ranks and leaves the solver usable. Only a null or destroyed
+ * solver is reported on its own rank alone.
  *
  * Start each structure from zeros, which are its defaults, and set `size` to its sizeof. Later
  * versions add members at the end, and still serve programs that were compiled with this one.
@@ -21,7 +21,8 @@ extern "C" {
 
 enum { MGSETUP_OK, MGSETUP_FAILED, MGSETUP_BAD_INPUT };
 
-/* The GPUs of a node in turn, or else the CPU; the CPU; the GPU that `gpu` numbers. */
+/* The GPUs of a node in turn, or else the CPU; the CPU; the GPU that `gpu` numbers. The GPU
+ * becomes the current one of the thread that calls mgsetup_create. */
 enum { MGSETUP_AUTO, MGSETUP_CPU, MGSETUP_GPU };
 
 /* What takes the program's fields to the DeGrand-Rossi basis: nothing; gamma 5, as for MILC; or
