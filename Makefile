@@ -5,7 +5,7 @@ PYTHON ?= python3
 EXTRAS ?=
 INSTALL ?= .venv/bin/python -m pip install --quiet
 SOURCES := mgsetup flows kernels storage tests benchmarks examples
-C_SOURCES := $(wildcard mgsetup/capi/src/* tests/capi/*.c)
+C_SOURCES := $(wildcard mgsetup/capi/src/* tests/capi/*.[ch])
 
 comma := ,
 stamp = .venv/installed.$(if $(EXTRAS),$(EXTRAS)$(if $(1),$(comma)))$(1)
