@@ -60,8 +60,10 @@ def _panels_of(setup: Setup, table: Measure) -> list[Panel]:
 
     def add(title: str, shared: Sequence[str], curves: Mapping[str, Curve]) -> None:
         shown = dict(list(curves.items())[:MOST_CURVES])
-        form = form_of(known[next(iter(shown.values())).correlator].quark_number)
-        if table.antiquark and form == "cosh":
+        quark_number = known[next(iter(shown.values())).correlator].quark_number
+        # Nothing comes back around an open boundary.
+        form = "log" if setup.action.boundary.is_open else form_of(quark_number)
+        if table.antiquark and not quark_number:
             shared = [*shared, f"with the antiquark at {masses[table.antiquark - 1]}"]
         panels.append(Panel(f"{table.name}, {title}", ", ".join(shared), form, shown))
 

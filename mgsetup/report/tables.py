@@ -45,7 +45,7 @@ def action_text(setup: Setup) -> str:
     targets = setup.action.targets
     varied = next(iter(targets[0]))
     given = setup.action.model_dump(exclude_defaults=True, exclude={varied, "mass"})
-    values = " / ".join(value_text(target[varied]) for target in targets)
+    values = " / ".join(map(value_text, dict.fromkeys(target[varied] for target in targets)))
     return ", ".join([f"{varied} {values}", *(f"{k} {value_text(v)}" for k, v in given.items())])
 
 

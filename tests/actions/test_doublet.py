@@ -32,7 +32,7 @@ def test_it_takes_over_one_flavours_vectors_and_works_in_every_command(case):
     assert call("verify", case.folder)[0] == 0
     for solver in ("multigrid", "krylov"):
         assert result_of("solve", case.folder, "--solver", solver)["residual"] < 1e-10
-    assert "epsbar" in call("inspect", case.folder)[1]
+    assert "kind doublet" in call("inspect", case.folder)[1]
     assert call("report", case.folder)[0] == call("diff", case.folder, case.folder)[0] == 0
     exported = result_of("export", case.folder, case.folder / "v", "--format", "quda")
     assert any("cannot express the doublet" in line for line in exported["warnings"])
@@ -95,6 +95,7 @@ def test_lists_of_masses_and_of_mu_give_every_pair_from_one_set_of_vectors(case)
         expected = 2 * kappa * twin_d(SOURCES, case.links, kappa=kappa, mu=mu, csw=0.9)
         assert deviation(multigrid.apply(SOURCES), expected) < 1e-13
     assert call("report", case.folder)[0] == 0
+    assert "kappa 0.12 / 0.13, csw" in call("inspect", case.folder)[1]
 
 
 @pytest.mark.parametrize(

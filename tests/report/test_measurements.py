@@ -121,3 +121,10 @@ def test_a_folder_without_fields(campaign):
         assert call("inspect", campaign.folder(8) / each["name"])[0] == 0
     status, text, _ = call("diff", campaign.folder(8), campaign.folder(9))
     assert (status, "null-0 of A is dropped" in text) == (0, True)
+
+
+@pytest.mark.parametrize(("boundary", "form"), [("periodic", "cosh"), ("open", "log")])
+def test_a_mesons_effective_mass_suits_the_boundary(boundary, form):
+    action = {"kappa": 0.12, "time_boundary": boundary}
+    setup = Setup.model_validate({"action": action, "measure": [{"name": "m"}]})
+    assert [panel.form for panel in correlator_plots.panels_of(setup)] == [form]

@@ -32,7 +32,6 @@ def _pion_terms(name: str, vectors: int) -> Iterator[Term]:
 
 
 class Doublet(WilsonFamily):
-    kind: str = "doublet"
     mubar: Real
     epsbar: Real
     mubar_odd_shift: OddShift = 0.0

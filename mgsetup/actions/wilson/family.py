@@ -222,9 +222,12 @@ class WilsonFamily(Action):
         clover = CLOVER_SITE_BYTES * given.has_blocks
         links, double = (320 + 160 + 96, 384) if has_half else (288, LINK_SITE_BYTES)
         released = (160 + clover // 4) * has_half
-        own = links + clover, double + clover * (3 if given.mu_odd_shift else 1)
+        held, in_double = links + clover, double + clover * (3 if given.mu_odd_shift else 1)
         if given.doublet:
-            own, released = (own[0] + clover // 2, own[1]), 160 * has_half
+            held, released = held + clover // 2, 160 * has_half
+        if given.open_ends:
+            in_double += LINK_SITE_BYTES  # A copy without the boundary's links, for a moment.
+        own = held, in_double
         return Footprint(*own, links, double, released, WilsonOperator.site_products, 0.5)
 
     def operator(self, gauge: GaugeField, point: Point, links: LinkNumbers) -> WilsonOperator:

@@ -88,7 +88,9 @@ class SiteTerms:
             self._held |= make(clover, list(dict.fromkeys(wanted)))
         except ZeroDivisionError:
             singular = True
-        if singular if clover.blocks is None else any(self._lattice.comm.allgather(singular)):
+        if clover.blocks is not None:
+            singular = any(self._lattice.comm.allgather(singular))
+        if singular:
             names = "kappa, csw and epsbar" if self.action.doublet else "kappa and csw"
             raise InputError(f"the clover term is singular on this field; check {names}")
 
