@@ -22,6 +22,7 @@ from mgsetup.kernels.records import (
     Projection,
     Terms,
 )
+from mgsetup.kernels.staggered import StaggeredKernels
 from mgsetup.kernels.wilson import WilsonKernels
 
 
@@ -245,6 +246,7 @@ class Backend(
     TransferKernels,
     GaugeKernels,
     WilsonKernels,
+    StaggeredKernels,
     StencilKernels,
     MeasureKernels,
     Protocol,

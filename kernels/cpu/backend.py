@@ -2,9 +2,10 @@
 
 from mgsetup.kernels.cpu.gauge import CpuGauge
 from mgsetup.kernels.cpu.measure import CpuMeasure
+from mgsetup.kernels.cpu.staggered import CpuStaggered
 from mgsetup.kernels.cpu.transfer import CpuTransfer
 from mgsetup.kernels.cpu.wilson import CpuWilson
 
 
-class CpuBackend(CpuTransfer, CpuGauge, CpuWilson, CpuMeasure):
+class CpuBackend(CpuTransfer, CpuGauge, CpuWilson, CpuStaggered, CpuMeasure):
     """The `Backend` protocol on the cores of this process."""

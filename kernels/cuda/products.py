@@ -138,12 +138,14 @@ class CudaProducts(CudaFields):
         (count, width), vectors = blocks.members.shape, basis.vectors
         slots, size = len(blocks.hops), blocks.chiralities * vectors
         coarse = self.matrices(count, slots - 1, size), self.matrices(count, 1, size)
+        colour = kind.get("COLOUR", False)
         constants = {
+            "COLOUR": colour,
             **kind,
             "DIRECTIONS": neighbours.table.shape[1],
             "INSIDE": slots - 1,
             "CHIRALITIES": blocks.chiralities,
-            "FINE_QUADS": half_quads(basis.components),
+            "FINE_QUADS": half_quads(basis.components) * (1 + colour),
             "VECTORS": vectors,
             "GHOSTS": neighbours.ghost is not None,
         }

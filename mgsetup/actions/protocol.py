@@ -9,6 +9,7 @@ from math import prod
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from mgsetup.errors import InputError
+from mgsetup.kernels.records import Dims
 from mgsetup.lattice.boundary import Boundary
 from mgsetup.lattice.gauge import GaugeField
 from mgsetup.lattice.shape import FieldShape
@@ -17,9 +18,10 @@ from mgsetup.measure.correlators import Contraction, Correlator, overlap
 from mgsetup.measure.settings import Measure
 from mgsetup.multigrid.cycle import Cycle, yardstick_cycle
 from mgsetup.multigrid.hierarchy import Hierarchy
-from mgsetup.multigrid.krylov import KrylovMethod
+from mgsetup.multigrid.krylov import Krylov, KrylovMethod
 from mgsetup.multigrid.settings import FullLevel, Level, Vectors
-from mgsetup.operators.protocol import Coarsenable
+from mgsetup.multigrid.solve import Solver
+from mgsetup.operators.protocol import Coarsenable, Operator
 from mgsetup.storage.formats.quda_settings import ClientNotes
 from mgsetup.storage.tables import Table
 
@@ -34,10 +36,12 @@ class UsualLevel(NamedTuple):
     vectors: int
     above_sites: int = 0
     """It is added to a lattice of more sites than this."""
+    last_resorts: tuple[int, ...] = (1,)
+    """The first that fits is taken if none of `sides` does."""
 
 
 class Footprint(NamedTuple):
-    """What the fine operator takes for each site: bytes, but for the last two."""
+    """What the fine operator takes for each site: bytes, but for the last three."""
 
     held: int
     in_double: int = 0
@@ -50,6 +54,8 @@ class Footprint(NamedTuple):
     """See `Coarsenable.site_products`."""
     halo_share: float = 1.0
     """Of a field's components, those that travel."""
+    coarsening_bases: int = 0
+    """Copies of the vectors that `galerkin` holds."""
 
 
 class Action(Table):
@@ -66,6 +72,8 @@ class Action(Table):
         UsualLevel((2, 3), 24, 256),
         UsualLevel((2, 3), 24, 4096),
     )
+    falls_back: ClassVar[bool] = False
+    """Multigrid may lose to `baseline` or fail. That is then no error, and the baseline solves."""
 
     @property
     @abstractmethod
@@ -100,6 +108,17 @@ class Action(Table):
         """Why `operator` would refuse a field this far from SU(3), if it would."""
         return ""
 
+    def usual_modes(self, sites: int) -> int:
+        """How many automatic levels deflate: none on any lattice, or some on all."""
+        return 0
+
+    def lattice_objection(self, dims: Dims) -> str:
+        return ""
+
+    def block_objection(self, dims: Dims, block: Dims) -> str:
+        """What is wrong with level 0's block, if anything, as the rest of a sentence."""
+        return ""
+
     def vector_point(self, pinned: Vectors) -> Point:
         """Where the vectors are made."""
         return self.targets[0]
@@ -127,6 +146,10 @@ class Action(Table):
     def krylov_methods(self, point: Point) -> tuple[KrylovMethod, ...]:
         """Those that solve without a hierarchy: the fastest, and then the safer ones."""
         return "bicgstab", "cg"
+
+    def baseline(self, operator: Operator, point: Point) -> Solver:
+        """The best solver without a hierarchy."""
+        return Krylov(operator, self.krylov_methods(point))
 
     def contractions(
         self,

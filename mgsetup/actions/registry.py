@@ -3,10 +3,17 @@
 from typing import Any
 
 from mgsetup.actions.protocol import Action
+from mgsetup.actions.staggered.action import Asqtad, Hisq, Staggered
 from mgsetup.actions.wilson.action import Wilson
 from mgsetup.actions.wilson.doublet import Doublet
 
-ACTIONS: dict[str, type[Action]] = {"wilson": Wilson, "doublet": Doublet}
+ACTIONS: dict[str, type[Action]] = {
+    "wilson": Wilson,
+    "doublet": Doublet,
+    "staggered": Staggered,
+    "asqtad": Asqtad,
+    "hisq": Hisq,
+}
 DEFAULT_KIND = "wilson"
 
 

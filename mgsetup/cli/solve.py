@@ -41,8 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--solver",
         choices=get_args(SolverName),
-        default="multigrid",
-        help="krylov is the action's best method without the hierarchy (default: multigrid)",
+        default="auto",
+        help="krylov is the action's best method without the hierarchy; auto, the default, is "
+        "multigrid unless the set-up fell back to that",
     )
     parser.add_argument(
         "--cycle",
@@ -76,7 +77,7 @@ def _solve(args: argparse.Namespace, comm: Communicator, output: Output) -> None
     target = record.target_index(args.target)
     if args.position and args.source != "point":
         raise InputError("--position needs --source point")
-    if args.cycle == "yardstick" and args.solver != "multigrid":
+    if args.cycle == "yardstick" and args.solver == "krylov":
         raise InputError("--cycle needs --solver multigrid")
     if args.source == "point":
         check_position(position, record.dims, record.setup.action.boundary)
@@ -97,9 +98,13 @@ def _solve(args: argparse.Namespace, comm: Communicator, output: Output) -> None
         elif args.json:
             output.line("memory does not hold the whole propagator, so there is only the pion")
     else:
-        solution = solve(solver, random_source(solver.operator), args.tol)
+        solution = solve(solver, random_source(work.operator(0, point)), args.tol)
         iterations, residual = solution.iterations, solution.residual
         times = work.stopwatch.lap()
+    used = "krylov" if args.solver == "krylov" else "multigrid"
+    if args.solver == "auto" and args.cycle != "yardstick" and (reason := work.fallback(point)):
+        used = "krylov"
+        output.line(f"solved by CG, since {reason}")
     output.line(f"{iterations} iterations, true residual {residual:.2e}, {times['seconds']:.2f} s")
     if pion:
         output.table(["t", "pion"], [[t, f"{value:.12e}"] for t, value in enumerate(pion)])
@@ -110,7 +115,9 @@ def _solve(args: argparse.Namespace, comm: Communicator, output: Output) -> None
         for name, each in work.action.correlators.items()
         if each.beside_pion
     }
-    output.result(**figures, **beside | {"pion": pion}, correlators=correlators, **point, **times)
+    output.result(
+        **figures, solver=used, **beside | {"pion": pion}, correlators=correlators, **point, **times
+    )
 
 
 def run(args: argparse.Namespace) -> int:

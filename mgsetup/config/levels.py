@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 
-from mgsetup.actions.protocol import Action
+from mgsetup.actions.protocol import Action, UsualLevel
 from mgsetup.config.setup import Setup
 from mgsetup.errors import InputError
 from mgsetup.kernels.records import Dims
@@ -11,20 +11,21 @@ from mgsetup.multigrid.settings import STANDARD_TOLERANCE, FullLevel, Level
 from mgsetup.parallel.grid import as_dims, choose_grid, divide, spell
 
 
-def _side(extent: int, sides: Sequence[int]) -> int:
+def _side(extent: int, sides: Sequence[int], last_resorts: Sequence[int] = (1,)) -> int:
     """Even coarse extents come first, because they keep the even-odd form."""
     fitting = [side for side in sides if extent % side == 0]
-    return min(fitting, key=lambda side: extent // side % 2, default=1)
+    last_resort = next(side for side in last_resorts if extent % side == 0)
+    return min(fitting, key=lambda side: extent // side % 2, default=last_resort)
 
 
-def _block(dims: Dims, sides: Sequence[int]) -> Dims:
-    return as_dims(_side(extent, sides) for extent in dims)
+def _block(dims: Dims, usual: UsualLevel) -> Dims:
+    return as_dims(_side(extent, usual.sides, usual.last_resorts) for extent in dims)
 
 
 def _automatic_levels(action: Action, dims: Dims) -> list[Level]:
     levels: list[Level] = []
     for usual in action.usual_levels:
-        block = _block(dims, usual.sides)
+        block = _block(dims, usual)
         if levels and (prod(dims) <= usual.above_sites or prod(block) == 1):
             break
         levels.append(action.level_table(block=block))
@@ -35,9 +36,14 @@ def _automatic_levels(action: Action, dims: Dims) -> list[Level]:
 def full_levels(setup: Setup, dims: Dims) -> list[FullLevel]:
     """The listed levels, completed; or automatic ones, if none is listed. Grids play no part."""
     levels, action, shape = [], setup.action, setup.action.shape
+    if objection := action.lattice_objection(dims):
+        raise InputError(objection)
+    modes = action.usual_modes(prod(dims))
     for number, level in enumerate(setup.level or _automatic_levels(action, dims)):
         usual = action.usual_levels[: number + 1][-1]
-        block = level.block or _block(dims, usual.sides)
+        block = level.block or _block(dims, usual)
+        if not number and (objection := action.block_objection(dims, block)):
+            raise InputError(f"level 0's {spell(block)} block {objection}")
         dims = divide(dims, block, f"level {number}'s block")
         roomy = shape.vector_multiple * max(1, shape.capacity(block) // 2 // shape.vector_multiple)
         vectors = level.vectors or min(usual.vectors, roomy)
@@ -52,7 +58,10 @@ def full_levels(setup: Setup, dims: Dims) -> list[FullLevel]:
         }
         levels.append(FullLevel.model_validate(dict(level) | chosen))
         shape = shape.coarsened(vectors)
-    if levels[-1].deflate > (most := prod(dims) * shape.components // 4):
+    most = prod(dims) * shape.components // 4
+    if not setup.level and modes:
+        levels[-1] = levels[-1].model_copy(update={"deflate": min(modes, most)})
+    if levels[-1].deflate > most:
         raise InputError(
             f"deflate = {levels[-1].deflate} is too many for the coarsest lattice, {spell(dims)} "
             f"with {shape.components} components; it takes at most {most}"

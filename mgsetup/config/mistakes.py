@@ -75,7 +75,7 @@ def _hint(model: type[Table], data: Mapping[str, Any], location: tuple[int | str
         return f"it belongs in {home}" + f", as {meant.name!r}" * (meant.name != key)
     kinds = [kind for kind, action in ACTIONS.items() if key in action.model_fields]
     if kinds and table == ["action"] and not meant:
-        return f'it needs kind = "{kinds[0]}"'
+        return "it needs kind = " + " or ".join(f'"{kind}"' for kind in kinds)
     name = meant.name if meant else _mistyped(_plain(key), [each.name for each in siblings])
     return f"did you mean {name!r}?" if name else ""
 

@@ -20,7 +20,6 @@ from mgsetup.library.changes import changed_action
 from mgsetup.library.updating import updated
 from mgsetup.multigrid.adjoint import adjoint_hierarchy
 from mgsetup.multigrid.cycle import Cycle
-from mgsetup.multigrid.krylov import Krylov
 from mgsetup.multigrid.solve import Solver, SolverName, solve, sources_that_fit
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.parallel.grid import spell
@@ -56,12 +55,18 @@ class _Cycles:
 
     def solver(self, name: SolverName, dagger: bool) -> tuple[Solver, HostArray | None]:
         """With the signs that `adjoint_hierarchy` gives."""
-        if name == "multigrid":
-            return self.adjoint if dagger else (self.plain, None)
         fine, signs = replace(self.plain.hierarchy, transfers=[], shifts=[]), None
-        if dagger:
+        if dagger and name == "krylov":
             fine, signs = adjoint_hierarchy(fine)
-        return Krylov(fine.operators[0], self.work.action.krylov_methods(self.point)), signs
+        elif dagger:
+            fine, signs = self.adjoint[0].hierarchy, self.adjoint[1]
+        solver = self.work.chosen(
+            self.point,
+            name,
+            lambda: self.adjoint[0] if dagger else self.plain,
+            partial(self.work.action.baseline, fine.operators[0], self.point),
+        )
+        return solver, signs
 
 
 def _checked_index(number: Any, count: int, name: str = "level") -> int:
@@ -167,7 +172,7 @@ class Multigrid:
         tolerance: float = 1e-10,
         guess: Array | None = None,
         dagger: bool = False,
-        solver: SolverName = "multigrid",
+        solver: SolverName = "auto",
     ) -> Inversion:
         """Solves D x = b or D† x = b, to this true relative residual."""
         normalisation = self._cycles.work.action.normalisation(self._cycles.point)
@@ -176,7 +181,8 @@ class Multigrid:
     def covariant_shift(self, field: Array, direction: int) -> Array:
         """Uμ(x) ψ(x+μ) for directions 0 to 3, and Uμ(x−μ)† ψ(x−μ) for 4 to 7, in double precision.
 
-        It takes the operator's links and boundary phases, and fields of four spins or one.
+        It takes the operator's links, but never fat ones, and its boundary phases. Fields have
+        four spins or one.
         """
         work = self._cycles.work
         with self._call():
@@ -184,7 +190,7 @@ class Multigrid:
                 direction = _checked_index(direction, 8, "direction")
                 batch = Batch(field, "the field", self._lattice, (4, 3), (1, 3), (3,))
                 same.update(direction=direction, shape=batch.shape)
-            shifts = CovariantShifts(work.gauge(), work.action.boundary)
+            shifts = CovariantShifts(work.unitary_gauge(), work.action.boundary)
             shifted = partial(shifts.shift, direction=direction)
             return self._map(shifted, batch, 0, "double", batch.axes)
 
@@ -265,7 +271,7 @@ class Multigrid:
         guess: Array | None = None,
         dagger: bool = False,
         normalisation: float | None = None,
-        name: SolverName = "multigrid",
+        name: SolverName = "auto",
     ) -> Inversion:
         with self._call():
             with agreed(self._lattice.comm, call) as same:
@@ -275,7 +281,9 @@ class Multigrid:
                     raise InputError(f"guess has the shape {sources.shape}, not {guesses.shape}")
                 same.update(tolerance=tolerance, dagger=bool(dagger), shape=sources.shape)
                 if name not in get_args(SolverName):
-                    raise InputError(f'solver must be "multigrid" or "krylov", not {name!r:.60}')
+                    raise InputError(
+                        f'solver must be "auto", "multigrid" or "krylov", not {name!r:.60}'
+                    )
                 same.update(guess="none" if guess is None else "one", solver=name)
             solver, signs = self._cycles.solver(name, dagger)
             weights, boundary = signs, self._cycles.work.action.boundary

@@ -5,18 +5,21 @@ from contextlib import suppress
 
 from mgsetup.actions.protocol import Action
 from mgsetup.errors import InputError
+from mgsetup.lattice.fat_links import fattened
 from mgsetup.lattice.gauge import GaugeField, stout_smeared
 from mgsetup.lattice.noise import noise_key
 from mgsetup.multigrid.nullspace import Recipe, null_space
 from mgsetup.multigrid.solve import fields_that_fit
 from mgsetup.operators.even_odd import EvenOdd
+from mgsetup.operators.protocol import relaxed_form
 from mgsetup.storage.errors import DroppedError
 from mgsetup.workspace.fields import Workspace
 
 LINK_STAGES: dict[str, Callable[..., GaugeField]] = {
     "smear": lambda gauge, stout_steps, stout_weight: stout_smeared(
         gauge, stout_steps, stout_weight
-    )
+    ),
+    "fat": fattened,
 }
 """What each kind of link stage makes of the links before it, with its settings."""
 RELAXING_FIELDS = 8
@@ -33,7 +36,10 @@ def _first_links(work: Workspace) -> GaugeField:
 def _refresh(work: Workspace, level: int, steps: int) -> None:
     setup, settings = work.record.setup, work.record.levels[level]
     operator, old = work.operator(level, setup.vector_point), work.transfer(level)
-    count, share = settings.vectors, len(EvenOdd(operator).kept) / operator.lattice.volume
+    count, share = (
+        settings.vectors,
+        len(EvenOdd(relaxed_form(operator)).kept) / operator.lattice.volume,
+    )
     room = (fields_that_fit(operator) - count) / (RELAXING_FIELDS * share)
     # Ranks of odd volume differ in their shares.
     batch = min(operator.lattice.comm.allgather(setup.batch or max(1, int(room))))

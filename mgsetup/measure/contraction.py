@@ -20,6 +20,11 @@ def plane_waves(lattice: Lattice, position: Dims, waves: HostArray) -> list[Host
     ]
 
 
+def folded(lattice: Lattice, alternating: Dims) -> HostArray:
+    """The momentum that alternating signs in space amount to."""
+    return np.asarray(np.multiply(alternating, lattice.dims)[:3] // 2)
+
+
 def _time_phases(extent: int, start: int, boundary: Boundary, quark_number: int) -> HostArray:
     """For each distance from the source. They make the place of the boundary immaterial."""
     distances = np.arange(extent)
@@ -39,7 +44,9 @@ def contract(
     backend, (times, depth, height, width) = lattice.backend, lattice.shape
     # Quarks with boundary angles carry a momentum of their own, which spread phases take out.
     carried = contraction.quark_number * np.array(boundary.angles[:3]) / 2 * (not boundary.spread)
-    x, y, z = plane_waves(lattice, position, -np.add(momenta, carried))
+    x, y, z = plane_waves(
+        lattice, position, -np.add(momenta, carried + folded(lattice, contraction.alternating))
+    )
     in_plane = backend.to_device((y[:, :, None] * x[:, None]).reshape(len(momenta), -1))
     along_z = backend.to_device(z.T[..., None])
     steps = [Products._make([*map(backend.to_device, s[:3]), s[3]]) for s in contraction.steps]
@@ -56,4 +63,6 @@ def contract(
     whole[lattice.origin[3] :][:times] = backend.to_host(sums)
     by_distance = np.roll(lattice.comm.sum(whole), -position[3], axis=0).T
     phases = _time_phases(lattice.dims[3], position[3], boundary, contraction.quark_number)
+    if contraction.alternating[3]:
+        phases[1::2] *= -1
     return np.asarray(by_distance * phases)

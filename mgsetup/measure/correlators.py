@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mgsetup.kernels.records import Products
+from mgsetup.kernels.records import Dims, Products
 from mgsetup.measure.settings import Measure
 
 
@@ -32,6 +32,8 @@ class Contraction(NamedTuple):
     """The point of the action for each propagator. The first takes the source's momentum."""
     steps: tuple[Products, ...]
     quark_number: int = 0
+    alternating: Dims = (0, 0, 0, 0)
+    """1 for each axis along which the sign of source and sink alternates, from the position."""
 
 
 Term = tuple[int, int, complex]

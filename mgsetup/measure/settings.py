@@ -80,7 +80,7 @@ class Measure(Table):
     momenta: Momenta = (AT_REST,)
     antiquark: Count | None = None
     tolerance: Annotated[float, Field(ge=1e-15, lt=1)] = 1e-10
-    solver: SolverName = Field(default="multigrid", exclude_if=lambda name: name == "multigrid")
+    solver: SolverName = Field(default="auto", exclude_if=lambda name: name == "auto")
     save: bool = False
     function: Annotated[str, BeforeValidator(_function)] | None = None
 

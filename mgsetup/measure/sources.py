@@ -11,7 +11,7 @@ import numpy as np
 from mgsetup.kernels.records import Array, Dims, Field
 from mgsetup.lattice.geometry import Lattice
 from mgsetup.lattice.noise import noise
-from mgsetup.measure.contraction import plane_waves
+from mgsetup.measure.contraction import folded, plane_waves
 from mgsetup.measure.slices import slice_runs
 
 COLOURS = 3
@@ -52,8 +52,9 @@ def extended_source(
     diluted: Collection[str],
     momentum: Sequence[int],
     random: tuple[str, int] | None,
+    alternating: Dims = (0, 0, 0, 0),
 ) -> Field:
-    """A wall, or noise of this kind and key, times exp(ip·(x − x₀)).
+    """A wall, or noise of this kind and key, times exp(ip·(x − x₀)) and alternating signs.
 
     Diluted spins all get the same noise, which lets one solution serve every meson.
     """
@@ -61,7 +62,8 @@ def extended_source(
     spin, colour = np.divmod(np.arange(components), COLOURS)
     vector_of = spin % spins * colours + colour % colours
     mask = backend.to_device((np.c_[: spins * colours] == vector_of).astype(np.complex128))
-    x, y, z = (each[0] for each in plane_waves(lattice, position, np.array([momentum])))
+    waves = np.array([momentum]) + folded(lattice, alternating)
+    x, y, z = (each[0] for each in plane_waves(lattice, position, waves))
     wave = backend.to_device((z[:, None, None] * y[:, None] * x).reshape(-1, 1, 1))
     field = _blank(lattice, components, len(mask))
     if random:
@@ -70,6 +72,8 @@ def extended_source(
     for slices, sites in slice_runs(lattice, 16 * mask.size, times):
         values = backend.empty((slices.stop - slices.start, len(wave), *mask.shape), np.complex128)
         values[:] = wave * mask
+        if alternating[3]:
+            values[(lattice.origin[3] + slices.start - position[3] + 1) % 2 :: 2] *= -1
         if random:
             by_spin = values.reshape(len(sites), -1, components // spins)
             by_spin *= _roots_of_one(backend.unload(uniform, sites), random[0])

@@ -16,7 +16,7 @@ from mgsetup.multigrid.galerkin import coarsen
 from mgsetup.multigrid.transfer import build_transfer
 from mgsetup.multigrid.vectors import normal_bound, of_order_one, orthonormalise
 from mgsetup.operators.even_odd import EvenOdd
-from mgsetup.operators.protocol import Coarsenable
+from mgsetup.operators.protocol import Coarsenable, relaxed_form
 from mgsetup.parallel.grid import as_dims
 from mgsetup.solvers.polynomial import filter_start, filter_steps
 
@@ -63,5 +63,5 @@ def improve(operator: Coarsenable, vectors: Field, block: Dims, degree: int, key
     backend.copy(kept, state.fields["x"])
     system.complete(images)
     orthonormalise(lattice, images)
-    half = vectors.part(EvenOdd(operator).kept)
+    half = vectors.part(EvenOdd(relaxed_form(operator)).kept)
     backend.prolong(half, half, images, transfer.blocking.aggregates(half.sites))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 
 import numpy as np
 
@@ -54,6 +55,8 @@ class Cycle:
         self._smoother, self._coarse_solver = smoother, coarse_solver
         self._systems = [_Counted(operator.at("mixed")) for operator in hierarchy.operators]
         self._deflation = None
+        self.watch: Callable[[int], None] = lambda iterations: None
+        """Called before each outer iteration with those of this solve so far. It may raise."""
         # An adjoint without an even-odd form has no use for modes on one parity.
         if (modes := hierarchy.modes) and modes.space.sites == self._systems[-1].kept:
             self._deflation = Deflation(self._systems[-1], modes)
@@ -83,7 +86,10 @@ class Cycle:
         wanted_fields = SOLUTION_FIELDS + self._own_fields + RESTART
         short_of_memory = fields_that_fit(operator) // wanted_fields <= vectors
 
+        iterations = count()
+
         def preconditioner(residual: Field) -> Field:
+            self.watch(next(iterations))
             return self(system.to_own_form(residual, back=True))
 
         def restarted(source: Field, wanted: HostArray) -> tuple[Field, list[HostArray], HostArray]:

@@ -17,9 +17,15 @@ from mgsetup.lattice.field import combine, like
 from mgsetup.lattice.noise import noise
 from mgsetup.multigrid.bootstrap import bootstrap_block, improve
 from mgsetup.multigrid.settings import STANDARD_TOLERANCE, Method, effort_of
-from mgsetup.multigrid.vectors import fill_idle_sites, normal_bound, of_order_one, orthonormalise
+from mgsetup.multigrid.vectors import (
+    fill_idle_sites,
+    normal_bound,
+    of_order_one,
+    orthonormalise,
+    polish,
+)
 from mgsetup.operators.even_odd import EvenOdd
-from mgsetup.operators.protocol import Coarsenable, Operator
+from mgsetup.operators.protocol import Coarsenable, Operator, Skew, relaxed_form
 from mgsetup.solvers.bicgstab import bicgstab_start, bicgstab_steps
 from mgsetup.solvers.cg import cg_start, cg_steps
 from mgsetup.solvers.polynomial import filter_start, filter_steps
@@ -96,10 +102,13 @@ class _Relaxation:
         batch: int,
         state: IterationState,
     ) -> None:
-        self.operator, self.recipe, self.state = operator, recipe, state
+        self.operator, self.recipe, self.state = relaxed_form(operator), recipe, state
         self.count, self.key, self.batch = count, key, batch
-        self.lattice, self.system = operator.lattice, EvenOdd(operator)
+        self.lattice, self.system = operator.lattice, EvenOdd(self.operator)
         self.filtering = recipe.method == "filter"
+        # A skew operator's other half is H x, in which the rounding of x outweighs its low modes.
+        narrow = self.filtering and operator.at("half").precision == "half"
+        self.polishing = narrow and isinstance(operator, Skew)
 
     def _start(self, from_noise: bool) -> Field:
         lattice, kept, components = self.lattice, self.system.kept, self.operator.shape.components
@@ -162,6 +171,9 @@ class _Relaxation:
                 scalars["fraction"] = (scalars["round"] + swept) / (1 + rounds)
                 watch(self.state, len(history), residual)
             self._finish_batch()
+        if self.polishing:
+            kept = self.state.fields["vectors"].part(self.system.kept)
+            polish(self.operator, kept, scalars["bound"])
         self.system.complete(self.state.fields["vectors"])
         fill_idle_sites(self.lattice, self.state.fields["vectors"], self.recipe.boundary, self.key)
         return self.state.fields["vectors"]

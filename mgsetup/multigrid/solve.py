@@ -1,7 +1,7 @@
 """Solves M x = b to a true residual. Every function is collective.
 
-A solver works in single precision on the even-odd system, one pass at a time. After each pass the
-true residual of the full system is taken in double precision.
+A solver works on the even-odd system, at its operator's precision, one pass at a time. After each
+pass the true residual of the full system is taken in double precision.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,8 @@ MOST_ITERATIONS = 1000
 SOLUTION_FIELDS = 5
 """Single-precision full-lattice vectors, beside the solver's."""
 
-SolverName = Literal["multigrid", "krylov"]
+SolverName = Literal["auto", "multigrid", "krylov"]
+"""`auto` is multigrid, unless the action falls back to its baseline."""
 Pass = Callable[[Field, HostArray], tuple[Field, list[HostArray], HostArray]]
 """(source, tolerances) of the even-odd system in its own form. It gives a rough solution, each
 vector's |r|/|b| after every step, and the steps that each needed."""
@@ -41,6 +42,26 @@ class Solver(Protocol):
 
     def passes(self, vectors: int) -> Pass:
         """For one solve, of which each pass is given the residual that the last one left."""
+
+
+class Guarded:
+    """A `Solver` that hands over to another for good, once it has failed."""
+
+    def __init__(self, first: Solver, instead: Callable[[str], Solver]) -> None:
+        """`instead` is told what went wrong."""
+        self.instead: Callable[[str], Solver] | None = instead
+        self.take(first)
+
+    def take(self, solver: Solver) -> None:
+        self._solver, self.operator = solver, solver.operator
+        self.fields, self.patience = solver.fields, solver.patience
+
+    @property
+    def coarsest_iterations(self) -> int:
+        return self._solver.coarsest_iterations
+
+    def passes(self, vectors: int) -> Pass:
+        return self._solver.passes(vectors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +101,17 @@ def solve(
 
     The solution takes the place of `guess`.
     """
+    try:
+        return _solve_scaled(solver, source, tolerance, guess)
+    except ComputationError as error:
+        if not (isinstance(solver, Guarded) and solver.instead):
+            raise
+        instead, solver.instead, failure = solver.instead, None, str(error)
+    solver.take(instead(failure))
+    return _solve_scaled(solver, source, tolerance, None)
+
+
+def _solve_scaled(solver: Solver, source: Field, tolerance: float, guess: Field | None) -> Solution:
     lattice = solver.operator.lattice
     with np.errstate(all="ignore"):
         norms = squared_norms(lattice, source)
@@ -143,7 +175,7 @@ def _solve(
             )
         # Unit residuals stay within single precision's range whatever the source's scale.
         lengths = open_at_first * relative * np.sqrt(source_norms)
-        unit = like(lattice, source, precision="single")
+        unit = like(lattice, source, precision=operator.precision)
         combine(lattice, unit, (ratio(np.ones_like(lengths), lengths), residual))
         reduced = system.reduce(unit)
         del residual, unit

@@ -1,5 +1,6 @@
 """What the null-vector methods do to whole batches. Every function is collective."""
 
+from itertools import islice
 from math import prod
 
 import numpy as np
@@ -13,10 +14,12 @@ from mgsetup.lattice.noise import noise
 from mgsetup.multigrid.transfer import GRAM_SHIFT, MOST_PASSES, SETTLED_PIVOT, TRUSTED_PIVOT
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.operators.protocol import Operator
-from mgsetup.solvers.polynomial import spectral_bound
+from mgsetup.solvers.polynomial import filter_start, filter_steps, spectral_bound
 
 IDLE_SIZE = 1e-6
 """Relative to a vector's typical entry: about its rounding, so that thicker blocks lose nothing."""
+POLISH_STEPS = 24
+POLISH_BATCH = 8
 
 
 def of_order_one(lattice: Lattice, vectors: Field, precision: Precision) -> Field:
@@ -47,6 +50,18 @@ def normal_bound(operator: Operator, key: int) -> float:
     lattice, system = operator.lattice, EvenOdd(operator.at("mixed"))
     probe = noise(lattice, system.kept, operator.shape.components, range(1), "single", key)
     return spectral_bound(lattice, system.normal, probe)
+
+
+def polish(operator: Operator, kept: Field, bound: float) -> None:
+    """Damps the rounding that 16 bits have left, by a short filter in single precision."""
+    lattice, normal = operator.lattice, EvenOdd(operator.at("single")).normal
+    for first in range(0, kept.vectors, POLISH_BATCH):
+        some = like(lattice, kept, vectors=min(POLISH_BATCH, kept.vectors - first))
+        lattice.backend.copy(some, kept, source_start=first)
+        state = filter_start(lattice, some, bound)
+        for _ in islice(filter_steps(lattice, normal, state, 0), POLISH_STEPS):
+            pass
+        lattice.backend.copy(kept, state.fields["x"], out_start=first)
 
 
 def orthonormalise(lattice: Lattice, vectors: Field) -> None:

@@ -95,3 +95,19 @@ class Mirrored(Coarsenable, Protocol):
 class Retunable(Coarsenable, Protocol):
     def retuned(self, point: Mapping[str, float]) -> Self:
         """The operator at another of its action's points, for less than a new one. Collective."""
+
+
+@runtime_checkable
+class Skew(Coarsenable, Protocol):
+    """M is a positive number plus anti-Hermitian hops between parities, so M†M keeps parity."""
+
+    def parity_form(self) -> Operator:
+        """M as a `Reducible` with that number for A, whose reduced form is Hermitian and positive.
+
+        Its `normal` is M†M on the kept sites, which is A M̂ and needs no squaring.
+        """
+
+
+def relaxed_form(operator: Operator) -> Operator:
+    """That on whose kept sites null vectors are relaxed."""
+    return operator.parity_form() if isinstance(operator, Skew) else operator

@@ -107,6 +107,8 @@ class _Model:
             held += basis + factors + 2 * matrix + links + has_half * links // 2
             unwritten += 0 if in_place else basis + links
             exchanging = round(2 * self._surface(number) * basis) - 2 * matrix - links
+            if not number and fine.coarsening_bases:
+                exchanging += fine.coarsening_bases * basis + links
             peak = max(peak, held + unwritten + max(links, exchanging))
         solved = copies * self._vector_bytes(0)
         solving = SOLVE_FIELDS * solved + (0 if in_place else in_double)

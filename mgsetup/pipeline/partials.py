@@ -2,7 +2,7 @@
 
 from mgsetup.kernels.records import Precision
 from mgsetup.operators.even_odd import EvenOdd
-from mgsetup.operators.protocol import Operator
+from mgsetup.operators.protocol import Operator, relaxed_form
 from mgsetup.pipeline.committer import Committer
 from mgsetup.pipeline.folder_lock import pooled_damage
 from mgsetup.solvers.state import IterationState
@@ -18,7 +18,7 @@ class Partials:
 
     def __init__(self, stage: Stage, operator: Operator, committer: Committer) -> None:
         self._stage, self._committer = stage, committer
-        self._lattice, self._kept = operator.lattice, EvenOdd(operator).kept
+        self._lattice, self._kept = operator.lattice, EvenOdd(relaxed_form(operator)).kept
         self._comm = operator.lattice.comm
         found = committer.folder.partials(stage.directory, stage.key)
         self._found = self._comm.allgather(found)[0]

@@ -13,6 +13,7 @@ from mgsetup.errors import InputError
 from mgsetup.pipeline.reuse import StageState
 from mgsetup.stages.kind import Remedy
 from mgsetup.stages.registry import hierarchy_stages, stage_graph
+from mgsetup.stages.verify import fallback_note
 from mgsetup.storage.errors import DamageError, FormatError
 from mgsetup.storage.folder import Folder
 from mgsetup.storage.manifest import Provenance
@@ -83,7 +84,8 @@ def inherited_yardstick(record: SetupRecord, stage: Stage, links: Provenance) ->
             and theirs.key_settings(point, other.levels) == ours.key_settings(point, record.levels)
         ):
             was_fresh = list(fresh_record(other).stages) == hierarchy_stages(other.stages)
-            count = manifest.diagnostics.get("iterations" if was_fresh else "fresh_iterations")
+            figures = manifest.diagnostics
+            count = multigrid_iterations(figures) if was_fresh else figures.get("fresh_iterations")
             return (
                 Yardstick(count, WORST_INHERITED_RATIO)
                 if count and count <= MANY_ITERATIONS / 2
@@ -92,13 +94,20 @@ def inherited_yardstick(record: SetupRecord, stage: Stage, links: Provenance) ->
     return None
 
 
+def multigrid_iterations(figures: Mapping[str, Any]) -> int | None:
+    """Of a verifying solve. After a race, `iterations` are the winner's."""
+    return figures.get("multigrid_iterations" if "solver" in figures else "iterations")
+
+
 def complaint(name: str, figures: Mapping[str, Any]) -> list[str]:
-    """A note on a verifying solve that converged, but too slowly."""
+    """A note on a verifying solve that converged, but too slowly, or not by multigrid."""
+    if reason := figures.get("fallback"):
+        return [fallback_note(name, reason)]
     count, fresh = figures.get("iterations", 0), figures.get("fresh_iterations")
     start = f"{WARNING}{name} takes {count} iterations"
     if fresh and count > WORST_RATIO * fresh:
         return [f"{start}, where fresh vectors take {fresh}; these are poor for this operator"]
-    if count > MANY_ITERATIONS:
+    if count > MANY_ITERATIONS and "solver" not in figures:
         return [
             f"{start}, so the hierarchy is poor; raise effort or vectors, or use smaller blocks"
         ]

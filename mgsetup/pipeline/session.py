@@ -167,7 +167,7 @@ class Session:
         failures = (ComputationError, *([MemoryError] if self._comm.size == 1 else []))
         with suppress(*failures), work.stopwatch.counting("diagnostic_seconds"):
             session.run(stage.name)
-            return int(made[stage.name].diagnostics["iterations"])
+            return quality.multigrid_iterations(made[stage.name].diagnostics)
         return None
 
     def judged(self, stage: Stage, iterations: float) -> dict[str, int]:
@@ -177,8 +177,9 @@ class Session:
         fresh = self._repair.fresh_iterations(stage, iterations)
         figures = {"fresh_iterations": fresh} if fresh else {}
         if iterations < inf:
+            raced = {"solver": "multigrid"} if self.work.action.falls_back else {}
             self.reporter.note(
-                *quality.complaint(stage.name, {"iterations": iterations, **figures})
+                *quality.complaint(stage.name, {"iterations": iterations, **figures, **raced})
             )
         return figures
 

@@ -45,8 +45,11 @@ def _solve(view: SetupView, axes: Axes) -> None:
     """With several masses, the hardest."""
     solves = [each.figures for each, _ in _measured(view, "verify", "checks")]
     solve = max(solves, key=lambda each: each.get("iterations", np.inf), default={})
+    dotted = {"color": colour(0), "marker": "o", "markersize": 3}
     for figure, name, line in (
-        ("history", "multigrid", {"color": colour(0), "marker": "o", "markersize": 3}),
+        ("history", "multigrid", dotted),
+        ("multigrid_history", "multigrid", dotted),
+        ("krylov_history", "CG", {"color": GREY, "linewidth": 1}),
         ("bicgstab_history", "BiCGStab", {"color": GREY, "linewidth": 1}),
     ):
         if history := solve.get(figure):

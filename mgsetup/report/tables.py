@@ -55,7 +55,7 @@ def headline(view: SetupView) -> str:
         return (
             f"verified: set up in {seconds_text(view.setup_seconds)}, solves to "
             f"{solve['tolerance']:.0e} in {counted(solve['iterations'], 'iteration')}"
-        )
+        ) + " of CG" * ("fallback" in solve)
     done = sum(each.state in ("done", "dropped") for each in view.stages)
     progress = f"{view.state}, {done} of {len(view.stages)} stages done"
     return f"{progress}: {view.problem}" if view.problem else progress

@@ -49,6 +49,8 @@ def _held_vectors(record: SetupRecord, stage: Stage) -> int:
 
 
 def _wanted(setup: Setup) -> bool:
+    if not setup.level:
+        return bool(setup.action.usual_modes(1))
     return any(level.deflate for level in setup.level)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mgsetup.actions.protocol import Point
 from mgsetup.errors import ComputationError, InputError
-from mgsetup.kernels.records import Array, Field, HostArray
+from mgsetup.kernels.records import Array, Dims, Field, HostArray
 from mgsetup.lattice.covariant import CovariantShifts, spatially_smeared
 from mgsetup.lattice.field import copy_of, from_slabs, squared_norms, to_array
 from mgsetup.lattice.noise import noise_key
@@ -92,7 +92,9 @@ class Measuring:
         self._action.boundary.check_source(lattice, field, str(path))
         return field
 
-    def _source(self, place: Place, momentum: Momentum = AT_REST) -> Field:
+    def _source(
+        self, place: Place, momentum: Momentum = AT_REST, alternating: Dims = (0, 0, 0, 0)
+    ) -> Field:
         table, shared = self._table, (self._lattice, self._components, place.position)
         if table.source == "file":
             field = self._from_file()
@@ -101,9 +103,8 @@ class Measuring:
         else:
             stream = f"source/{self._work.record.stage('gauge').key}/{list(place.position)}"
             random = table.noise or "z4", noise_key(table.seed, stream, place.hit)
-            field = extended_source(
-                *shared, table.diluted, momentum, random if table.source == "noise" else None
-            )
+            drawn = random if table.source == "noise" else None
+            field = extended_source(*shared, table.diluted, momentum, drawn, alternating)
             self._action.boundary.impose(self._lattice, field)
         return self._smeared(field, "source")
 
@@ -201,22 +202,25 @@ class Measuring:
     def _correlators(
         self, place: Place, contractions: list[Contraction], fields: Mapping[Line, Field]
     ) -> dict[str, HostArray]:
-        """A source that fills a slice must give each momentum to one quark, by a further solve."""
+        """A source that fills a slice must give each momentum and sign to one quark, by a solve."""
         momenta, is_extended = list(self._table.momenta), self._table.source in ("wall", "noise")
         found: dict[str, list[HostArray]] = {}
         for together in [[momentum] for momentum in momenta] if is_extended else [momenta]:
             moving = {} if is_extended and together != [AT_REST] else dict(fields)
             for each in contractions:
                 first, *others = map(_line, each.quarks)
-                if first not in moving:
-                    solved = self._solved(each.quarks[0], self._source(place, together[0]))
+                known = {} if is_extended and any(each.alternating) else moving
+                if first not in known:
+                    source = self._source(place, together[0], each.alternating)
+                    solved = self._solved(each.quarks[0], source)
                     self._solves.append((solved.iterations, solved.residual))
-                    moving[first] = self._smeared(solved.field, "sink")
+                    del source
+                    known[first] = self._smeared(solved.field, "sink")
                     del solved
-                factors = [moving[first], *(fields[line] for line in others)]
+                factors = [known[first], *(fields[line] for line in others)]
                 for name, values in self._contracted(place, each, factors, together).items():
                     found.setdefault(name, []).append(values)
-                del factors
+                del factors, known
         return {name: np.concatenate(found[name]) for name in self._stage.settings["correlators"]}
 
     def results(self, place: Place) -> dict[str, HostArray]:

@@ -6,13 +6,24 @@ from itertools import groupby, product
 from mgsetup.config.setup import Setup
 from mgsetup.kernels.records import Dims
 from mgsetup.multigrid.settings import FullLevel
-from mgsetup.stages import coarse, deflate, gauge, ghost, measure, null, smear, transfer, verify
+from mgsetup.stages import (
+    coarse,
+    deflate,
+    fat,
+    gauge,
+    ghost,
+    measure,
+    null,
+    smear,
+    transfer,
+    verify,
+)
 from mgsetup.stages.kind import Graph, StageKind
 from mgsetup.workspace.record import Stage
 
 KINDS: dict[str, StageKind] = {
     module.KIND.name: module.KIND
-    for module in (gauge, smear, ghost, null, transfer, coarse, deflate, verify, measure)
+    for module in (gauge, smear, fat, ghost, null, transfer, coarse, deflate, verify, measure)
 }
 
 

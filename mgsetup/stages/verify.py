@@ -7,6 +7,7 @@ from typing import Any
 
 from mgsetup.errors import ComputationError
 from mgsetup.lattice.field import combine, squared_norms
+from mgsetup.multigrid import race
 from mgsetup.multigrid.diagnostics import bicgstab_history
 from mgsetup.multigrid.solve import random_source, solve
 from mgsetup.multigrid.verify import Check, check_identities
@@ -14,9 +15,10 @@ from mgsetup.parallel.grid import AXES
 from mgsetup.stages.kind import Context, Definition, Graph, Product, StageKind
 from mgsetup.workspace.arrays import boundary_slab, list_slab, read_field
 from mgsetup.workspace.fields import Workspace
+from mgsetup.workspace.progress import WARNING
 from mgsetup.workspace.record import Stage
 
-SOLVE_TOLERANCE = 1e-10
+SOLVE_TOLERANCE = race.TOLERANCE
 
 
 def check_rows(checks: Sequence[Check]) -> list[dict[str, Any]]:
@@ -52,12 +54,45 @@ def stored_field_checks(work: Workspace) -> list[Check]:
 
 
 def _define(graph: Graph, level: int, target: int) -> Definition:
-    return [graph.stage("coarse", len(graph.levels) - 1, target)], {}
+    """A race is run with deflation, which can change its outcome."""
+    modes = graph.levels[-1].deflate * graph.setup.action.falls_back
+    coarsest = graph.stage("coarse", len(graph.levels) - 1, target)
+    return [coarsest], {"modes": modes} if modes else {}
+
+
+def _raced(stage: Stage, context: Context) -> Product:
+    """For an action that falls back. Only the failure of both solvers is the stage's."""
+    work = context.work
+    checks = check_identities(work.cycle(stage.target, yardstick=True).hierarchy)
+    diagnostics: dict[str, Any] = {"checks": check_rows(checks), "tolerance": SOLVE_TOLERANCE}
+    context.reporter.stage(stage.name, fraction=0.3, detail="timing multigrid against CG")
+    history, summary = [], "failed"
+    try:
+        outcome = work.race(work.action.targets[stage.target], "; ".join(failed_checks(checks)))
+    except ComputationError as error:
+        diagnostics["failure"] = str(error)
+    else:
+        diagnostics |= outcome.figures()
+        diagnostics |= context.judged(stage, diagnostics.get("multigrid_iterations", inf))
+        history, way = diagnostics[f"{diagnostics['solver']}_history"], "solve"
+        if outcome.fallback:
+            context.reporter.note(fallback_note(stage.name, outcome.fallback))
+            way += " by CG"
+        passed = sum(check.passed for check in checks)
+        summary = f"{passed} checks pass, {way} in {len(history)} iterations"
+    slabs = {"residuals": list_slab(work.lattice(), [1.0, *history], "iteration")}
+    return Product(slabs, diagnostics, summary)
+
+
+def fallback_note(name: str, reason: str) -> str:
+    return f"{WARNING}{name}: solves fall back to CG, since {reason}"
 
 
 def _compute(stage: Stage, context: Context) -> Product:
     """A failure is committed too, as `diagnostics["failure"]`, so that a report can show it."""
     work = context.work
+    if work.action.falls_back:
+        return _raced(stage, context)
     cycle = work.cycle(stage.target, yardstick=True)
     operator, checks = cycle.hierarchy.operators[0], check_identities(cycle.hierarchy)
     diagnostics: dict[str, Any] = {"checks": check_rows(checks), "tolerance": SOLVE_TOLERANCE}

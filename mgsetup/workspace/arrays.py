@@ -107,8 +107,8 @@ def links_from_slabs(lattice: Lattice, slabs: Iterable[HostArray]) -> Array:
     return links
 
 
-def read_links(checkpoint: Checkpoint, lattice: Lattice) -> Array:
-    return links_from_slabs(lattice, _chunks(checkpoint, "gauge", lattice))
+def read_links(checkpoint: Checkpoint, lattice: Lattice, array: str = "gauge") -> Array:
+    return links_from_slabs(lattice, _chunks(checkpoint, array, lattice))
 
 
 def read_field(

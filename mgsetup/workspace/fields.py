@@ -3,6 +3,7 @@
 Operators are held for one mass at a time. Every method is collective.
 """
 
+import warnings
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
@@ -10,6 +11,7 @@ from functools import partial
 from mgsetup.actions.protocol import Action, Point
 from mgsetup.errors import ComputationError
 from mgsetup.kernels.records import Field, Matrices
+from mgsetup.lattice.fat_links import FatLinks, fat_links
 from mgsetup.lattice.gauge import GaugeField, checked_gauge
 from mgsetup.lattice.geometry import Lattice
 from mgsetup.lattice.halo import Halo
@@ -18,8 +20,8 @@ from mgsetup.multigrid.cycle import Cycle
 from mgsetup.multigrid.deflation import FoundModes, Modes, lowest_modes, mode_space
 from mgsetup.multigrid.galerkin import coarsen
 from mgsetup.multigrid.hierarchy import Hierarchy
-from mgsetup.multigrid.krylov import Krylov
-from mgsetup.multigrid.solve import Solver, SolverName
+from mgsetup.multigrid.race import Race, race
+from mgsetup.multigrid.solve import Guarded, Solver, SolverName, random_source
 from mgsetup.multigrid.transfer import Transfer, build_transfer
 from mgsetup.operators.coarse import CoarseOperator, coarse_operator
 from mgsetup.operators.protocol import Coarsenable, Retunable
@@ -46,6 +48,7 @@ class Workspace:
         self._point: Point | None = None
         self._operators: dict[int, Coarsenable] = {}
         self._modes: dict[int, Modes] = {}
+        self._fallbacks: dict[tuple[float, ...], str] = {}
         self._template: Retunable | None = None
         """A branch's latest fine operator, from which it makes the next."""
         self._preconditioned = record.setup.coarsening == "preconditioned"
@@ -63,6 +66,12 @@ class Workspace:
         is_alike = action.key_settings(point, []) == self.action.key_settings(point, [])
         if is_alike and not gauges and isinstance(fine, Retunable):
             other._template = fine
+        if (
+            is_alike
+            and self.action.falls_back
+            and (known := self._known_fallback(point)) is not None
+        ):
+            other._fallbacks[*point.values(),] = known
         return other
 
     def checkpoint(self, stage: Stage) -> Checkpoint:
@@ -86,9 +95,17 @@ class Workspace:
         name = name or ["gauge", *self.action.link_stages][-1]
         if name not in self.gauges:
             with self._loading():
-                links = read_links(self.checkpoint(self.record.stage(name)), self.lattice())
-                self.gauges[name] = checked_gauge(self.lattice(), links)
+                checkpoint, lattice = self.checkpoint(self.record.stage(name)), self.lattice()
+                read = partial(read_links, checkpoint, lattice)
+                if name == "fat":
+                    self.gauges[name] = fat_links(lattice, read("fat"), read("long"))
+                else:
+                    self.gauges[name] = checked_gauge(lattice, read())
         return self.gauges[name]
+
+    def unitary_gauge(self) -> GaugeField:
+        """The operator's links, or those from which its fat links were made."""
+        return self.gauge("gauge") if isinstance(last := self.gauge(), FatLinks) else last
 
     def stored_vectors(self, level: int) -> Field:
         """A fresh copy from the checkpoint, which the caller may overwrite."""
@@ -175,9 +192,62 @@ class Workspace:
         return self.action.cycle(hierarchy)
 
     def solver(self, point: Point, name: SolverName, yardstick: bool = False) -> Solver:
-        if name == "krylov":
-            return Krylov(self.operator(0, point), self.action.krylov_methods(point))
-        return self.cycle_at(point, yardstick)
+        return self.chosen(
+            point,
+            "multigrid" if yardstick and name == "auto" else name,
+            partial(self.cycle_at, point, yardstick),
+            lambda: self.action.baseline(self.operator(0, point), point),
+        )
+
+    def chosen(
+        self,
+        point: Point,
+        name: SolverName,
+        multigrid: Callable[[], Solver],
+        baseline: Callable[[], Solver],
+    ) -> Solver:
+        """Makes the one that `name` stands for."""
+        if name != "auto" or not self.action.falls_back:
+            return baseline() if name == "krylov" else multigrid()
+
+        def instead(failure: str) -> Solver:
+            self._fallbacks[*point.values(),] = reason = f"multigrid fails: {failure}"
+            warnings.warn(f"solving by CG, since {reason}", stacklevel=1)
+            return baseline()
+
+        return baseline() if self.fallback(point) else Guarded(multigrid(), instead)
+
+    def race(self, point: Point, objection: str = "") -> Race:
+        """Settles what `auto` stands for. An objection to the hierarchy keeps it from starting."""
+
+        def cycle() -> Cycle:
+            if objection:
+                raise ComputationError(objection)
+            return self.cycle_at(point)
+
+        operator = self.operator(0, point)
+        baseline = self.action.baseline(operator, point)
+        outcome = race(cycle, baseline, random_source(operator), self.stopwatch.computed)
+        self._fallbacks[*point.values(),] = outcome.fallback
+        return outcome
+
+    def fallback(self, point: Point) -> str:
+        """Why `auto` solves without the hierarchy, if it does. A point that is new runs a race."""
+        if not self.action.falls_back:
+            return ""
+        if (known := self._known_fallback(point)) is not None:
+            return known
+        if reason := self.race(point).fallback:
+            warnings.warn(f"solving by CG, since {reason}", stacklevel=1)
+        return reason
+
+    def _known_fallback(self, point: Point) -> str | None:
+        key, stage = tuple(point.values()), self._stored_stage("verify", 0, point)
+        if key not in self._fallbacks and stage:
+            figures = self.checkpoint(stage).committed().diagnostics
+            if "solver" in figures:
+                self._fallbacks[key] = figures.get("fallback", "")
+        return self._fallbacks.get(key)
 
     def _shift(self, level: int, point: Point) -> complex:
         return self.action.coarse_shift(point, self.record.levels[: level + 1])

@@ -41,6 +41,11 @@ class Stopwatch:
         self._book()
         return self._totals["seconds"]
 
+    def computed(self) -> float:
+        """The same for the account in use, so that a stretch can be timed within any."""
+        self._book()
+        return self._totals[self._account]
+
     def lap(self) -> dict[str, float]:
         """The times since the last lap, once the device is idle, as `Provenance` names them."""
         self._book()

@@ -8,7 +8,8 @@ import numpy as np
 
 import tests.actions.laplacian  # noqa: F401
 from mgsetup.actions.registry import ACTIONS
-from tests.reference import laplacian, wilson
+from mgsetup.library.updating import LINK_STAGES
+from tests.reference import laplacian, staggered, wilson
 
 
 @dataclass
@@ -30,6 +31,8 @@ class Example:
         return wilson.opened(periodic) if self.action.boundary.is_open else periodic
 
     def operator(self, gauge):
+        for kind, settings in self.action.link_stages.items():
+            gauge = LINK_STAGES[kind](gauge, **settings)
         return self.action.operator(gauge, self.action.targets[0], "auto")
 
 
@@ -90,6 +93,11 @@ def _laplacian(reach=1, diagonals=False, **more):
     return Example("laplacian", settings, lambda *a: laplacian.apply_m(*a, **settings), symbol)
 
 
+def _staggered(kind, **settings):
+    """Its plane waves mix tastes; test_staggered.py follows them."""
+    return Example(kind, settings, partial(staggered.apply_d, kind=kind, **settings), None)
+
+
 EXPONENTIAL = {"csw": 1.9, "clover_form": "exponential"}
 OPEN = {"time_boundary": "open", "cF": 1.3, "cF_prime": 0.8}
 MASSES = {"kappa": 0.12, "mubar": 0.3, "epsbar": -0.2}
@@ -106,6 +114,9 @@ EXAMPLES = {
     "doublet-clover": _doublet(**MASSES, csw=1.5),
     "doublet-shifted": _doublet(False, **MASSES, **SHIFTS),
     "doublet-of-everything": _doublet(False, **MASSES, **SHIFTS, **OPEN, **EXPONENTIAL),
+    "staggered": _staggered("staggered", mass=0.2),
+    "asqtad": _staggered("asqtad", mass=0.1, u0=0.87, time_boundary="periodic"),
+    "hisq": _staggered("hisq", mass=0.15, naik_epsilon=-0.2),
     "laplacian-of-depth-3": _laplacian(reach=3),
     "laplacian-of-81-points": _laplacian(diagonals=True, chirality="none"),
 }

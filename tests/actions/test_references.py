@@ -1,4 +1,4 @@
-"""The Wilson family against the correlators of openQCD and tmLQCD."""
+"""The actions against the correlators of openQCD, tmLQCD and MILC."""
 
 import json
 import os
@@ -7,11 +7,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from mgsetup.bench.parts import read_gauge_file
 from mgsetup.jobs.launchers import find_mpiexec, mpi_environment
+from mgsetup.measure.pion import solve_point
+from tests.actions.examples import Example
 from tests.support.case import finish, result_of, start
 
 DATA = Path(os.environ.get("MGSETUP_TEST_DATA", ""))
-ROWS = json.loads((DATA / "actions.json").read_text()) if (DATA / "actions.json").exists() else []
+
+
+def rows_of(name):
+    return json.loads((DATA / name).read_text()) if (DATA / name).exists() else []
+
+
+ROWS = rows_of("actions.json")
 
 
 def on_two_ranks(*arguments):
@@ -37,3 +46,21 @@ def test_correlators_equal_the_reference(case, row, result):
     pion = np.array(row["pion"])
     for name in (name for name in row if name.startswith("pion")):
         assert np.all(abs(np.array(found[name]) - row[name]) <= 1e-8 * pion), name
+
+
+@pytest.mark.parametrize("row", rows_of("staggered.json"))
+def test_staggered_pions_equal_milcs(real_backend, row):
+    """By the baseline alone, since a default hierarchy for each row would take minutes."""
+    example = Example(row["action"]["kind"], row["action"], None, None)
+    operator = example.operator(read_gauge_file(DATA / row["file"], None, real_backend))
+    solver = example.action.baseline(operator, example.action.targets[0])
+    found = solve_point(solver, 1, (0, 0, 0, 0), 1e-12, example.action.boundary)
+    np.testing.assert_allclose(found.pion, row["pion"], rtol=1e-9)
+
+
+@pytest.mark.parametrize("row", [r for r in rows_of("staggered.json") if "4x8" in r["file"]][2:3])
+def test_a_default_hisq_set_up_on_two_ranks(case, row):
+    on_two_ranks(*case.set(gauge=str(DATA / row["file"]), action=row["action"], level=None).command)
+    flags = "--source", "point", "--tol", 1e-12, "--solver", "multigrid"
+    found = on_two_ranks("solve", case.folder, *flags)
+    np.testing.assert_allclose(found["pion"], row["pion"], rtol=1e-9)

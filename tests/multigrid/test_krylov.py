@@ -29,7 +29,7 @@ def test_each_source_reaches_its_true_residual(multigrid, dagger):
 
 
 def test_an_unknown_solver_is_refused(multigrid):
-    with pytest.raises(mgsetup.InputError, match='solver must be "multigrid" or "krylov"'):
+    with pytest.raises(mgsetup.InputError, match='solver must be "auto", "multigrid" or "krylov"'):
         multigrid.invert(SOURCES, solver="cg")
 
 

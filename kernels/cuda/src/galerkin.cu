@@ -5,10 +5,14 @@
 // all of a site's inner hops are summed by UV first, so they need only one VUV. A Wilson warp takes
 // both row chiralities, which share their links and their columns of V.
 //
-// Constants: WILSON (else a dense stencil), DIRECTIONS (fine), INSIDE (the number of coarse ones),
-// CHIRALITIES, FINE_QUADS (per half of a site), VECTORS, TILES, GHOSTS,
+// On colour fields a site's parity is its chirality, so a warp skips the sites whose neighbours
+// have the other one. VUV then takes a basis of its own, which lies in the diagonal's place.
+//
+// Constants: WILSON, COLOUR (else a dense stencil), DIRECTIONS (fine), INSIDE (the number of coarse
+// ones), CHIRALITIES, FINE_QUADS (per half of a site, or colour site), VECTORS, TILES, GHOSTS,
 // DIRECT (the fine diagonal is added to X; else X starts from 1, and a Wilson term multiplies UV),
 // BLOCKS, SHIFTED (the Wilson term), THREADS, RESIDENT_BLOCKS.
+#include "colour_links.cuh"
 #include "spin.cuh"
 #include "tensor.cuh"
 
@@ -50,6 +54,18 @@ INLINE Quad<float> dense_entries(const Quad<float>* matrices, Index matrix, Plac
   const int row = at.row_chirality * 2 * FINE_QUADS + at.row;
   const int quad = at.column_chirality * FINE_QUADS + at.quad;
   return matrices[(matrix * 2 * FINE_QUADS + quad) * 4 * FINE_QUADS + row];
+}
+
+INLINE Quad<float> colour_entries(const Quad<float>* links, int site, int direction, Place at) {
+  const auto* words = reinterpret_cast<const LinkWord<SINGLE>*>(links);
+  words += LinkWord<SINGLE>::first(site, DIRECTIONS);
+  Quad<float> out;
+  UNROLL for (int i = 0; i < 2; i++) {
+    const int column = 2 * at.quad + i,
+              number = 9 * direction + 3 * min(at.row, 2) + min(column, 2);
+    out.z[i] = float(at.row < 3 && column < 3) * words[number / 2 * LINK_GROUP].z[number % 2];
+  }
+  return out;
 }
 
 // Number `index` among the quads of a site's links or site term.
@@ -112,14 +128,19 @@ INLINE Quad<float> term_entries(const TermArgs<Quad<float>>& term, int site, Pla
 }
 
 // A quad past the last is the last again: it only ever meets zeros.
+template <bool LEFT = false>
 INLINE void load_basis(const Args& args, int site, int chirality, int quad, int first_vector,
                        Quad<float> (&out)[TILES]) {
-  constexpr int SITE_SIZE = 2 * FINE_QUADS * VECTORS;
+  constexpr int SITE_SIZE = (COLOUR ? 1 : 2) * FINE_QUADS * VECTORS;
   const int vector = first_vector + fragment_column();
-  const int offset = (chirality * FINE_QUADS + min(quad, FINE_QUADS - 1)) * VECTORS + vector;
+  const int half = COLOUR ? 0 : chirality;
+  const int offset = (half * FINE_QUADS + min(quad, FINE_QUADS - 1)) * VECTORS + vector;
   const Quad<float>* quads = GHOSTS && site >= args.volume
                                  ? args.ghost + offset + (site - args.first_ghost) * SITE_SIZE
                                  : args.basis + offset + Index(site) * SITE_SIZE;
+  if constexpr (COLOUR && LEFT) {
+    quads = args.diagonal.blocks + offset + (chirality * args.volume + site) * SITE_SIZE;
+  }
   UNROLL for (int t = 0; t < TILES; t++) {
     const bool exists = VECTORS % (8 * TILES) == 0 || vector + 8 * t < VECTORS;
     out[t] = exists ? quads[8 * t] : Quad<float>{};
@@ -142,6 +163,8 @@ INLINE void uv_step(const Args& args, int site, int neighbours, const unsigned (
       load_basis(args, neighbour, at.column_chirality, at.quad, first_vector, columns);
       if constexpr (WILSON) {
         add_wilson_hop(args, direction < 4 ? site : neighbour, direction, at, Columns(columns), uv);
+      } else if constexpr (COLOUR) {
+        Columns(columns).add(colour_entries(args.links, site, direction, at), uv[0]);
       } else {
         Columns(columns).add(dense_entries(args.links, Index(site) * DIRECTIONS + direction, at),
                              uv[0]);
@@ -215,6 +238,9 @@ KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) galerkin(ARGS Args args) {
     }
     if (slot != INSIDE && !any) continue;
     const int site = args.members[block * args.width + member];
+    if constexpr (COLOUR) {
+      if (!any || (2 * site >= args.volume) == column_chirality) continue;
+    }
     const int neighbours =
         args.neighbours[Index(site) * DIRECTIONS + threadIdx.x % WARP % DIRECTIONS];
     for (int part = 0; part < HALF_PAIRS * STEPS; part++) {
@@ -225,8 +251,8 @@ KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) galerkin(ARGS Args args) {
       uv_step(args, site, neighbours, directions, slot == INSIDE, at, first_column, uv);
       UNROLL for (int side = 0; side < SIDES; side++) {
         Quad<float> rows[TILES];
-        load_basis(args, site, at.row_chirality ^ side, 4 * step + fragment_quad(), first_row,
-                   rows);
+        load_basis<true>(args, site, at.row_chirality ^ side, 4 * step + fragment_quad(), first_row,
+                         rows);
         UNROLL for (int r = 0; r < TILES; r++) rows[r] = conj(rows[r]);
         const Columns operands(rows);
         UNROLL for (int c = 0; c < TILES; c++) operands.add(uv[side][c].quad(), sums[side][c]);

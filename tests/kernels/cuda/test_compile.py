@@ -7,12 +7,15 @@ from functools import cache
 import numpy as np
 import pytest
 
+from mgsetup.actions.staggered.links import Links
+from mgsetup.actions.staggered.operator import staggered_operator
 from mgsetup.actions.wilson.operator import WilsonParameters, wilson_operator
 from mgsetup.kernels.cuda.backend import CudaBackend
 from mgsetup.kernels.cuda.sources import SOURCE_FOLDER
 from mgsetup.kernels.records import Products
 from mgsetup.lattice.boundary import Boundary
 from mgsetup.lattice.covariant import CovariantShifts
+from mgsetup.lattice.fat_links import fat_links
 from mgsetup.lattice.field import (
     combine,
     copy_of,
@@ -93,6 +96,14 @@ def sources():
     doublet = exponential.retuned({"kappa": 0.1, "mubar": 0.1, "epsbar": 0.1}).at("mixed")
     pair = backend.field(gauge.lattice.halves[0], 24, 1, "single")
     doublet.reduced_adjoint(like(gauge.lattice, pair), pair)
+    fat = fat_links(gauge.lattice, gauge.links, backend.straight_paths(gauge.links))
+    backend.staples(gauge.links, gauge.links[..., 0, :, :].copy(), 0, 1)
+    backend.unitarise(fat.links)
+    hisq = staggered_operator(Links(fat, True), 0.1)
+    colours = backend.field(gauge.lattice.all, 3, 64, "half")
+    hisq.at("half").apply(like(gauge.lattice, colours), colours)
+    blocks = Blocking(gauge.lattice, (4, 4, 4, 4), hisq.shape).blocks(hisq.stencil)
+    hisq.galerkin(backend.field(gauge.lattice.all, 3, 64, "single"), blocks, False, 0j)
     propagator = backend.field(gauge.lattice.all, 12, 12, "double")
     CovariantShifts(gauge, Boundary()).shift(propagator, 0)
     entries, table = backend.empty((8, 144), complex), backend.empty((1, 1), np.int32)

@@ -1,0 +1,109 @@
+// The hop of colour fields: see Backend.colour_hop.
+//
+// A thread takes one site and SHARE of its lanes, over which it spreads the cost of loading a link.
+// Lanes are fastest, so a warp shares a few sites' links, and a block covers a compact tile.
+//
+// Constants: FIELD, MATRIX (precisions), DIRECTIONS, LANES, LISTED, GHOSTS, PLUS, SHARE, THREADS,
+// RESIDENT_BLOCKS.
+#include "colour_links.cuh"
+
+using T = Lane<FIELD>;
+using Word = LinkWord<MATRIX>;
+
+constexpr int SITE_THREADS = LANES / SHARE;
+
+struct Added {
+  const Quad<T>* field;
+  double weight;
+};
+
+// The links of so many directions fill whole words in every precision.
+constexpr int RUN = 4;
+
+struct alignas(16) NeighbourRun {
+  int site[RUN];
+};
+
+struct Args {
+  Quad<T>* out;
+  const Quad<T>* source;
+  const Quad<T>* ghost;
+  const NeighbourRun* neighbours;
+  const int* sites;
+  const Word* links;
+  Index count, out_first, source_first, first_ghost, volume;
+  double scale;
+  Added plus[3];
+};
+
+template <typename Real>
+INLINE void widen(Complex<Real> stored, Complex<Real>& out) {
+  out = stored;
+}
+INLINE void widen(Half2 stored, Complex<float>& out) {
+  out = {low_float(stored), high_float(stored)};
+}
+INLINE void widen(Half2 stored, Complex<Half2>& out) {
+  out = {low_twice(stored), high_twice(stored)};
+}
+
+// The second quad ends in padding.
+INLINE void load_colours(const Quad<T>* quads, Complex<T> (&out)[3]) {
+  const Quad<T> first = quads[0];
+  out[0] = first.z[0], out[1] = first.z[1], out[2] = quads[LANES].z[0];
+}
+
+KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) colour_hop(ARGS Args args) {
+  const Index job = thread_index() / SITE_THREADS;
+  const int lane = thread_index() % SITE_THREADS;
+  if (job >= args.count) return;
+  const int site = LISTED ? args.sites[job] : int(args.out_first + job);
+  const Word* links = args.links + Word::first(site, DIRECTIONS);
+
+  Complex<T> sums[SHARE][3] = {};
+  UNROLL for (int run = 0; run < DIRECTIONS / RUN; run++) {
+    constexpr int WORDS = 9 * RUN / Word::NUMBERS;
+    const NeighbourRun neighbours = args.neighbours[Index(site) * (DIRECTIONS / RUN) + run];
+    Word words[WORDS];
+    UNROLL for (int d = 0; d < RUN; d++) {
+      const int neighbour = neighbours.site[d];
+      const Quad<T>* there = GHOSTS && neighbour >= args.volume
+                                 ? args.ghost + (neighbour - args.first_ghost) * (2 * LANES)
+                                 : args.source + (neighbour - args.source_first) * (2 * LANES);
+      Complex<T> colours[SHARE][3];
+      UNROLL for (int s = 0; s < SHARE; s++) {
+        load_colours(there + lane + s * SITE_THREADS, colours[s]);
+      }
+      UNROLL for (int entry = 0; entry < 9; entry++) {
+        const int word = (9 * d + entry) / Word::NUMBERS, place = (9 * d + entry) % Word::NUMBERS;
+        if (place == 0) {
+          // With one thread to a site, no other will ask for these links.
+          const Word* stored = links + (run * WORDS + word) * LINK_GROUP;
+          words[word] = SITE_THREADS == 1 ? load_once(stored) : *stored;
+        }
+        Complex<T> link;
+        widen(words[word].z[place], link);
+        UNROLL for (int s = 0; s < SHARE; s++) {
+          sums[s][entry / 3] = mul_add(link, colours[s][entry % 3], sums[s][entry / 3]);
+        }
+      }
+    }
+  }
+
+  // All loads come before the stores, since the output may be one of the added fields.
+  const Index offset = (site - args.out_first) * (2 * LANES) + lane;
+  UNROLL for (int s = 0; s < SHARE; s++) {
+    UNROLL for (int a = 0; a < 3; a++) sums[s][a] = real_constant<T>(args.scale) * sums[s][a];
+    UNROLL for (int p = 0; p < PLUS; p++) {
+      Complex<T> added[3];
+      load_colours(args.plus[p].field + offset + s * SITE_THREADS, added);
+      const T weight = real_constant<T>(args.plus[p].weight);
+      UNROLL for (int a = 0; a < 3; a++) sums[s][a] = mul_add(weight, added[a], sums[s][a]);
+    }
+  }
+  UNROLL for (int s = 0; s < SHARE; s++) {
+    Quad<T>* quads = args.out + offset + s * SITE_THREADS;
+    store_once(quads, Quad<T>{sums[s][0], sums[s][1]});
+    store_once(quads + LANES, Quad<T>{sums[s][2], {}});
+  }
+}

@@ -1,0 +1,1 @@
+"""Staggered fermions: the one-link action, asqtad and HISQ."""

@@ -1,0 +1,156 @@
+"""The staggered operator and its kernels. test_contracts.py has what every action satisfies."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+from mgsetup.errors import InputError
+from mgsetup.kernels.cuda import staggered as cuda_kernels
+from mgsetup.lattice.fat_links import fattened
+from mgsetup.lattice.field import like
+from mgsetup.multigrid import vectors as vector_tools
+from mgsetup.multigrid.galerkin import coarsen
+from mgsetup.multigrid.nullspace import Recipe, null_space
+from mgsetup.multigrid.positive import positive_cg
+from mgsetup.multigrid.solve import solve
+from mgsetup.multigrid.transfer import build_transfer
+from tests.actions.examples import EXAMPLES
+from tests.conftest import backend_named
+from tests.kernels.harness import assert_close
+from tests.reference import staggered
+from tests.reference.gauge import gaussian, random_links
+from tests.support.engine import applied, deviation, field_of, gauge_on, values_of
+
+DIMS = (4, 2, 2, 4)
+LINKS = random_links(DIMS, 3, 0.3)
+HISQ = EXAMPLES["hisq"]
+
+
+@cache
+def hisq_on(backend, cut=""):
+    return HISQ.operator(gauge_on(backend, LINKS, cut))
+
+
+def colours(vectors, dims=DIMS):
+    return gaussian((*dims[::-1], vectors, 3), 1)
+
+
+def test_fat_and_long_links_of_a_hot_field(backend):
+    links = random_links(DIMS, 3, 9.0)
+    found = fattened(gauge_on(backend, links, "yt"), "hisq", naik_epsilon=-0.2)
+    fat, long = staggered.fat_and_long(links, "hisq", naik_epsilon=-0.2)
+    assert_close(backend.to_host(found.links), fat, "double")
+    assert_close(backend.to_host(found.long.links), long, "double")
+
+
+def test_the_projection_keeps_the_phase_and_clamps_nothing(backend):
+    left, right = staggered.unitary_part(gaussian((2, 1, 1, 1, 1, 4, 3, 3), 1))
+    values = np.array([[1, 1, 1], [50, 2, 1], [1, 0.5, 1e-6], [1, 1e-3, 1e-4]])
+    backend.unitarise(links := backend.to_device(left * values[:, None] @ right))
+    np.testing.assert_allclose(backend.to_host(links), left @ right, atol=1e-9)
+
+
+def test_a_singular_fat7_link_is_refused(real_backend, monkeypatch):
+    monkeypatch.setattr(real_backend, "staples", lambda links, middle, mu, nu: 0 * middle)
+    gauge = gauge_on(real_backend, LINKS)
+    gauge.links[0, 0, 0, 0, 0] = 0
+    with pytest.raises(InputError, match="fat7 link of this gauge field is singular"):
+        fattened(gauge, "hisq")
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "vectors", "cut"),
+    [("double", 1, "xt"), ("single", 4, ""), ("mixed", 6, ""), ("half", 3, "")],
+)
+def test_the_hop_in_each_precision(backend, accuracy, vectors, cut):
+    found = applied(hisq_on(backend, cut).at(accuracy), psi := colours(vectors))
+    assert_close(found, HISQ.twin(LINKS, psi), "half" if accuracy == "mixed" else accuracy)
+
+
+def test_every_tuned_shape_covers_all_lanes():
+    for lanes in range(1, 97):
+        for shape in cuda_kernels.hop_shapes(1000, lanes, "single"):
+            assert lanes % shape.constants["SHARE"] == 0
+            assert shape.blocks * shape.threads * shape.constants["SHARE"] >= 1000 * lanes
+
+
+@pytest.mark.parametrize("name", ["staggered", "hisq"])
+def test_a_plane_wave_hops_to_its_doublers(real_backend, name):
+    """The pion sees neither the choice of η nor the sign of the hop."""
+    example, dims = EXAMPLES[name], (6, 4, 4, 8)
+    operator = example.operator(gauge_on(real_backend, random_links(dims, 0, 0))).at("double")
+    momentum = np.pi * np.array([2, 2, -2, 3]) / dims
+    long = -(1 + example.settings["naik_epsilon"]) / 24 if name == "hisq" else 0
+
+    def wave(*folded):
+        shifted = momentum + np.pi * np.isin(range(4), folded)
+        phase = np.exp(1j * np.tensordot(shifted[::-1], np.indices(dims[::-1]), 1))
+        return phase[..., None, None] * gaussian((1, 3), 0)
+
+    sines = 2j * ((1 - 3 * long) * np.sin(momentum) + long * np.sin(3 * momentum))
+    hops = np.tensordot(sines, [wave(3), wave(3, 0), wave(3, 0, 1), wave()], 1)
+    expected = 2 * example.settings["mass"] * wave() + hops
+    assert deviation(applied(operator, wave()), expected) < 1e-13
+
+
+def test_the_diagonal_term_is_the_hypercubes_block(backend):
+    operator, psi = hisq_on(backend), colours(4)
+    source = field_of(lattice := operator.lattice, psi)
+    operator.diagonal(image := like(lattice, source), source)
+    expected = staggered.apply_b(LINKS, psi, "hisq", **HISQ.settings)
+    assert_close(values_of(lattice, image), expected)
+    operator.diagonal(source, image, inverse=True)
+    assert_close(values_of(lattice, source), psi)
+
+
+def assert_projection(operator, vectors, block):
+    lattice = operator.lattice
+    values = gaussian((*lattice.shape, vectors, operator.shape.components), 2)
+    transfer = build_transfer(lattice, operator.shape, field_of(lattice, values), block)
+    coarse, _ = coarsen(operator, transfer)
+    probe = gaussian((*coarse.lattice.shape, 4, 2 * vectors), 3)
+    prolonged = transfer.prolong(field_of(coarse.lattice, probe))
+    operator.apply(image := like(lattice, prolonged), prolonged)
+    operator.diagonal(prolonged, image, inverse=True)
+    expected = values_of(coarse.lattice, transfer.restrict(prolonged))
+    assert deviation(applied(coarse, probe), expected) < 1e-5
+    return coarse
+
+
+def test_the_coarse_operator_is_that_of_the_preconditioned_one(backend):
+    assert_projection(hisq_on(backend, "t"), 4, (2, 2, 2, 4))
+
+
+@pytest.mark.large
+def test_the_usual_numbers_of_vectors(backend):
+    operator = HISQ.operator(gauge_on(backend, random_links((4, 4, 4, 8), 1, 0.3)))
+    assert_projection(assert_projection(operator, 64, (4, 4, 4, 4)), 96, (1, 1, 1, 2))
+
+
+def test_vectors_from_16_bits_are_polished(monkeypatch):
+    """Unpolished, their rounding would outweigh the low modes in the odd half."""
+    operator = EXAMPLES["staggered"].operator(gauge_on(backend_named("emulated"), LINKS))
+    monkeypatch.setattr("mgsetup.multigrid.nullspace.bootstrap_block", lambda *_: None)
+
+    def roughness():
+        found = null_space(operator, Recipe(max_iterations=4), 4, 1).vectors
+        operator.apply(image := like(operator.lattice, found), found)
+        return np.linalg.norm(values_of(operator.lattice, image))
+
+    polished = roughness()
+    monkeypatch.setattr(vector_tools, "POLISH_STEPS", 0)
+    assert polished < 0.9 * roughness()
+
+
+@pytest.mark.parametrize(("spread", "mass"), [(0.3, 1e-6), (9.0, 1e-3), (0.3, 1e6)])
+def test_cg_on_a_batch_at_any_mass(real_backend, spread, mass):
+    links, sources = random_links(dims := (4, 4, 4, 4), 1, spread), colours(4, (4, 4, 4, 4))
+    sources[..., 0, :], sources[1:, ..., 1, :] = 0, 0
+    sources[..., 2, :] *= np.indices(dims).sum(axis=0)[..., None] % 2
+    operator = HISQ.operator(gauge_on(real_backend, links)).retuned({"mass": mass})
+    found = solve(positive_cg(operator), field_of(operator.lattice, sources, "double"), 1e-12)
+    x = values_of(operator.lattice, found.x)
+    image = staggered.apply_d(links, x, "hisq", **HISQ.settings | {"mass": mass})
+    assert found.counts[0] == 0 and not x[..., 0, :].any()
+    assert all(deviation(image[..., n, :], sources[..., n, :]) < 1e-11 for n in (1, 2, 3))

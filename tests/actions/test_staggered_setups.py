@@ -1,0 +1,184 @@
+"""Staggered fermions through the whole product, and their fall-back to CG."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import mgsetup
+from mgsetup.config.file import load_setup, validated
+from mgsetup.config.levels import full_levels
+from mgsetup.config.setup import Setup
+from mgsetup.errors import ComputationError, InputError, StoppedError
+from mgsetup.multigrid import race
+from mgsetup.multigrid.cycle import Cycle
+from mgsetup.pipeline.opening import run_setup
+from tests.reference import staggered
+from tests.reference.gauge import gaussian, random_links
+from tests.support.case import BACKEND, Case, call, computed, result_of
+from tests.support.engine import deviation
+
+HISQ = {"kind": "hisq", "mass": 0.05}
+LEVELS = [{"block": [4, 4, 4, 4], "vectors": 16}]
+DIMS = (4, 4, 4, 4)
+LINKS = random_links(DIMS, 1, 0.3)
+SOURCES = gaussian((2, *DIMS, 3), 1)
+
+
+@pytest.fixture
+def hisq(case):
+    case.write_gauge(LINKS)
+    return case.set(action=HISQ, level=LEVELS)
+
+
+@pytest.fixture
+def seconds(monkeypatch):
+    """Sets what the race's solves take, by the solver and the mass."""
+
+    def choose(of_multigrid):
+        def timed(solver, *arguments):
+            taken = of_multigrid(solver.operator.mass) if isinstance(solver, Cycle) else 1.0
+            return real(solver, *arguments)._replace(seconds=taken)
+
+        monkeypatch.setattr(race, "_timed", timed)
+
+    real = race._timed
+    return choose
+
+
+def assert_solves(found, links=LINKS, dagger=False, **action):
+    signs = 1 - 2 * (np.indices(DIMS).sum(axis=0)[..., None] % 2) * dagger
+    for x, source in zip(found.field, SOURCES, strict=True):
+        image = signs * staggered.apply_d(links, signs * x, **HISQ | action)
+        assert deviation(image, source) < 1e-10
+
+
+def test_each_mass_is_solved_the_faster_way(hisq, seconds):
+    seconds(lambda mass: 0.5 if mass < 0.1 else 2.0)
+    hisq.set(action=HISQ | {"mass": [0.5, 0.05]}, measure=[{"name": "m"}])
+    status, out, _ = call(*hisq.command)
+    assert status == 0 and "verify: solves fall back to CG, since multigrid is slower" in out
+    assert "verify@2: solves" not in out
+    heavy, light = (result_of("solve", hisq.folder, "--target", n) for n in (1, 2))
+    assert (heavy["solver"], light["solver"]) == ("krylov", "multigrid")
+    assert heavy["coarsest_iterations"] == 0 < light["coarsest_iterations"]
+    assert result_of("solve", hisq.folder, "--solver", "multigrid")["coarsest_iterations"] > 0
+    baseline = result_of("solve", hisq.folder, "--solver", "krylov", "--target", 2)
+    assert baseline["iterations"] > 3 * light["iterations"]
+    assert hisq.array("measure-m@2", "iterations") < 2 * light["iterations"]
+    assert "fall back to CG" in result_of("verify", hisq.folder)["notes"][0]
+    assert "iterations of CG" in call("inspect", hisq.folder)[1]
+    assert computed(hisq.run()) == []
+    assert computed(hisq.run(action=HISQ | {"mass": [0.5, 0.05], "naik_epsilon": 0.0})) == []
+    assert computed(hisq.run(action=HISQ | {"naik_epsilon": -0.1}))[:2] == ["fat", "ghost"]
+
+
+def test_a_field_too_rough_for_multigrid_is_solved_by_cg(hisq):
+    hisq.write_gauge(random_links(DIMS, 1, 9.0))
+    status, out, _ = call(*hisq.set(action=HISQ | {"mass": 0.002}).command)
+    assert status == 0 and "fall back to CG, since multigrid fails" in out
+    found = result_of("solve", hisq.folder, "--source", "point")
+    assert found["solver"] == "krylov" and found["residual"] <= 1e-10
+
+
+def test_the_library(seconds, monkeypatch):
+    seconds(lambda mass: 0.5 if mass < 0.1 else 2.0)
+    levels = [{**LEVELS[0], "deflate": 4}]
+    solver = mgsetup.build({"action": HISQ, "level": levels}, gauge=LINKS, backend=BACKEND)
+    assert (solver.shape(), solver.kappa) == ((*DIMS, 3), None)
+    for name, dagger in itertools.product(("auto", "krylov"), (False, True)):
+        assert_solves(found := solver.invert(SOURCES, solver=name, dagger=dagger), dagger=dagger)
+        assert (found.iterations.max() > 30) == (name == "krylov")
+    shifted = np.einsum("...ab,...b->...a", LINKS[..., 0, :, :], np.roll(SOURCES[0], -1, 3))
+    assert deviation(solver.covariant_shift(SOURCES[0], 0), shifted) < 1e-14
+
+    changes = {"kind": "asqtad", "u0": 0.9, "mass": 0.3}
+    solver.update(action=changes)
+    with pytest.warns(UserWarning, match="solving by CG, since multigrid is slower"):
+        assert_solves(solver.invert(SOURCES), **changes)
+    with pytest.raises(InputError, match="change the operator's shape"):
+        solver.update(action={"kind": "staggered"})
+    solver.update(links := random_links(DIMS, 2, 0.3), action=HISQ, refresh_steps=20)
+    assert_solves(found := solver.invert(SOURCES), links)
+    assert found.iterations.max() < 30
+
+    monkeypatch.setattr(Cycle, "__call__", lambda self, residual: residual)
+    monkeypatch.setattr(Cycle, "patience", 0)
+    with pytest.raises(ComputationError, match="the solve stopped"):
+        solver.invert(SOURCES, solver="multigrid")
+    with pytest.warns(UserWarning, match="solving by CG, since multigrid fails"):
+        assert_solves(solver.invert(SOURCES), links)
+
+
+def test_a_stopped_run_continues_to_the_same_vectors(hisq, tmp_path):
+    whole = Case(tmp_path / "whole", DIMS, action=HISQ, level=LEVELS)
+    whole.run()
+    asked = itertools.count()
+    with pytest.raises(StoppedError, match="in null-0"):
+        run_setup(load_setup(hisq.file), BACKEND, should_stop=lambda: next(asked) > 10)
+    assert computed(hisq.run())[0] == "null-0"
+    np.testing.assert_array_equal(*(each.array("null-0", "vectors") for each in (hisq, whole)))
+
+
+def test_the_local_mesons(hisq):
+    position, momenta = (1, 0, 2, 3), [[0, 0, 0], [1, 0, 0]]
+    shared = {"positions": [position], "momenta": momenta, "correlators": "mesons"}
+    tables = [{"name": name, "source": name, **shared} for name in ("point", "wall")]
+    tables += [{**shared, "name": "noise", "source": "noise", "dilution": [], "save": True}]
+    hisq.run(action=HISQ | {"mass": 0.4}, measure=tables)
+    size, (t, *_, x) = 3 * 4**4, np.indices(DIMS)
+    units = np.moveaxis(np.eye(size, dtype=complex).reshape(*DIMS, 3, size), -1, 4)
+    matrix = staggered.apply_d(LINKS, units, "hisq", 0.4).swapaxes(-1, -2).reshape(size, size)
+    inverse, point = np.linalg.inv(matrix), np.zeros(DIMS)
+    point[position[::-1]] = 1
+    sources = {
+        "point": point[..., None, None] * np.eye(3),
+        "wall": (t == position[3])[..., None, None] * np.eye(3),
+        "noise": hisq.saved("noise")[0]["source"].swapaxes(-1, -2),
+    }
+    names = ["pion5", "pion05", *(f"rho{axis}{zero}" for axis in "xyz" for zero in ("", "0"))]
+    for (table, source), name, n in itertools.product(sources.items(), names, (0, 1)):
+        wave = np.exp(2j * np.pi * n * (x - position[0]) / 4)
+        vertex = (staggered.local_sign(name, DIMS, position) * wave)[..., None, None]
+        quark, antiquark = (
+            (inverse @ each.reshape(size, -1)).reshape(source.shape)
+            for each in (vertex * source, source)
+        )
+        expected = (vertex.conj() * quark * antiquark.conj()).reshape(4, -1).sum(axis=1)
+        found = hisq.array(f"measure-{table}", name)[0, n]
+        assert deviation(found, np.roll(expected, -position[3])) < 1e-8, (table, name, n)
+
+
+@pytest.mark.parametrize(
+    ("dims", "levels"),
+    [
+        ((32, 32, 32, 64), [((4, 4, 4, 4), 64, 0), ((2, 2, 2, 2), 96, 512)]),
+        ((2, 10, 12, 20), [((2, 10, 6, 4), 64, 4)]),
+    ],
+)
+def test_the_automatic_levels(dims, levels):
+    found = full_levels(validated(Setup, {"action": HISQ}), dims)
+    assert [(level.block, level.vectors, level.deflate) for level in found] == levels
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"dims": (4, 4, 3, 4)}, "need even extents, and the lattice is 4x4x3x4"),
+        ({"level": [{"block": [4, 4, 2, 4]}]}, "4x4x2x4 block is too small for long links"),
+        ({"dims": (6, 4, 4, 4), "level": [{"block": [3, 4, 4, 4]}]}, "needs even sides"),
+        ({"action": HISQ | {"csw": 1.0}}, 'action.csw.*it needs kind = "wilson"'),
+        ({"action": HISQ | {"u0": 0.9}}, 'it needs kind = "asqtad"'),
+        ({"action": HISQ | {"kind": "asqtad"}}, "u0 is missing"),
+        ({"action": HISQ | {"mass": -0.1}}, "mass.*greater than 0"),
+        ({"action": HISQ | {"mass": [0.1, 0.1]}}, "same mass twice"),
+        ({"level": [{"mu_factor": 2.0}]}, "unknown key.*mu_factor"),
+        ({"links": 12}, "links = 12 is for Wilson fermions"),
+        ({"measure": [{"name": "m", "smear_steps": 2, "smear_weight": 0.1}]}, "mix.*tastes"),
+        ({"measure": [{"name": "m", "correlators": "nucleon"}]}, "there are pion5"),
+    ],
+)
+def test_bad_input_is_refused_by_cause(settings, cause):
+    links = random_links(settings.get("dims", DIMS), 1, 0.3)
+    with pytest.raises(InputError, match=cause):
+        mgsetup.build({"action": HISQ, **settings}, gauge=links, backend=BACKEND)
