@@ -40,6 +40,8 @@ def host_view(address: int | None, count: int, dtype: Any, name: str) -> HostArr
 def device_view(backend: Backend, address: int, count: int, name: str) -> Array:
     if not isinstance(backend, GpuGuest):
         raise InputError(f"{name} is said to be in device memory, but the solver runs on the CPU")
+    if address % 16:  # A misaligned access would end the program's whole CUDA context.
+        raise InputError(f"{name} is in device memory, so it must be aligned to 16 bytes")
     interface = _interface(address, count, np.complex128)
     try:
         return backend.adopt(SimpleNamespace(__cuda_array_interface__=interface))

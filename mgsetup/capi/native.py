@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+import warnings
 from collections.abc import Sequence
 from ctypes import c_void_p
 from itertools import count
@@ -21,8 +22,10 @@ from mgsetup.config.text import read_toml
 from mgsetup.errors import InputError
 from mgsetup.kernels import BackendName
 from mgsetup.kernels.records import HostArray
+from mgsetup.lattice.boundary import Boundary
 from mgsetup.library.agreement import agreed, public_call
 from mgsetup.library.team import ranks_of
+from mgsetup.workspace.progress import backend_notes
 
 T = TypeVar("T")
 
@@ -72,6 +75,7 @@ class _Handle:
         self.host, self.solver = host, Solver(host, settings)
         self.inverts_m = _choice(options.normalisation, (False, True), "normalisation")
         self.links_have_phases = bool(options.links_have_phases)
+        self.undone_phases: Boundary | None = None
         self._spin_map = _choice(options.spin_map, (None, GAMMA_5, GAMMA_Y), "spin_map")
         volume, self._stride = host.lattice.volume, options.site_stride or 1
         self._offsets = _offsets(options.site_offsets, volume, self._stride, "site")
@@ -81,6 +85,11 @@ class _Handle:
         offsets = LINK_NUMBERS * np.arange(4 * volume) if offsets is None else offsets
         self.links = host.placement(offsets, LINK_NUMBERS, stride, "link")
         self._fields: dict[object, Fields] = {}
+
+    def require_phases(self) -> None:
+        """Links that came with other phases than the action's would give another operator."""
+        if self.undone_phases not in (None, self.solver.settings.action.boundary):
+            raise InputError("the links have the phases of an earlier boundary; set them again")
 
     def fields(self, parity: int | None) -> Fields:
         """Each is checked when it is first used, as the two parities may share their offsets."""
@@ -108,10 +117,14 @@ def create(result: int, comm_handle: int, options_address: int) -> None:
         not_null(result, "solver")
         options = sized(Options, options_address, "options")
         settings, backend = _settings(options), _choice(options.backend, BACKENDS, "backend")
+        if settings.measure:
+            raise InputError("the C library measures nothing; remove the [[measure]] tables")
+        if options.gpu < 0:
+            raise InputError(f"gpu must not be negative, and is {options.gpu}")
     host = Host(
         comm,
         list(options.dims),
-        list(options.grid) if any(options.grid) else (1, 1, 1, 1),
+        [ranks_along or 1 for ranks_along in options.grid],
         host_view(options.coords, 4, np.intc, "coords").tolist() if options.coords else None,
         backend=backend,
         gpu=options.gpu if backend == "cuda" else None,
@@ -122,6 +135,8 @@ def create(result: int, comm_handle: int, options_address: int) -> None:
         handle = _Handle(host, settings, options)
     _handles[number := next(_numbers)] = handle
     c_void_p.from_address(result).value = number
+    for note in backend_notes(backend, host.backend.name):
+        warnings.warn(note, stacklevel=1)
 
 
 def set_links(number: int, address: int, memory: int) -> None:
@@ -131,7 +146,10 @@ def set_links(number: int, address: int, memory: int) -> None:
             on_device = _on_device(memory)
         phases = handle.solver.settings.action.boundary if handle.links_have_phases else None
         gauge = handle.host.gauge(handle.links, address, on_device, phases)
-    handle.solver.gauge = gauge
+    handle.solver.gauge, handle.undone_phases = gauge, phases
+    if gauge.had_time_sign:
+        text = "the links' antiperiodic sign was taken out; the action's boundary alone applies"
+        warnings.warn(text, stacklevel=1)
 
 
 def set_action(number: int, keys: bytes | None) -> None:
@@ -147,6 +165,7 @@ def setup(number: int, refresh_steps: int) -> None:
             if refresh_steps < 0:
                 raise InputError(f"refresh_steps must be 0, 1, 2, …, not {refresh_steps}")
             same["refresh_steps"] = refresh_steps
+            handle.require_phases()
         if refresh_steps:
             handle.solver.multigrid(refresh_steps)
         else:
@@ -174,11 +193,13 @@ def solve(number: int, system_address: int) -> None:
             )
             if system.use_guess and parity is not None:
                 raise InputError("use_guess needs all sites")
+            handle.require_phases()
             fields = handle.fields(parity)
             same.update(count=sources, sites=system.sites)
         multigrid = handle.solver.multigrid()
-        for first in range(0, sources, MOST_AT_ONCE):
-            part = slice(first, first + MOST_AT_ONCE)
+        at_once = min(MOST_AT_ONCE, handle.solver.sources_that_fit())
+        for first in range(0, sources, at_once):
+            part = slice(first, first + at_once)
             batch = fields.read_batch(b[part], "b", on_device)
             if handle.inverts_m:
                 batch /= handle.solver.normalisation

@@ -20,11 +20,15 @@ from mgsetup.library.agreement import agreed
 from mgsetup.library.changes import changed_action
 from mgsetup.library.multigrid import Multigrid
 from mgsetup.library.updating import updated
+from mgsetup.multigrid.solve import fields_that_fit
 from mgsetup.parallel.grid import spell
 from mgsetup.pipeline.opening import local_session
 from mgsetup.pipeline.session import Session
 from mgsetup.stages.registry import KINDS
 from mgsetup.workspace.fields import Workspace
+
+SOURCE_FIELDS = 30
+"""Single-precision vectors: a solve's, and a source, guess and solution in double precision."""
 
 
 class Solver:
@@ -90,8 +94,16 @@ class Solver:
         gc.collect()
         session = self._session()
         self._keep(session.work)
+        # HMC's further set-ups would fill the disk.
+        self.settings = self.settings.model_copy(update={"output": None})
         for text in session.reporter.status.warnings:
             warnings.warn(text, stacklevel=1)
+
+    def sources_that_fit(self) -> int:
+        """At least one, after `multigrid`."""
+        assert self._made
+        work = self._made[0]
+        return max(1, fields_that_fit(work.operator(0, work.action.targets[0])) // SOURCE_FIELDS)
 
     def multigrid(self, refresh_steps: int = 0) -> Multigrid:
         """For the present links and action. If there are no vectors, it makes them."""

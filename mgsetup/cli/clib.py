@@ -3,7 +3,7 @@
 import argparse
 
 from mgsetup.capi.ddalphaamg.warming import warm_cache
-from mgsetup.capi.install import install
+from mgsetup.capi.install import find_compiler, install
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
 
@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     output = Output()
+    output.line(f"building for the MPI of {find_compiler(args.cc)[0]}")
     for file in install(args.prefix, args.cc):
         output.line(f"wrote {file}")
     output.line(f"kernels are compiled for {warm_cache('auto')}")

@@ -32,7 +32,7 @@ def _settings_of(action: Action, point: Point) -> dict[str, Any]:
 def changed_action(setup: Setup, point: Point, changes: Mapping[str, Any]) -> Action:
     """An action of one target. A key takes the place of its rivals, as a mass does of a kappa.
 
-    Another kind with the same vectors drops the keys that it lacks.
+    Another kind with the same vectors drops the keys that it lacks, and must be told its masses.
     """
     if not isinstance(changes, Mapping):
         raise InputError(f"action must be a mapping of the keys that change, not {changes!r:.60}")
@@ -54,6 +54,8 @@ def changed_action(setup: Setup, point: Point, changes: Mapping[str, Any]) -> Ac
             del kept[outdated.pop()]
     if (new.shape.one_copy, new.stencil) != (old.shape.one_copy, old.stencil):
         raise InputError("these settings change the operator's shape; build another set-up")
+    if unsaid := set(new.targets[0]) - {*point, *changes}:
+        raise InputError(f"the kind {new.kind!r} needs {' and '.join(sorted(unsaid))} too")
     if len(new.targets) > 1:
         raise InputError(f"a hierarchy has one target, and these settings have {len(new.targets)}")
     return new

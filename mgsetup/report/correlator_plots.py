@@ -13,7 +13,14 @@ from mgsetup.config.setup import Setup
 from mgsetup.measure.correlators import chosen_names
 from mgsetup.measure.settings import Measure
 from mgsetup.report.chart import Chart, chart, colour
-from mgsetup.report.effective_mass import Form, Reals, effective_mass, form_of, jackknife
+from mgsetup.report.effective_mass import (
+    Form,
+    Reals,
+    effective_mass,
+    form_of,
+    jackknife,
+    present_mean,
+)
 from mgsetup.report.results import Campaign, Result, Results
 from mgsetup.report.units import counted
 from mgsetup.report.view import SetupView
@@ -86,13 +93,17 @@ def panels_of(setup: Setup) -> list[Panel]:
     return [ranked[place][1] for place in sorted(kept)]
 
 
-def _averaged(curves: Sequence[Curve], results: Results) -> dict[Curve, Reals]:
+def _averaged(setup: Setup, curves: Sequence[Curve], results: Results) -> dict[Curve, Reals]:
     """The real part, averaged over the sources, of those that are there."""
 
     @cache
     def mean(table: str, correlator: str, target: int) -> Reals:
-        [values] = results[table, target].read(correlator)
-        return np.asarray(values.real.mean(axis=0))
+        values, positions = results[table, target].read(correlator, "position")
+        if setup.action.boundary.is_open:
+            # A source counts only up to the boundary.
+            sinks = positions[:, 3, None, None] + np.arange(extent := values.shape[-1])
+            values = np.where(sinks < extent - 1, values, np.nan)
+        return present_mean(values.real)
 
     there = [each for each in curves if (each.table, each.target) in results]
     return {each: mean(*each[:3])[each.momentum].copy() for each in there}
@@ -181,7 +192,9 @@ def setup_correlator_charts(view: SetupView) -> tuple[list[Chart], list[str]]:
         if each.stage.label and each.state == "done" and each.manifest:
             result = Result(view.folder, each.stage, each.manifest)
             try:
-                row |= _averaged(curves, {(each.stage.label, each.stage.target): result})
+                row |= _averaged(
+                    view.record.setup, curves, {(each.stage.label, each.stage.target): result}
+                )
             except DamageError as error:
                 notes.append(f"{each.stage.name} is not plotted: {error}")
     return _charts(panels, [row]), notes
@@ -192,7 +205,7 @@ def ensemble_correlator_charts(campaign: Campaign) -> tuple[list[Chart], list[st
     if not (panels := panels_of(campaign.setup)):
         return [], []
     notes = _omissions(campaign.setup, len(curves := _curves(panels)))
-    rows = [row for _, row in campaign.measured(partial(_averaged, curves))]
+    rows = [row for _, row in campaign.measured(partial(_averaged, campaign.setup, curves))]
     if campaign.missing:
         name, reason = next(iter(campaign.missing.items()))
         left_out = counted(len(campaign.missing), "configuration")

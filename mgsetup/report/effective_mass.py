@@ -42,10 +42,18 @@ def effective_mass(correlator: Reals, form: Form) -> Reals:
         return _cosh_mass(logarithm, extent / 2 - times[1:]) if form == "cosh" else logarithm
 
 
+def present_mean(samples: Reals) -> Reals:
+    """Over the first axis, of those that are not NaN."""
+    with np.errstate(all="ignore"):
+        return np.asarray(np.nansum(samples, axis=0) / np.isfinite(samples).sum(axis=0))
+
+
 def jackknife(samples: Reals, function: Callable[[Reals], Reals]) -> tuple[Reals, Reals]:
     """`function` of the mean over the first axis, and its error, which one sample leaves NaN."""
-    count, value = len(samples), function(samples.mean(axis=0))
+    count, value = len(samples), function(present_mean(samples))
     if count < 2:
         return value, np.full_like(value, np.nan)
-    without_each = function((samples.sum(axis=0) - samples) / (count - 1))
-    return value, np.sqrt((count - 1) * without_each.var(axis=0))
+    present, known = np.isfinite(samples), np.nan_to_num(samples)
+    with np.errstate(all="ignore"):
+        means = (known.sum(axis=0) - known) / (present.sum(axis=0) - present)
+    return value, np.sqrt((count - 1) * function(means).var(axis=0))

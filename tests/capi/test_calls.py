@@ -236,7 +236,37 @@ def test_a_set_up_is_stored_and_reused(tmp_path):
         succeed("native.set_links", solver, LINKS, 0)
         succeed("native.setup", solver, 0)
         times.append([path.stat().st_mtime_ns for path in tmp_path.glob("kept/null-0/**/*.h5")])
-    assert times[0] == times[1] != []
+    succeed("native.set_links", solver, random_links(DIMS, 2, 0.3), 0)
+    succeed("native.setup", solver, 0)
+    assert times[0] == times[1] != [] and len(list(tmp_path.glob("kept/null-0/*"))) == 1
+
+
+def test_links_and_boundary_cannot_differ_without_a_word():
+    solver, signed = created(links_have_phases=1, grid=(0, 0, 0, 1)), hopping_links(LINKS)
+    assert outcome("native.set_links", solver, signed, 0) == (OK, "")
+    succeed("native.set_action", solver, b"time_boundary = 'periodic'")
+    assert "set them again" in solve(solver, [SOURCE.copy()], [SOURCE])[1]
+    assert "sign was taken out" in outcome("native.set_links", solver, signed, 0)[1]
+
+
+def test_mu_is_not_lost_on_the_way_through_another_kind():
+    succeed("native.set_action", solver := created(), b"mu = 0.3")
+    succeed("native.set_action", solver, b"kind = 'doublet'\nmubar = 0.1\nepsbar = 0.2")
+    assert "needs mu too" in outcome("native.set_action", solver, b"kind = 'wilson'")[1]
+
+
+def test_misaligned_device_memory_is_refused(device):
+    if device.name == "cpu":
+        pytest.skip("the CPU has no memory of its own")
+    links = device.to_device(LINKS)
+    assert "aligned" in outcome("native.set_links", created(), address(links) + 8, 1)[1]
+
+
+def test_tmlqcd_always_finds_a_reason_to_send_its_kappa():
+    (parameters := opened(LINKS)).smoother_iterations = 4
+    succeed("ddalphaamg.calls.update_parameters", 0, parameters, 0)
+    succeed("ddalphaamg.calls.get_parameters", parameters)
+    assert parameters.smoother_iterations != 4
 
 
 def test_a_failed_solve_is_told_from_bad_input(monkeypatch):
@@ -257,6 +287,8 @@ def test_a_failed_solve_is_told_from_bad_input(monkeypatch):
         ({"dims": (0, 2, 2, 2)}, "dims must be four whole numbers"),
         ({"dims": (3, 2, 2, 2)}, "does not fit"),
         ({"grid": (1, 1, 1, 2)}, "needs 2 ranks"),
+        ({"setup_text": b"measure = [{name = 'm'}]" + SETUP}, "measures nothing"),
+        ({"gpu": -1}, "gpu must not be negative"),
         ({"spin_map": 3}, "spin_map must be"),
         ({"backend": -1}, "backend must be"),
         ({"site_stride": 32}, "site_stride needs site_offsets"),

@@ -77,3 +77,12 @@ print(library.mgsetup_setup(None, 0), library.mgsetup_message().decode(), path =
 """
     said = subprocess.check_output([sys.executable, "-c", script, prefix / FILES[3]], text=True)
     assert said == "2 solver is a null pointer True\n"
+
+
+def test_a_program_with_another_mpi_is_refused(prefix, tmp_path):
+    other = """int MPI_Get_library_version(char* text, int* length) {
+      return *length = sprintf(text, "Open MPI v5 or MPICH 4, whichever this is not"), 0;
+    }"""
+    (source := tmp_path / "create.c").write_text(CREATE + other)
+    (program := Program(prefix, tmp_path)).compile(source, "-lmgsetup")
+    assert program.run(1, "./client").stdout.startswith("2 this library is for another MPI")

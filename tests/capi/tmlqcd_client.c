@@ -62,7 +62,7 @@ static void start(void) {
   };
   MPI_Cart_create(reversed, 4, (int[]){1, ranks, 1, 1}, (int[]){1, 1, 1, 1}, 0, &init.comm_cart);
   DDalphaAMG_initialize(&init, &parameters, &status);
-  CHECK(status.success == 2 && parameters.mu == 0.05 && parameters.smoother_iterations == 4);
+  CHECK(status.success == 2 && parameters.mu == 0.05 && parameters.smoother_iterations == 0);
   parameters.conf_index_fct = link_index, parameters.vector_index_fct = vector_index;
   parameters.mg_basis_vectors[0] = 8, parameters.mu_factor[1] = 2;
   parameters.setup_iterations[0] = 3;

@@ -1,6 +1,8 @@
 """`inspect`, `diff` and the report's curves, on folders with measurements."""
 
 import shutil
+from functools import partial
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -9,7 +11,7 @@ from matplotlib.figure import Figure
 
 from mgsetup.config.setup import Setup
 from mgsetup.report import correlator_plots
-from mgsetup.report.effective_mass import effective_mass
+from mgsetup.report.effective_mass import effective_mass, jackknife
 from mgsetup.report.locate import open_view
 from mgsetup.report.results import campaign_at
 from mgsetup.report.tables import MOST_RESULT_ROWS, stage_table
@@ -128,3 +130,15 @@ def test_a_mesons_effective_mass_suits_the_boundary(boundary, form):
     action = {"kappa": 0.12, "time_boundary": boundary}
     setup = Setup.model_validate({"action": action, "measure": [{"name": "m"}]})
     assert [panel.form for panel in correlator_plots.panels_of(setup)] == [form]
+
+
+def test_sources_count_only_up_to_an_open_boundary():
+    starts, times = np.array([1, 4]), np.arange(8)
+    values = np.where(starts[:, None] + times < 7, np.exp(-0.5 * times), 0)[:, None]
+    result = SimpleNamespace(read=lambda *_: (values, np.outer(starts, [0, 0, 0, 1])))
+    setup = Setup.model_validate({"action": {"kappa": 0.12, "time_boundary": "open"}})
+    curve = correlator_plots.Curve("m", "gamma5")
+    [mean] = correlator_plots._averaged(setup, [curve], {("m", 0): result}).values()
+    short = np.where(times < 2, mean, np.nan)
+    masses, errors = jackknife(np.array([mean, mean, short]), partial(effective_mass, form="log"))
+    np.testing.assert_allclose([masses, errors], [[0.5] * 4, [0] * 4], atol=1e-12)

@@ -82,6 +82,8 @@ def update_parameters(report: int, address: int, table: int) -> None:
             library.set_offsets(offsets.reshape(-1, 5).copy())
         elif any(getattr(old, name) != getattr(new, name) for name in INDEX_FUNCTIONS):
             raise MemoryError("There is no room for the index functions' table")
+        # tmLQCD sends a new κ only if it finds that this or mu differs from what it wants.
+        new.smoother_iterations = 0
         library.parameters = new
         library.check()
 

@@ -20,7 +20,7 @@ def defaults(init: Init, local: Sequence[int]) -> tuple[Parameters, int]:
     """Also gives the number of levels. `local` runs t, z, y, x."""
     if init.bc not in (PERIODIC, ANTIPERIODIC, TWISTED):
         raise InputError(f"bc must be 0, 1 or 2, not {init.bc}")
-    parameters = Parameters(method=2, interpolation=2, mixed_precision=1, smoother_iterations=4)
+    parameters = Parameters(method=2, interpolation=2, mixed_precision=1)
     parameters.kcycle_tolerance = parameters.coarse_tolerance = 0.1
     parameters.kappa, parameters.mu = init.kappa, init.mu
     parameters.mg_basis_vectors[:], parameters.setup_iterations[:] = (24, 28, 28), (5, 3, 2, 2)

@@ -42,7 +42,7 @@ typedef struct parameters {
   int block_lattice[MAX_MG_LEVELS][4];
   int mg_basis_vectors[MAX_MG_LEVELS - 1];
   int setup_iterations[MAX_MG_LEVELS]; /* Only counted: the set-up runs to its own tolerance. */
-  int smoother_iterations;             /* Ignored. */
+  int smoother_iterations;             /* Stays 0, so that tmLQCD always sends its kappa. */
   double kcycle_tolerance;             /* Ignored. */
   double coarse_tolerance;             /* Ignored. */
   double kappa;

@@ -7,6 +7,7 @@
 #include <fenv.h>
 #include <pthread.h>
 #include <signal.h>
+#include <string.h>
 
 #include "binding.h" /* Written by `mgsetup clib`. */
 #include "embed.h"
@@ -108,8 +109,24 @@ int mgsetup_private_call(const char* function, const char* format, ...) {
   return code;
 }
 
+/* Calls reach the program's MPI, and the two families' handles are of different types. */
+static int is_other_mpi(void) {
+  static char version[16384]; /* The limit is the program's MPI's. MPICH's is 8192. */
+  int length;
+  MPI_Get_library_version(version, &length);
+#ifdef OPEN_MPI
+  return strstr(version, "MPICH") || strstr(version, "Intel(R) MPI");
+#else
+  return strstr(version, "Open MPI") != NULL;
+#endif
+}
+
 int mgsetup_private_join(MPI_Comm comm, long* handle) {
   *handle = ALONE;
+  if (is_other_mpi()) {
+    return fail(MGSETUP_BAD_INPUT,
+                "this library is for another MPI; give `mgsetup clib --cc` the program's compiler");
+  }
   if (comm == MPI_COMM_NULL) return MGSETUP_OK;
   int begun, ended, size, rank;
   MPI_Initialized(&begun);

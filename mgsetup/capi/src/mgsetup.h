@@ -21,8 +21,8 @@ extern "C" {
 
 enum { MGSETUP_OK, MGSETUP_FAILED, MGSETUP_BAD_INPUT };
 
-/* The GPUs of a node in turn, or else the CPU; the CPU; the GPU that `gpu` numbers. The GPU
- * becomes the current one of the thread that calls mgsetup_create. */
+/* The GPUs of a node in turn, or else the CPU, with a warning; the CPU; the GPU that `gpu` numbers,
+ * modulo their count. It becomes the current one of the thread that calls mgsetup_create. */
 enum { MGSETUP_AUTO, MGSETUP_CPU, MGSETUP_GPU };
 
 /* What takes the program's fields to the DeGrand-Rossi basis: nothing; gamma 5, as for MILC; or
@@ -32,7 +32,8 @@ enum { MGSETUP_SAME_SPIN, MGSETUP_GAMMA_5, MGSETUP_GAMMA_Y };
 /* The operator to invert: D, or M = 2 kappa D. An action without kappa has M = D. */
 enum { MGSETUP_D, MGSETUP_M };
 
-/* Where fields lie. Work that fills device memory must be finished before the call. */
+/* Where fields lie. Device memory is aligned to 16 bytes, and work that fills it must be finished
+ * before the call. */
 enum { MGSETUP_HOST, MGSETUP_DEVICE };
 
 /* The whole lattice, or the Schur complement on one parity, such as D_oo - D_oe D_ee^-1 D_eo.
@@ -43,8 +44,8 @@ typedef struct mgsetup_solver mgsetup_solver;
 
 typedef struct {
   size_t size;
-  /* One of these two: a set-up file, or the text of one. Its `gauge` is not read, and nothing is
-   * stored without `output`. */
+  /* One of these two: a set-up file, or the text of one. Its `gauge` is not read, and it has no
+   * [[measure]]. With `output`, the first set-up alone is stored there, or reused. */
   const char* setup_file;
   const char* setup_text;
   int dims[4]; /* Of the whole lattice. */
@@ -61,7 +62,7 @@ typedef struct {
   int64_t link_stride;
   int spin_map;
   int normalisation;
-  int links_have_phases; /* They come multiplied by the action's boundary phases. */
+  int links_have_phases; /* They come multiplied by the phases that the action then has. */
   int backend;
   int gpu;
   int threads; /* The most for each rank. 0: ranks divide the cores. */
@@ -88,7 +89,8 @@ int mgsetup_create(mgsetup_solver** solver, MPI_Comm comm, const mgsetup_options
 int mgsetup_set_links(mgsetup_solver* solver, const double* links, int memory);
 
 /* Changes keys of [action], given as TOML such as "mass = 0.1", and keeps the null vectors. The
- * next solve makes the operators, once for all changes since the last. */
+ * next solve makes the operators, once for all changes since the last. Another `kind` needs its
+ * masses, such as mu, and its other own keys start from their defaults. */
 int mgsetup_set_action(mgsetup_solver* solver, const char* keys);
 
 /* With 0, makes new null vectors. Otherwise relaxes the present ones for so many steps. */
