@@ -22,3 +22,6 @@ class GpuGuest(Protocol):
 
         Later work waits for the stream that fills it.
         """
+
+    def give_back(self) -> None:
+        """Returns unused memory to the driver."""

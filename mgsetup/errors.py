@@ -17,5 +17,9 @@ class DivergenceError(ComputationError):
     """An iteration grew or produced NaN. Another seed may succeed."""
 
 
+class NotConvergedError(ComputationError):
+    """A solve has missed its tolerance."""
+
+
 class StoppedError(Exception):
     """The run was asked to stop, and all that it had computed is saved."""

@@ -94,6 +94,10 @@ class Device:
             raise ValueError(f"it lies on GPU {number}, and the hierarchy on GPU {self._device.id}")
         return array
 
+    def give_back(self) -> None:
+        with self.serving():
+            self._pool.free_all_blocks()
+
     def to_host(self, array: Array) -> HostArray:
         large = 1 << 20 <= array.nbytes <= 1 << 28
         host: HostArray = array.get(out=self.staging(array.shape, array.dtype) if large else None)

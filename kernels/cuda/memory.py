@@ -43,6 +43,9 @@ class CudaMemory:
     def adopt(self, array: Any) -> Array:
         return self.device.adopt(array)
 
+    def give_back(self) -> None:
+        self.device.give_back()
+
     def gather(self, array: Array, rows: Array, first: int = 0) -> Array:
         out = self.empty((len(rows), *array.shape[1:]), array.dtype)
         row_bytes = prod(array.shape[1:]) * array.itemsize

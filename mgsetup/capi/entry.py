@@ -3,9 +3,10 @@
 import warnings
 from importlib import import_module
 
+from mgsetup.errors import NotConvergedError
 from mgsetup.jobs.failure import describe
 
-OK, FAILED, BAD_INPUT = range(3)
+OK, FAILED, BAD_INPUT, NOT_CONVERGED = range(4)
 
 
 def call(name: str, arguments: tuple[object, ...]) -> tuple[int, bytes]:
@@ -19,5 +20,6 @@ def call(name: str, arguments: tuple[object, ...]) -> tuple[int, bytes]:
         except BaseException as error:  # A measurement's function may even call sys.exit.
             failure = describe(error)
             code = BAD_INPUT if failure.exit_status == BAD_INPUT else FAILED
+            code = NOT_CONVERGED if isinstance(error, NotConvergedError) else code
             text = failure.message
     return code, text.encode(errors="backslashreplace").replace(b"\0", b"\\0")

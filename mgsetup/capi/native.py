@@ -1,5 +1,6 @@
 """The functions of `src/mgsetup.h`. Pointers arrive as numbers."""
 
+import gc
 import os
 import tomllib
 import warnings
@@ -21,6 +22,7 @@ from mgsetup.config.setup import Setup
 from mgsetup.config.text import read_toml
 from mgsetup.errors import InputError
 from mgsetup.kernels import BackendName
+from mgsetup.kernels.guest import GpuGuest
 from mgsetup.kernels.records import HostArray
 from mgsetup.lattice.boundary import Boundary
 from mgsetup.library.agreement import agreed, public_call
@@ -223,5 +225,8 @@ def solve(number: int, system_address: int) -> None:
 
 def destroy(number: int) -> None:
     if number:
-        _handle(number)
+        backend = _handle(number).host.backend
         del _handles[number]
+        if isinstance(backend, GpuGuest):
+            gc.collect()
+            backend.give_back()

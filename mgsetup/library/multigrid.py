@@ -188,7 +188,8 @@ class Multigrid:
         with self._call():
             with agreed(self._lattice.comm, "covariant_shift") as same:
                 direction = _checked_index(direction, 8, "direction")
-                batch = Batch(field, "the field", self._lattice, (4, 3), (1, 3), (3,))
+                shapes = dict.fromkeys([self.shape()[4:], (4, 3), (1, 3), (3,)])
+                batch = Batch(field, "the field", self._lattice, *shapes)
                 same.update(direction=direction, shape=batch.shape)
             shifts = CovariantShifts(work.unitary_gauge(), work.action.boundary)
             shifted = partial(shifts.shift, direction=direction)

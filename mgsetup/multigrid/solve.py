@@ -10,7 +10,7 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from mgsetup.errors import ComputationError
+from mgsetup.errors import ComputationError, NotConvergedError
 from mgsetup.kernels.records import Field, HostArray
 from mgsetup.lattice.field import combine, copy_of, like, ratio, squared_norms
 from mgsetup.lattice.noise import noise, noise_key
@@ -169,7 +169,7 @@ def _solve(
     while not relative.max() <= tolerance:
         best, stalls = (relative.max(), 0) if relative.max() < 0.99 * best else (best, stalls + 1)
         if stalls == 3 or len(history) >= most_iterations or not np.isfinite(relative).all():
-            raise ComputationError(
+            raise NotConvergedError(
                 f"the solve stopped at a residual of {relative.max():.1e} after {len(history)} "
                 f"iterations, short of {tolerance:.1e}"
             )

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mgsetup.errors import ComputationError, InputError
+from mgsetup.errors import ComputationError, InputError, NotConvergedError
 
 
 class Fault(NamedTuple):
-    is_input: bool
+    kind: type[Exception]
     message: str
 
     @classmethod
@@ -16,7 +16,8 @@ class Fault(NamedTuple):
             return None
         is_ours = isinstance(error, InputError | ComputationError)
         message = str(error) if is_ours else f"{type(error).__name__}: {error}"
-        return cls(isinstance(error, InputError), message)
+        kinds = (kind for kind in (InputError, NotConvergedError) if isinstance(error, kind))
+        return cls(next(kinds, ComputationError), message)
 
 
 def raise_first(faults: Sequence[Fault | None], own: BaseException | None) -> None:
@@ -27,4 +28,4 @@ def raise_first(faults: Sequence[Fault | None], own: BaseException | None) -> No
         if own is not None and (len(faults) == 1 or not isinstance(own, Exception)):
             raise own
         culprit = f"rank {rank}: " * (len(set(faults)) > 1)
-        raise (InputError if fault.is_input else ComputationError)(culprit + fault.message) from own
+        raise fault.kind(culprit + fault.message) from own

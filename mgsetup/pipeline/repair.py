@@ -14,6 +14,9 @@ from mgsetup.storage.manifest import Provenance
 from mgsetup.workspace.fields import Workspace
 from mgsetup.workspace.record import Stage, checkpoint_of
 
+Comparison = Callable[[Stage], int | None]
+"""The iterations that a stage takes with fresh vectors, if it succeeds."""
+
 
 class PoorVectorsError(Exception):
     """Asks the session to make the vectors again, with the next remedy."""
@@ -24,8 +27,6 @@ class Repair:
     work: Workspace
     made: Mapping[str, Provenance]
     """The session's stages, whose checkpoints must be committed when they are judged."""
-    measure: Callable[[Stage], int | None]
-    """The iterations that this stage takes with fresh vectors, if it succeeds."""
 
     def __post_init__(self) -> None:
         self._record, self._comm = self.work.record, self.work.lattice().comm
@@ -45,21 +46,23 @@ class Repair:
         spared = folder and stored and (stored.is_linked or stored in ever_verified(folder))
         return not self._comm.allgather(bool(spared))[0]
 
-    def _yardstick(self, stage: Stage, iterations: float) -> quality.Yardstick | None:
+    def _yardstick(
+        self, stage: Stage, iterations: float, measure: Comparison
+    ) -> quality.Yardstick | None:
         found = quality.inherited_yardstick(self._record, stage, self.made["gauge"])
         inherited = self._comm.allgather(found)[0]
         # A complaint needs a measured one, and a remedy does not.
         if inherited and (iterations <= prod(inherited) or self._is_allowed()):
             return inherited
         if stage.name not in self._measured:
-            self._measured[stage.name] = self.measure(stage)
+            self._measured[stage.name] = measure(stage)
         return quality.Yardstick(count) if (count := self._measured[stage.name]) else None
 
-    def fresh_iterations(self, stage: Stage, iterations: float) -> int | None:
+    def fresh_iterations(self, stage: Stage, iterations: float, measure: Comparison) -> int | None:
         """What to record beside these. Raises `PoorVectorsError` if a remedy is due."""
         if not quality.needs_comparing(self._record, iterations, self.remedy):
             return int(iterations) if self.remedy == Remedy.ANEW and iterations < inf else None
-        if not (yardstick := self._yardstick(stage, iterations)):
+        if not (yardstick := self._yardstick(stage, iterations, measure)):
             return None
         if iterations > prod(yardstick) and self._is_allowed():
             taken = f"take {iterations} iterations" if iterations < inf else "do not converge"

@@ -61,7 +61,7 @@ class Session:
         self.stores = self.committer is not None and self.work.record.setup.checkpoints == "all"
         self.writes_behind = self.stores and not self.memory.in_place
         self._comm = self.work.lattice().comm
-        self._repair = Repair(self.work, self.provenance, self._fresh_iterations)
+        self._repair = Repair(self.work, self.provenance)
 
     @property
     def remedy(self) -> Remedy:
@@ -174,7 +174,7 @@ class Session:
         if self.committer and quality.needs_comparing(self.work.record, iterations, self.remedy):
             self.committer.wait()
             self._comm.allgather(None)
-        fresh = self._repair.fresh_iterations(stage, iterations)
+        fresh = self._repair.fresh_iterations(stage, iterations, self._fresh_iterations)
         figures = {"fresh_iterations": fresh} if fresh else {}
         if iterations < inf:
             raced = {"solver": "multigrid"} if self.work.action.falls_back else {}

@@ -71,7 +71,9 @@ def overview_table(view: SetupView) -> Table:
             "lattice": spell(record.dims),
             "plaquette": view.stage("gauge").figures.get("plaquette"),
             "action": action_text(record.setup),
-            "coarsening": record.setup.coarsening,
+            "coarsening": "direct"
+            if record.setup.action.shape.copies > 1
+            else record.setup.coarsening,
             "device": view.devices,
             "one solve": seconds_text(solve.get("solve_seconds")),
             "on disk": size_text(view.size),

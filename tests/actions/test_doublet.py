@@ -78,6 +78,9 @@ def test_one_hierarchy_serves_both_kinds_and_every_pole():
             assert found.iterations.max() <= alone + 2
     multigrid.update(LINKS, refresh_steps=1)
     assert deviation(multigrid.apply(PAIRS) / 0.26, doublet_d(PAIRS, **now)) < 1e-13
+    field = gaussian(multigrid.shape(), 5)
+    shifted = multigrid.covariant_shift(field, 3)[..., 1, :, :]
+    np.testing.assert_allclose(shifted, multigrid.covariant_shift(field[..., 1, :, :], 3), 1e-13)
     multigrid.update(action={"kind": "wilson", "mu": -0.1})
     solution = multigrid.invert(SOURCES).field
     assert residuals(twin_d(solution, **ACTION, mu=-0.1), SOURCES).max() < 1e-10

@@ -1,15 +1,17 @@
 """The Python behind the C functions, called as they call it, on every back end."""
 
 import ctypes
+import gc
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from mgsetup.capi import memory
+from mgsetup.capi import memory, native
 from mgsetup.capi import solver as solver_module
 from mgsetup.capi.ddalphaamg import calls, library
-from mgsetup.capi.entry import BAD_INPUT, FAILED, OK, call
+from mgsetup.capi.entry import BAD_INPUT, NOT_CONVERGED, OK, call
 from mgsetup.capi.ranks import ALONE
 from mgsetup.capi.structures import Init, Options, Parameters, Status, System
 from tests.emulator.arrays import DeviceArray
@@ -241,6 +243,22 @@ def test_a_set_up_is_stored_and_reused(tmp_path):
     assert times[0] == times[1] != [] and len(list(tmp_path.glob("kept/null-0/*"))) == 1
 
 
+def test_old_hierarchies_do_not_wait_for_the_collector():
+    succeed("native.set_links", solver := created(), LINKS, 0)
+    gc.disable()
+    try:
+        for call_name, argument in (("set_action", b"kappa = 0.09"), ("destroy", None)):
+            solve(solver, [SOURCE.copy()], [SOURCE])
+            coarse = weakref.ref(
+                native._handles[solver].solver._made[0].cycle().hierarchy.operators[1]
+            )
+            succeed(f"native.{call_name}", solver, *filter(None, [argument]))
+            solve(solver, [SOURCE.copy()], [SOURCE])
+            assert coarse() is None
+    finally:
+        gc.enable()
+
+
 def test_links_and_boundary_cannot_differ_without_a_word():
     solver, signed = created(links_have_phases=1, grid=(0, 0, 0, 1)), hopping_links(LINKS)
     assert outcome("native.set_links", solver, signed, 0) == (OK, "")
@@ -273,7 +291,7 @@ def test_a_failed_solve_is_told_from_bad_input(monkeypatch):
     monkeypatch.setattr("mgsetup.multigrid.solve.MOST_ITERATIONS", 1)
     succeed("native.set_links", solver := created(), LINKS, 0)
     code, message = solve(solver, [SOURCE.copy()], [SOURCE])
-    assert (code, "the solve stopped" in message) == (FAILED, True)
+    assert (code, "the solve stopped" in message) == (NOT_CONVERGED, True)
 
 
 @pytest.mark.parametrize(

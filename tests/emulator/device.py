@@ -94,6 +94,7 @@ class EmulatedDevice:
         return nullcontext()
 
     serving = side_stream
+    give_back = synchronize
 
     def free_bytes(self):
         return 1 << 32

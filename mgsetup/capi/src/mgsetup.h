@@ -19,7 +19,8 @@
 extern "C" {
 #endif
 
-enum { MGSETUP_OK, MGSETUP_FAILED, MGSETUP_BAD_INPUT };
+/* After the last, a new set-up or a looser tolerance may succeed. */
+enum { MGSETUP_OK, MGSETUP_FAILED, MGSETUP_BAD_INPUT, MGSETUP_NOT_CONVERGED };
 
 /* The GPUs of a node in turn, or else the CPU, with a warning; the CPU; the GPU that `gpu` numbers,
  * modulo their count. It becomes the current one of the thread that calls mgsetup_create. */
@@ -96,11 +97,11 @@ int mgsetup_set_action(mgsetup_solver* solver, const char* keys);
 /* With 0, makes new null vectors. Otherwise relaxes the present ones for so many steps. */
 int mgsetup_setup(mgsetup_solver* solver, int refresh_steps);
 
-/* Makes null vectors first, if there are none. After an error, x is undefined. */
+/* Makes null vectors first, if there are none. After an error, no result is defined. */
 int mgsetup_solve(mgsetup_solver* solver, const mgsetup_system* system);
 
-/* Does not communicate, so it may follow MPI_Finalize. Null is allowed. GPU memory goes back to
- * a pool, for later solvers. */
+/* Does not communicate, so it may follow MPI_Finalize. Null is allowed. It frees the GPU's memory.
+ */
 int mgsetup_destroy(mgsetup_solver* solver);
 
 /* The error or the warnings of this thread's latest call, or "". Valid until its next call. */
