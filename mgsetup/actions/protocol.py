@@ -74,6 +74,8 @@ class Action(Table):
     )
     falls_back: ClassVar[bool] = False
     """Multigrid may lose to `baseline` or fail. That is then no error, and the baseline solves."""
+    exports_to_milc: ClassVar[bool] = False
+    """QUDA takes its vectors through MILC's parameter file, and needs no `client_notes`."""
 
     @property
     @abstractmethod

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from mgsetup.actions.wilson.operator import WilsonParameters, wilson_operator
+from mgsetup.bench import staggered
 from mgsetup.bench.ensemble import ensemble_figures
+from mgsetup.bench.family import family_figures
 from mgsetup.bench.library import library_figures
 from mgsetup.bench.setups import run_once, timed, with_yardstick, yardstick
 from mgsetup.bench.solves import SOURCES, deflation_figures, krylov_figures, solve_figure
@@ -166,6 +168,14 @@ class Bench:
 
     def deflation(self) -> Iterator[Figure]:
         return deflation_figures(self.gauge, self._changed(kappa=0.1358, mu=0.0005))
+
+    def staggered(self) -> Iterator[Figure]:
+        yield from staggered.hop_figures(self.gauge, self.limits)
+        for mass in staggered.MASSES:
+            yield from staggered.mass_figures(self.gauge, mass)
+
+    def family(self) -> Iterator[Figure]:
+        return family_figures(self.gauge, self._changed(kappa=KAPPA))
 
     def library(self) -> Iterator[Figure]:
         return library_figures(self.gauge, self.settings)

@@ -17,6 +17,12 @@ from mgsetup.storage.formats.ddalphaamg_vectors import (
     ddalphaamg_warnings,
     write_ddalphaamg_vectors,
 )
+from mgsetup.storage.formats.milc_settings import (
+    FIRST_LEVEL,
+    milc_input,
+    milc_parameters,
+    milc_warnings,
+)
 from mgsetup.storage.formats.output import make_room, replacing
 from mgsetup.storage.formats.quda_settings import (
     ClientNotes,
@@ -51,6 +57,9 @@ def export_quda(
     folder, prefix = Folder(path), checked_prefix(prefix)
     record = read_record(folder)
     divide(record.dims, grid, "grid")
+    if record.setup.action.exports_to_milc:
+        record.target_index(target)
+        return _export_milc(folder, record, prefix, grid, overwrite)
     consumer = QudaSetup(
         prefix=prefix,
         dims=record.dims,
@@ -59,8 +68,34 @@ def export_quda(
         action=_notes(record, target),
         preconditioned=record.setup.coarsening == "preconditioned",
     )
+    files, doubts = _write_vectors(folder, record, prefix, overwrite)
+    settings = {"QUDA": quda_flags(consumer), "PyQUDA": pyquda_settings(consumer)}
+    warnings = [*doubts, *quda_warnings(consumer), *consumer.action.warnings]
+    return Export(files, settings, warnings)
+
+
+def _export_milc(
+    folder: Folder, record: SetupRecord, prefix: Path, grid: Dims, overwrite: bool
+) -> Export:
+    levels = [QudaLevel(each.block, each.vectors) for each in record.levels]
+    text, file = milc_parameters(prefix, levels), Path(f"{prefix}_mgparams.txt")
+    make_room(file, overwrite, record.setup.input_files)
+    with replacing(file) as temporary:
+        temporary.write_bytes(text)
+        files, warnings = _write_vectors(folder, record, prefix, overwrite, FIRST_LEVEL)
+    warnings += milc_warnings(prefix, record.dims, grid, levels)
+    if len(levels) > 1 and record.setup.coarsening == "direct":
+        warnings.append('QUDA coarsens B⁻¹D, so only the finest vectors suit it with "direct"')
+    return Export([*files, file], {"MILC": milc_input(file, levels)}, warnings)
+
+
+def _write_vectors(
+    folder: Folder, record: SetupRecord, prefix: Path, overwrite: bool, first_level: int = 0
+) -> tuple[list[Path], list[str]]:
+    """Gives the files, and any doubts about the vectors."""
     checkpoints, doubts = _vector_checkpoints(folder, record, len(record.levels))
-    files = [quda_file_name(prefix, n, level.vectors) for n, level in enumerate(record.levels)]
+    numbered = enumerate(record.levels, first_level)
+    files = [quda_file_name(prefix, number, level.vectors) for number, level in numbered]
     for file in files:
         make_room(file, overwrite, record.setup.input_files)
     # Coarser vectors fit only their own finer ones, so no file is replaced until all are written.
@@ -76,9 +111,7 @@ def export_quda(
                 colours=shape.axes[-1],
                 provenance=f"{checkpoint.stage} {checkpoint.key}",
             )
-    settings = {"QUDA": quda_flags(consumer), "PyQUDA": pyquda_settings(consumer)}
-    warnings = [*doubts, *quda_warnings(consumer), *consumer.action.warnings]
-    return Export(files, settings, warnings)
+    return files, doubts
 
 
 def export_ddalphaamg(

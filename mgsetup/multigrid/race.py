@@ -90,7 +90,10 @@ def race(
     """Raises `ComputationError` if neither converges. `clock` gives seconds of computing."""
     lattice = baseline.operator.lattice
     # What each builds when it is first used is no part of a solve.
-    baseline.operator.at("double").apply(like(lattice, source), source)
+    for precision in ("double", "single"):
+        probe = copy_of(lattice, source, precision)
+        baseline.operator.at(precision).apply(like(lattice, probe), probe)
+    del probe
     theirs, trouble = None, ""
     try:
         theirs = _timed(baseline, source, clock)

@@ -120,16 +120,19 @@ def quda_side(extent: int, side: int) -> int:
 
 
 def quda_warnings(setup: QudaSetup) -> list[str]:
-    warnings = [
+    return [
         *block_objections(setup.dims, setup.grid, [level.block for level in setup.levels]),
         *vector_objections([level.vectors for level in setup.levels]),
+        *prefix_objections(setup.prefix),
     ]
-    if len(os.fsencode(setup.prefix)) >= PREFIX_BYTES:
-        warnings.append(
+
+
+def prefix_objections(prefix: Path) -> Iterator[str]:
+    if len(os.fsencode(prefix)) >= PREFIX_BYTES:
+        yield (
             f"QUDA takes a prefix of at most {PREFIX_BYTES - 1} bytes: move the files to a "
             "shorter path"
         )
-    return warnings
 
 
 def block_objections(dims: Dims, grid: Dims, blocks: Sequence[Dims]) -> Iterator[str]:

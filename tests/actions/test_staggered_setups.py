@@ -1,6 +1,7 @@
 """Staggered fermions through the whole product, and their fall-back to CG."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -118,6 +119,27 @@ def test_a_stopped_run_continues_to_the_same_vectors(hisq, tmp_path):
         run_setup(load_setup(hisq.file), BACKEND, should_stop=lambda: next(asked) > 10)
     assert computed(hisq.run())[0] == "null-0"
     np.testing.assert_array_equal(*(each.array("null-0", "vectors") for each in (hisq, whole)))
+
+
+def test_export_writes_qudas_vectors_and_milcs_parameters(hisq, tmp_path):
+    hisq.run(level=[*LEVELS, {"block": [1, 1, 1, 1], "vectors": 8}])
+    assert "path with a space" in call("export", hisq.folder, tmp_path / "a b")[2]
+    refusal = call("export", hisq.folder, tmp_path / "v", "--format", "ddalphaamg")
+    assert refusal[0] == 2 and "only QUDA takes" in refusal[2]
+    found = result_of("export", hisq.folder, prefix := tmp_path / "v")
+    fine, coarse, parameters = map(Path, found["files"])
+    assert (fine.name, coarse.name) == ("v_level_1_nvec_16", "v_level_2_nvec_8")
+    assert b"QUDA_FNs1Nc3_" in fine.read_bytes() and b"QUDA_FNs2Nc16_" in coarse.read_bytes()
+    assert found["settings"]["MILC"].endswith(f"MGparams {parameters}")
+    assert parameters.read_text().splitlines() == [
+        *("mg_levels 4", "optimized_kd true"),
+        *("nvec 1 16", "geo_block_size 1 4 4 4 4", f"mg_vec_infile 1 {prefix}"),
+        *("nvec 2 8", "geo_block_size 2 1 1 1 1", f"mg_vec_infile 2 {prefix}"),
+        "nvec 3 0",
+    ]
+    vectors = hisq.array("null-0", "vectors")
+    hisq.run(output="again", level=[{**LEVELS[0], "quda_file": str(fine)}])
+    np.testing.assert_array_equal(hisq.array("null-0", "vectors"), vectors)
 
 
 def test_the_local_mesons(hisq):

@@ -53,3 +53,14 @@ def test_solves_are_timed_without_multigrid_and_with_deflation(real_backend):
     *plain, deflated = bench.deflation()
     assert len(plain) == 3 and all("on the coarsest lattice" in figure.note for figure in plain)
     assert deflated.name.startswith("64 modes") and "s to find" in deflated.note
+
+
+def test_hisq_is_timed_against_cg(real_backend, monkeypatch):
+    monkeypatch.setattr("mgsetup.bench.timing.REPEATS", 1)
+    monkeypatch.setattr("mgsetup.bench.staggered.MASSES", (0.2,))
+    bench = Bench(gauge_on(real_backend, random_links((2, 2, 2, 4), 1, 0.3)), {})
+    bench.limits = Limits(1e12, 1e12, 1e12)
+    figures = {figure.name.removeprefix("m = 0.2, "): figure for figure in bench.staggered()}
+    cg, multigrid = (figures[f"{name}, 12 at once"].value for name in ("CG", "multigrid"))
+    assert figures["speed-up"].value == cg / multigrid and "deflate" in figures["set-up"].note
+    assert "of the memory limit" in figures["HISQ hop, fp32, 1 at once"].note

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from mgsetup.actions.protocol import Action, Footprint, LinkNumbers, Point, UsualLevel
 from mgsetup.actions.staggered.links import WITH_LONG_LINKS, Links
 from mgsetup.actions.staggered.operator import SHAPE, StaggeredOperator, staggered_operator
+from mgsetup.errors import InputError
 from mgsetup.kernels.records import COMPLEX_BYTES, Dims
 from mgsetup.lattice.boundary import Boundary
 from mgsetup.lattice.fat_links import FatLinks
@@ -18,10 +19,11 @@ from mgsetup.lattice.stencil import NEAREST, Stencil
 from mgsetup.measure.correlators import Contraction, Correlator, overlap
 from mgsetup.measure.settings import Measure
 from mgsetup.multigrid.positive import positive_cg
-from mgsetup.multigrid.settings import Vectors
+from mgsetup.multigrid.settings import FullLevel, Vectors
 from mgsetup.multigrid.solve import Solver
 from mgsetup.operators.protocol import Operator
 from mgsetup.parallel.grid import as_dims, spell
+from mgsetup.storage.formats.quda_settings import ClientNotes
 from mgsetup.storage.tables import Positive, Positives
 
 LEAST_MASS = 1e-8
@@ -74,6 +76,7 @@ class Staggered(Action):
         UsualLevel((2, 3), 96, 4096),
     )
     falls_back: ClassVar[bool] = True
+    exports_to_milc: ClassVar[bool] = True
 
     @model_validator(mode="after")
     def _usable_masses(self) -> Self:
@@ -147,6 +150,9 @@ class Staggered(Action):
         steps, quarks = (overlap(prod(indices) * SHAPE.components),), (quark, antiquark)
         signs = {name: as_dims(axis in MESON_SIGNS[name] for axis in "xyzt") for name in names}
         return [Contraction((name,), quarks, steps, alternating=signs[name]) for name in names]
+
+    def client_notes(self, target: Point, levels: Sequence[FullLevel]) -> ClientNotes:
+        raise InputError("only QUDA takes staggered vectors; use --format quda")
 
 
 class Asqtad(Staggered):
