@@ -58,9 +58,9 @@ def test_staggered_pions_equal_milcs(real_backend, row):
     np.testing.assert_allclose(found.pion, row["pion"], rtol=1e-9)
 
 
-@pytest.mark.parametrize("row", [r for r in rows_of("staggered.json") if "4x8" in r["file"]][2:3])
-def test_a_default_hisq_set_up_on_two_ranks(case, row):
-    on_two_ranks(*case.set(gauge=str(DATA / row["file"]), action=row["action"], level=None).command)
-    flags = "--source", "point", "--tol", 1e-12, "--solver", "multigrid"
-    found = on_two_ranks("solve", case.folder, *flags)
-    np.testing.assert_allclose(found["pion"], row["pion"], rtol=1e-9)
+@pytest.mark.parametrize("row", [r for r in rows_of("staggered.json") if "4x8" in r["file"]][-1:])
+def test_hisq_multigrid_on_two_ranks(case, row):
+    table = {"name": "m", "tolerance": 1e-12, "solver": "multigrid"}
+    case.set(gauge=str(DATA / row["file"]), action=row["action"], measure=[table])
+    on_two_ranks(*case.set(level=[{"vectors": 8}]).command)
+    np.testing.assert_allclose(case.array("measure-m", "pion5")[0, 0], row["pion"], rtol=1e-9)

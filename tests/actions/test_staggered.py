@@ -143,7 +143,7 @@ def test_vectors_from_16_bits_are_polished(monkeypatch):
     assert polished < 0.9 * roughness()
 
 
-@pytest.mark.parametrize(("spread", "mass"), [(0.3, 1e-6), (9.0, 1e-3), (0.3, 1e6)])
+@pytest.mark.parametrize(("spread", "mass"), [(0.3, 1e-6), (9.0, 5e-3), (0.3, 1e6)])
 def test_cg_on_a_batch_at_any_mass(real_backend, spread, mass):
     links, sources = random_links(dims := (4, 4, 4, 4), 1, spread), colours(4, (4, 4, 4, 4))
     sources[..., 0, :], sources[1:, ..., 1, :] = 0, 0

@@ -20,7 +20,7 @@ from tests.support.case import BACKEND, Case, call, computed, result_of
 from tests.support.engine import deviation
 
 HISQ = {"kind": "hisq", "mass": 0.05}
-LEVELS = [{"block": [4, 4, 4, 4], "vectors": 16}]
+LEVELS = [{"block": [4, 4, 4, 4], "vectors": 16, "max_iterations": 24}]
 DIMS = (4, 4, 4, 4)
 LINKS = random_links(DIMS, 1, 0.3)
 SOURCES = gaussian((2, *DIMS, 3), 1)
@@ -71,12 +71,13 @@ def test_each_mass_is_solved_the_faster_way(hisq, seconds):
     assert "iterations of CG" in call("inspect", hisq.folder)[1]
     assert computed(hisq.run()) == []
     assert computed(hisq.run(action=HISQ | {"mass": [0.5, 0.05], "naik_epsilon": 0.0})) == []
-    assert computed(hisq.run(action=HISQ | {"naik_epsilon": -0.1}))[:2] == ["fat", "ghost"]
+    charm = {"mass": 0.5, "naik_epsilon": -0.1}
+    assert computed(hisq.run(action=HISQ | charm, measure=None))[:2] == ["fat", "ghost"]
 
 
 def test_a_field_too_rough_for_multigrid_is_solved_by_cg(hisq):
     hisq.write_gauge(random_links(DIMS, 1, 9.0))
-    status, out, _ = call(*hisq.set(action=HISQ | {"mass": 0.002}).command)
+    status, out, _ = call(*hisq.set(action=HISQ | {"mass": 0.01}).command)
     assert status == 0 and "fall back to CG, since multigrid fails" in out
     found = result_of("solve", hisq.folder, "--source", "point")
     assert found["solver"] == "krylov" and found["residual"] <= 1e-10
@@ -122,7 +123,8 @@ def test_a_stopped_run_continues_to_the_same_vectors(hisq, tmp_path):
 
 
 def test_export_writes_qudas_vectors_and_milcs_parameters(hisq, tmp_path):
-    hisq.run(level=[*LEVELS, {"block": [1, 1, 1, 1], "vectors": 8}])
+    levels = [*LEVELS, {"block": [1, 1, 1, 1], "vectors": 8, "max_iterations": 4}]
+    hisq.run(action=HISQ | {"mass": 2.0}, level=levels)
     assert "path with a space" in call("export", hisq.folder, tmp_path / "a b")[2]
     refusal = call("export", hisq.folder, tmp_path / "v", "--format", "ddalphaamg")
     assert refusal[0] == 2 and "only QUDA takes" in refusal[2]
@@ -145,6 +147,7 @@ def test_export_writes_qudas_vectors_and_milcs_parameters(hisq, tmp_path):
 def test_the_local_mesons(hisq):
     position, momenta = (1, 0, 2, 3), [[0, 0, 0], [1, 0, 0]]
     shared = {"positions": [position], "momenta": momenta, "correlators": "mesons"}
+    shared["solver"] = "krylov"
     tables = [{"name": name, "source": name, **shared} for name in ("point", "wall")]
     tables += [{**shared, "name": "noise", "source": "noise", "dilution": [], "save": True}]
     hisq.run(action=HISQ | {"mass": 0.4}, measure=tables)

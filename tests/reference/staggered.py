@@ -59,8 +59,10 @@ def _hops(links, psi, length, antiperiodic, keep=None):
             exponent = (t + length) // len(links)
         link = (-1) ** exponent[..., None, None] * links[..., mu, :, :]
         link = link if keep is None else link * keep[mu][..., None, None]
-        total += np.einsum("tzyxab,tzyx...b->tzyx...a", link, _at(psi, mu, length))
-        total -= _at(np.einsum("tzyxba,tzyx...b->tzyx...a", link.conj(), psi), mu, -length)
+        total += np.einsum("tzyxab,tzyx...b->tzyx...a", link, _at(psi, mu, length), optimize=True)
+        total -= _at(
+            np.einsum("tzyxba,tzyx...b->tzyx...a", link.conj(), psi, optimize=True), mu, -length
+        )
     return total
 
 
