@@ -30,7 +30,7 @@ SPOILERS = {
     "truncated": lambda case: os.truncate(case.gauge, 100_000),
     "not finite": scaled_link(np.nan),
     "not unitary": scaled_link(1.01),
-    "open boundaries": scaled_link(0),
+    "some links are zero": scaled_link(0),
     "plaquette is 0.25": lambda case: case.write_gauge(case.links, plaquette=0.25),
     "not 4x4x4x4 as given": lambda case: case.set(dims=[4, 4, 4, 4]),
     "did you mean 'seed'": lambda case: case.set(sed=1),
