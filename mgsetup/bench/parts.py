@@ -169,7 +169,7 @@ class Bench:
     def deflation(self) -> Iterator[Figure]:
         return deflation_figures(self.gauge, self._changed(kappa=0.1358, mu=0.0005))
 
-    def staggered(self) -> Iterator[Figure]:
+    def hisq(self) -> Iterator[Figure]:
         yield from staggered.hop_figures(self.gauge, self.limits)
         for mass in staggered.MASSES:
             yield from staggered.mass_figures(self.gauge, mass)

@@ -60,7 +60,7 @@ def test_hisq_is_timed_against_cg(real_backend, monkeypatch):
     monkeypatch.setattr("mgsetup.bench.staggered.MASSES", (0.2,))
     bench = Bench(gauge_on(real_backend, random_links((2, 2, 2, 4), 1, 0.3)), {})
     bench.limits = Limits(1e12, 1e12, 1e12)
-    figures = {figure.name.removeprefix("m = 0.2, "): figure for figure in bench.staggered()}
+    figures = {figure.name.removeprefix("m = 0.2, "): figure for figure in bench.hisq()}
     cg, multigrid = (figures[f"{name}, 12 at once"].value for name in ("CG", "multigrid"))
     assert figures["speed-up"].value == cg / multigrid and "deflate" in figures["set-up"].note
     assert "of the memory limit" in figures["HISQ hop, fp32, 1 at once"].note
