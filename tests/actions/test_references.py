@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ from mgsetup.bench.parts import read_gauge_file
 from mgsetup.jobs.launchers import find_mpiexec, mpi_environment
 from mgsetup.measure.pion import solve_point
 from tests.actions.examples import Example
-from tests.support.case import finish, result_of, start
+from tests.support.case import BACKEND, ROOT, Case, finish, result_of, start, with_backend
 
 DATA = Path(os.environ.get("MGSETUP_TEST_DATA", ""))
 
@@ -21,6 +23,14 @@ def rows_of(name):
 
 
 ROWS = rows_of("actions.json")
+ON_RANKS = """
+import json, sys
+from mpi4py import MPI
+import mgsetup.cli
+for file, solving in json.loads(sys.argv[2]):
+    mgsetup.build(file, backend=sys.argv[1], comm=MPI.COMM_WORLD)
+    assert mgsetup.cli.main(solving) == 0
+"""
 
 
 def on_two_ranks(*arguments):
@@ -29,23 +39,46 @@ def on_two_ranks(*arguments):
     return json.loads(finish(process)[0])
 
 
-@pytest.mark.parametrize(
-    ("row", "result"),
-    [
-        pytest.param(row, result, id=f"{number}-{result.__name__}")
-        for number, row in enumerate(ROWS)
-        for result in (result_of, on_two_ranks)[: 1 + (len(row["pion"]) == 8)]
-    ],
-)
-def test_correlators_equal_the_reference(case, row, result):
-    result(*case.set(gauge=str(DATA / row["file"]), action=row["action"], level=None).command)
+def prepared(case, row):
+    """The arguments that solve for this row, once the case has run."""
+    case.set(gauge=str(DATA / row["file"]), action=row["action"], level=None)
     position = ",".join(map(str, row.get("source", [0] * 4)))
-    found = result(
-        "solve", case.folder, "--source", "point", "--position", position, "--tol", 1e-12
-    )
-    pion = np.array(row["pion"])
+    return "solve", case.folder, "--source", "point", "--position", position, "--tol", 1e-12
+
+
+def assert_equal(found, row):
     for name in (name for name in row if name.startswith("pion")):
-        assert np.all(abs(np.array(found[name]) - row[name]) <= 1e-8 * pion), name
+        assert np.all(abs(np.array(found[name]) - row[name]) <= 1e-8 * np.array(row["pion"])), name
+
+
+@pytest.mark.parametrize("row", ROWS)
+def test_correlators_equal_the_reference(case, row):
+    solving = prepared(case, row)
+    case.run()
+    assert_equal(result_of(*solving), row)
+
+
+@pytest.mark.skipif(not ROWS, reason="MGSETUP_TEST_DATA does not name the real gauge files")
+def test_they_do_on_two_ranks(tmp_path):
+    """All in one job, whose start takes longer than a row."""
+    rows, jobs = [row for row in ROWS if len(row["pion"]) == 8], []
+    for number, row in enumerate(rows):
+        case = Case(tmp_path / str(number))
+        jobs.append([str(case.file), with_backend([*prepared(case, row), "--json"])])
+    command = [
+        *find_mpiexec(),
+        "-n",
+        "2",
+        sys.executable,
+        "-c",
+        ON_RANKS,
+        BACKEND,
+        json.dumps(jobs),
+    ]
+    done = subprocess.run(command, cwd=ROOT, env=mpi_environment(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    for line, row in zip(done.stdout.splitlines(), rows, strict=True):
+        assert_equal(json.loads(line), row)
 
 
 @pytest.mark.parametrize("row", rows_of("staggered.json"))
