@@ -251,12 +251,13 @@ def failures(folder):
             cause = f"rank ({'|'.join(map(str, ranks))}): MemoryError: the test's"
             with breaking(method, at, ranks), fails_alike(mgsetup.ComputationError, cause):
                 call()
-    # This one fails in the thread that writes its shards.
+    # This one fails in the thread that writes its shards. If that shows only when all wait for
+    # the disk, all raise its error, and none is singled out.
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("mgsetup.pipeline.committer.PATIENCE_WITH_LOST_RANKS", 0.2)
         if WORLD.rank == 2:
             patch.setattr("mgsetup.storage.checkpoint.Checkpoint.commit", fill_the_disk_at_last)
-        with fails_alike(mgsetup.ComputationError, "rank 2: OSError: .*No space"):
+        with fails_alike(mgsetup.ComputationError, "^(rank 2: )?OSError: .*No space"):
             making({**SETTINGS, "output": next(outputs)})
     assert_still_solves(m)
 

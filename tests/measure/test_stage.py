@@ -62,7 +62,6 @@ def test_new_vectors_leave_results_alone(case, change):
     "change",
     [
         {"tolerance": 1e-11},
-        {"seed": 2},
         {"source": "wall"},
         {"momenta": [1, 0, 0]},
         {"twist_angle": 0.5},
@@ -73,6 +72,14 @@ def test_new_vectors_leave_results_alone(case, change):
 def test_what_changes_a_result_is_in_its_key(case, solves, change):
     case.run(measure=tables())
     assert computed(case.run(measure=tables(**change))) == ["measure-m"] and len(solves) == 4
+
+
+def test_another_seed_solves_at_the_positions_that_are_new(case, solves):
+    positions = set()
+    for seed in 1, 2, 3:
+        case.run(measure=tables(seed=seed))
+        positions |= set(map(tuple, case.array("measure-m", "position")))
+    assert len(solves) == len(positions) > 2
 
 
 def test_other_links_or_another_action_are_measured_anew(case):
