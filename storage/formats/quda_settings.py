@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from math import prod
 from pathlib import Path
 
@@ -160,16 +161,19 @@ def block_objections(dims: Dims, grid: Dims, blocks: Sequence[Dims]) -> Iterator
 
 
 def vector_objections(counts: Sequence[int]) -> Iterator[str]:
-    finer = 0
     for number, count in enumerate(counts):
         if count not in STOCK_VECTORS:
             yield (
                 f"a stock QUDA build takes 6, 24 or 32 vectors, not level {number}'s "
                 f"{count}: add it to QUDA_MULTIGRID_NVEC_LIST"
             )
+    yield from order_objections(counts)
+
+
+def order_objections(counts: Sequence[int]) -> Iterator[str]:
+    for number, (finer, count) in enumerate(pairwise(counts), 1):
         if count < finer:
             yield (
                 f"QUDA cannot take fewer vectors on level {number} ({count}) than on "
                 f"level {number - 1} ({finer})"
             )
-        finer = count

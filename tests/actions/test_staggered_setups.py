@@ -14,6 +14,8 @@ from mgsetup.errors import ComputationError, InputError, StoppedError
 from mgsetup.multigrid import race
 from mgsetup.multigrid.cycle import Cycle
 from mgsetup.pipeline.opening import run_setup
+from mgsetup.storage.formats.milc_settings import milc_parameters, milc_warnings
+from mgsetup.storage.formats.quda_settings import QudaLevel
 from tests.reference import staggered
 from tests.reference.gauge import gaussian, random_links
 from tests.support.case import BACKEND, Case, call, computed, result_of
@@ -136,12 +138,27 @@ def test_export_writes_qudas_vectors_and_milcs_parameters(hisq, tmp_path):
     assert parameters.read_text().splitlines() == [
         *("mg_levels 4", "optimized_kd true"),
         *("nvec 1 16", "geo_block_size 1 4 4 4 4", f"mg_vec_infile 1 {prefix}"),
+        *("coarse_solver 1 gcr", "coarse_solver_maxiter 1 4"),
         *("nvec 2 8", "geo_block_size 2 1 1 1 1", f"mg_vec_infile 2 {prefix}"),
-        "nvec 3 0",
+        *("coarse_solver 2 gcr", "coarse_solver_maxiter 2 4"),
+        *("nvec 3 0", "coarse_solver 3 ca-gcr"),
+        *("coarse_solver_maxiter 3 16", "coarse_solver_ca_basis_size 3 16"),
     ]
+    assert any("fewer vectors on level 1 (8)" in each for each in found["warnings"])
     vectors = hisq.array("null-0", "vectors")
     hisq.run(output="again", level=[{**LEVELS[0], "quda_file": str(fine)}])
     np.testing.assert_array_equal(hisq.array("null-0", "vectors"), vectors)
+
+
+@pytest.mark.parametrize("coarsenings", [1, 3, 4])
+def test_only_qudas_coarsest_level_is_given_a_solver_without_a_preconditioner(coarsenings):
+    levels, prefix = [QudaLevel((2, 2, 2, 2), 96)] * coarsenings, Path("/v")
+    lines = milc_parameters(prefix, levels).decode().splitlines()
+    solvers = [line.split()[1:] for line in lines if line.startswith("coarse_solver ")]
+    above = [[str(number), "gcr"] for number in range(1, coarsenings + 1)]
+    assert solvers == [*above, [str(coarsenings + 1), "ca-gcr"]]
+    too_many = ["a stock QUDA build takes 5 levels, and these are 6"] * (coarsenings == 4)
+    assert milc_warnings(prefix, (64,) * 4, (1,) * 4, levels) == too_many
 
 
 def test_the_local_mesons(hisq):
