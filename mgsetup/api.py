@@ -111,10 +111,10 @@ def whole_setup(settings: Setup, team: Team, gauge: GaugeField | None) -> Sessio
     run = partial(run_setup, settings, team.backend, team.ranks, team.grid, gauge=gauge)
     session = run()
     try:
-        session.work.cycle()
+        session.work.prepare()
     except DroppedError:
         session = run(restore=True)
-        session.work.cycle()
+        session.work.prepare()
     return session
 
 
@@ -180,5 +180,5 @@ def load(
             same["target"] = (index := record.target_index(int(target))) + 1
             same["the folder's key"] = record.find("verify", target=index).key
         work = open_workspace(path, team.backend, team.ranks, index, team.grid)
-        work.cycle(index)
+        work.prepare(index)
     return Multigrid(work, index)

@@ -13,11 +13,15 @@ class ComputationError(RuntimeError):
     """A failed computation or check: exit status 1."""
 
 
-class DivergenceError(ComputationError):
+class NumericalError(ComputationError):
+    """The method has failed on this operator, on all ranks alike. Another method may succeed."""
+
+
+class DivergenceError(NumericalError):
     """An iteration grew or produced NaN. Another seed may succeed."""
 
 
-class NotConvergedError(ComputationError):
+class NotConvergedError(NumericalError):
     """A solve has missed its tolerance."""
 
 

@@ -68,7 +68,7 @@ class Solver:
         return self.gauge
 
     def _keep(self, work: Workspace) -> None:
-        work.cycle()
+        work.prepare()
         work.gauges["gauge"] = self._links()
         # Or a rank that has failed just now would differ from the others in the next call.
         self._host.ranks.allgather(None)

@@ -43,7 +43,9 @@ def _verify(args: argparse.Namespace, comm: Communicator, output: Output) -> Non
         backend = announced_backend(args.backend, output, comm.local_rank)
         work = open_workspace(args.folder, backend, comm)
         for target in range(len(record.setup.action.targets)):
-            checks = check_identities(work.cycle(target, yardstick=True).hierarchy)
+            checks = []
+            if record.find("coarse", len(record.levels) - 1, target).name not in work.given_up:
+                checks = check_identities(work.cycle(target, yardstick=True).hierarchy)
             checks += [] if target else stored_field_checks(work)
             problems += failed_checks(checks)
             rows += [{**row, "target": target + 1} for row in check_rows(checks)]

@@ -34,7 +34,7 @@ from mgsetup.storage.formats.quda_settings import (
 )
 from mgsetup.storage.formats.quda_vectors import quda_file_name, write_quda_vectors
 from mgsetup.workspace.progress import WARNING
-from mgsetup.workspace.record import SetupRecord, checkpoint_of, read_record
+from mgsetup.workspace.record import SetupRecord, checkpoint_of, given_up, read_record
 
 
 @dataclass(frozen=True)
@@ -145,6 +145,8 @@ def _vector_checkpoints(
     states = stage_states(folder, record)
     nulls = [each for each in states if each.stage.kind == "null"][:levels]
     require_reusable(folder, nulls)
+    if reason := next(filter(None, (given_up(each.manifest) for each in nulls)), None):
+        raise ComputationError(f"{folder.path} has no vectors to export: {reason}")
     verdicts = [each for each in states if each.stage.kind == "verify"]
     for each in verdicts:
         if each.state == "failed":

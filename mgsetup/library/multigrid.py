@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Integral, Real
 from typing import Any, get_args
@@ -20,12 +20,16 @@ from mgsetup.library.changes import changed_action
 from mgsetup.library.updating import updated
 from mgsetup.multigrid.adjoint import adjoint_hierarchy
 from mgsetup.multigrid.cycle import Cycle
-from mgsetup.multigrid.solve import Solver, SolverName, solve, sources_that_fit
+from mgsetup.multigrid.hierarchy import Hierarchy
+from mgsetup.multigrid.solve import Solver, SolverName, fields_that_fit, solve, sources_that_fit
 from mgsetup.operators.even_odd import EvenOdd
+from mgsetup.operators.protocol import Mirrored, Operator
 from mgsetup.parallel.grid import spell
 from mgsetup.workspace.fields import Workspace
 
 MOST_AT_ONCE = 24
+MAPPED_FIELDS = 24
+"""Single-precision fine vectors: ample for what a cycle or an operator holds for a source."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,26 +49,31 @@ class _Cycles:
         self.work, self.point = work, work.action.targets[target]
 
     @cached_property
+    def fine(self) -> Operator:
+        return self.work.operator(0, self.point)
+
+    @cached_property
     def plain(self) -> Cycle:
         return self.work.cycle_at(self.point)
 
     @cached_property
-    def adjoint(self) -> tuple[Cycle, HostArray | None]:
-        hierarchy, signs = adjoint_hierarchy(self.plain.hierarchy)
-        return self.work.action.cycle(hierarchy), signs
+    def adjoint(self) -> Cycle:
+        return self.work.action.cycle(adjoint_hierarchy(self.plain.hierarchy)[0])
+
+    def _baseline(self, dagger: bool) -> Solver:
+        fine = self.fine
+        if dagger:
+            fine = adjoint_hierarchy(Hierarchy([fine], [], False, []))[0].operators[0]
+        return self.work.action.baseline(fine, self.point)
 
     def solver(self, name: SolverName, dagger: bool) -> tuple[Solver, HostArray | None]:
         """With the signs that `adjoint_hierarchy` gives."""
-        fine, signs = replace(self.plain.hierarchy, transfers=[], shifts=[]), None
-        if dagger and name == "krylov":
-            fine, signs = adjoint_hierarchy(fine)
-        elif dagger:
-            fine, signs = self.adjoint[0].hierarchy, self.adjoint[1]
+        signs = self.fine.mirror_signs if dagger and isinstance(self.fine, Mirrored) else None
         solver = self.work.chosen(
             self.point,
             name,
-            lambda: self.adjoint[0] if dagger else self.plain,
-            partial(self.work.action.baseline, fine.operators[0], self.point),
+            lambda: self.adjoint if dagger else self.plain,
+            partial(self._baseline, dagger),
         )
         return solver, signs
 
@@ -125,7 +134,8 @@ class Multigrid:
         """M or M† of a level. Level 0 computes in double precision."""
         with self._call():
             batch = self._received("apply", field, level, self.levels, dagger=dagger)
-            operator = self._cycles.plain.hierarchy.operators[level].at("double")
+            operator = self._cycles.plain.hierarchy.operators[level] if level else self._cycles.fine
+            operator = operator.at("double")
 
             def applied(source: Field) -> Field:
                 out = like(operator.lattice, source)
@@ -219,7 +229,7 @@ class Multigrid:
                 same.update(links="none" if links is None else "some")
             gauge = None if links is None else checked_gauge(lattice, links)
             cycles = _Cycles(updated(work, new, gauge, int(refresh_steps)), 0)
-            _ = cycles.plain
+            cycles.work.prepare()
         self._cycles = cycles
 
     def _own_links(self, given: Array) -> Array:
@@ -244,8 +254,8 @@ class Multigrid:
             same.update(level=int(level), dagger=bool(dagger), shape=batch.shape)
         return batch
 
-    def _parts(self, batch: Batch, solver: Solver) -> Iterator[slice]:
-        return batch.parts(max(1, min(MOST_AT_ONCE, sources_that_fit(solver))))
+    def _parts(self, batch: Batch, room: int) -> Iterator[slice]:
+        return batch.parts(max(1, min(MOST_AT_ONCE, room)))
 
     def _map(
         self,
@@ -258,7 +268,7 @@ class Multigrid:
         lattice = self._cycles.work.lattice(out_level)
         results = batch.results(lattice, axes or self.shape(out_level)[4:], precision)
         scales = batch.single_scales() if precision != "double" else None
-        for part in self._parts(batch, self._cycles.plain):
+        for part in self._parts(batch, fields_that_fit(self._cycles.fine) // MAPPED_FIELDS):
             scale = None if scales is None else scales[part, None]
             source = batch.field(part, precision, None if scale is None else 1 / scale)
             results.put(part, work(source), scale)
@@ -292,7 +302,7 @@ class Multigrid:
                 weights = normalisation * (np.ones(1) if signs is None else signs)
             results = sources.results(self._lattice, sources.axes, "double")
             iterations, residuals = np.zeros(len(sources), int), np.zeros(len(sources))
-            for part in self._parts(sources, solver):
+            for part in self._parts(sources, sources_that_fit(solver)):
                 start = None if guesses is None else guesses.field(part, "double", signs)
                 source = sources.field(part, "double", weights)
                 boundary.check_source(self._lattice, source, "the source")

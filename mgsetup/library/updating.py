@@ -1,10 +1,11 @@
 """A hierarchy for new links or settings, from the vectors of another. Collective."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 
 from mgsetup.actions.protocol import Action
-from mgsetup.errors import InputError
+from mgsetup.errors import InputError, NumericalError
 from mgsetup.lattice.fat_links import fattened
 from mgsetup.lattice.gauge import GaugeField, stout_smeared
 from mgsetup.lattice.noise import noise_key
@@ -65,6 +66,11 @@ def updated(
         for kind, settings in action.link_stages.items():
             gauges[kind] = gauge = LINK_STAGES[kind](gauge, **settings)
     work = old.branch(action, gauges)
-    for level in range(len(work.record.levels) if refresh_steps else 0):
-        _refresh(work, level, refresh_steps)
+    try:
+        for level in range(len(work.record.levels) if refresh_steps else 0):
+            _refresh(work, level, refresh_steps)
+    except NumericalError as error:
+        if not action.falls_back:
+            raise
+        warnings.warn(f"the vectors of level {level} are not refreshed: {error}", stacklevel=1)
     return work

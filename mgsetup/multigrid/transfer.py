@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mgsetup.errors import ComputationError
+from mgsetup.errors import NumericalError
 from mgsetup.kernels.records import Dims, Field, HostArray
 from mgsetup.lattice.field import field_slabs, like, regrouped
 from mgsetup.lattice.geometry import Lattice
@@ -87,7 +87,7 @@ def build_transfer(
         source, product = basis, factors.product
         if passes > 1 and pivots[-1] > SETTLED_PIVOT:
             return Transfer(blocking, basis, product, mixture, passes, pivots[0])
-    raise ComputationError(
+    raise NumericalError(
         f"the {count} null vectors are linearly dependent, or not finite, within a "
         f"{spell(block)} block; use fewer vectors, larger blocks or less effort"
     )

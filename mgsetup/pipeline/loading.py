@@ -12,7 +12,7 @@ from mgsetup.pipeline.reuse import require_reusable, stage_states
 from mgsetup.stages.registry import KINDS
 from mgsetup.storage.folder import Folder
 from mgsetup.workspace.fields import Workspace
-from mgsetup.workspace.record import SetupRecord, read_record
+from mgsetup.workspace.record import SetupRecord, given_up, read_record
 
 
 def require_one_backend(backend: Backend, comm: Communicator) -> None:
@@ -45,4 +45,7 @@ def open_workspace(
     require_reusable(folder, [each for each in building if each.stage.name in needed])
     grid = fitting_grid(record.dims, record.levels, comm.size, grid)
     stored = [each.stage.name for each in states if each.state == "done"]
-    return Workspace(record, fine_lattice(record, backend, comm, grid), folder, stored)
+    work = Workspace(record, fine_lattice(record, backend, comm, grid), folder, stored)
+    reasons = {each.stage.name: given_up(each.manifest) for each in building if each.reusable}
+    work.given_up = {name: why for name, why in reasons.items() if why}
+    return work

@@ -10,7 +10,7 @@ from importlib.metadata import PackageNotFoundError, version
 from math import inf
 from typing import Any
 
-from mgsetup.errors import ComputationError, InputError, StoppedError
+from mgsetup.errors import ComputationError, InputError, NumericalError, StoppedError
 from mgsetup.kernels.records import Precision
 from mgsetup.lattice.gauge import GaugeField
 from mgsetup.operators.protocol import Operator
@@ -21,7 +21,7 @@ from mgsetup.pipeline.memory import MemoryPlan
 from mgsetup.pipeline.partials import Partials
 from mgsetup.pipeline.repair import PoorVectorsError, Repair
 from mgsetup.solvers.state import IterationState
-from mgsetup.stages.kind import Attempt, Remedy
+from mgsetup.stages.kind import Attempt, Product, Remedy
 from mgsetup.stages.registry import KINDS
 from mgsetup.storage.checkpoint import Checkpoint
 from mgsetup.storage.folder import PROPAGATOR
@@ -29,7 +29,7 @@ from mgsetup.storage.manifest import Manifest, Provenance
 from mgsetup.storage.shards import Slab
 from mgsetup.workspace.fields import Workspace
 from mgsetup.workspace.progress import Reporter
-from mgsetup.workspace.record import Stage, checkpoint_of
+from mgsetup.workspace.record import GIVEN_UP, Stage, checkpoint_of, given_up
 
 
 @cache
@@ -62,6 +62,7 @@ class Session:
         self.writes_behind = self.stores and not self.memory.in_place
         self._comm = self.work.lattice().comm
         self._repair = Repair(self.work, self.provenance)
+        self.work.given_up |= {n: why for n, of in self.provenance.items() if (why := given_up(of))}
 
     @property
     def remedy(self) -> Remedy:
@@ -86,6 +87,25 @@ class Session:
         if name and self.committer:
             self.committer.wait()
 
+    def _product(self, stage: Stage) -> Product:
+        """An action that falls back can do without any part of its hierarchy."""
+        work, kind = self.work, KINDS[stage.kind]
+        try:
+            return kind.compute(stage, self)
+        except NumericalError as error:
+            of_hierarchy = kind.sets_up and stage.name not in work.record.needed_for("ghost")
+            if not (work.action.falls_back and of_hierarchy):
+                raise
+            reason = str(error)
+        if reason in work.given_up.values():
+            summary = f"given up with {reason.partition(':')[0]}"
+        else:
+            cause = reason.removeprefix(f"{stage.name}: ")
+            reason, summary = f"{stage.name}: {cause}", f"given up: {cause}"
+        work.given_up[stage.name] = reason
+        remedy = {"remedy": int(self.remedy)} if self.remedy else {}
+        return Product({}, {GIVEN_UP: reason, **remedy}, summary)
+
     def _compute(self, stage: Stage) -> Provenance:
         work, reporter, committer = self.work, self.reporter, self.committer
         kind, lattice, memory = KINDS[stage.kind], work.lattice(), self.memory
@@ -96,7 +116,7 @@ class Session:
         if committer and self.stores and (waits or kind.is_result):
             with work.stopwatch.counting("load_seconds"):
                 committer.wait()
-        product = kind.compute(stage, self)
+        product = self._product(stage)
         times = work.stopwatch.lap()
         if source := work.record.sources.get(stage.name):
             product.diagnostics["source"] = source.model_dump(mode="json")
@@ -118,9 +138,8 @@ class Session:
 
         if committer:
             checkpoint = checkpoint_of(committer.folder, stage)
-            committer.submit(
-                stage, checkpoint, product.slabs, provenance, committed, kind.is_result
-            )
+            alone = kind.is_result or not product.slabs
+            committer.submit(stage, checkpoint, product.slabs, provenance, committed, alone)
         if failure := product.diagnostics.get("failure"):
             raise ComputationError(f"{stage.name}: {failure}")
         return provenance

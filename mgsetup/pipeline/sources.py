@@ -28,7 +28,7 @@ from mgsetup.storage.formats.hdf5 import referred_files
 from mgsetup.storage.formats.quda_vectors import open_quda_vectors
 from mgsetup.storage.formats.source_file import source_vectors
 from mgsetup.workspace.progress import WARNING
-from mgsetup.workspace.record import SetupRecord, Source, checkpoint_of, read_record
+from mgsetup.workspace.record import SetupRecord, Source, checkpoint_of, given_up, read_record
 
 
 @dataclass
@@ -47,6 +47,7 @@ class Request:
     """The sources that need no hashing."""
     gone: dict[str, Path] = field(default_factory=dict)
     """Missing sources, for which the folder's own copy stands in."""
+    remarks: list[str] = field(default_factory=list)
 
     @property
     def notes(self) -> list[str]:
@@ -62,7 +63,7 @@ class Request:
             for number, (given, level) in enumerate(zip(listed, self.levels, strict=True))
             if not (given.block and given.vectors)
         ]
-        return notes
+        return notes + self.remarks
 
     def record(self, hashed: Mapping[str, Source]) -> SetupRecord:
         sources = {**self.known, **hashed}
@@ -138,6 +139,9 @@ def _add_starting_vectors(request: Request, record: SetupRecord, start: Path) ->
         manifest = checkpoint_of(folder, other.stage(name)).manifest()
         if manifest is None:
             raise InputError(f"start_from: {start} has not finished {name}")
+        if given_up(manifest):
+            request.remarks.append(f"{name} starts from noise, since {start} gave it up")
+            return
         if number in made:
             taken = request.earlier.sources.get(name) if request.earlier else None
             if manifest.dropped and not (taken and taken.digest == manifest.content):

@@ -10,7 +10,7 @@ from mgsetup.parallel.grid import spell
 from mgsetup.report.overlap import Overlap, overlap_of
 from mgsetup.report.view import SetupView
 from mgsetup.storage.reading import read_box
-from mgsetup.workspace.record import SetupRecord, checkpoint_of
+from mgsetup.workspace.record import SetupRecord, checkpoint_of, given_up
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,8 @@ def _obstacle(a: SetupView, b: SetupView, level: int) -> str:
     for label, view in (("A", a), ("B", b)):
         if (found := view.stage(name)).state != "done":
             return f"{name} of {label} is {found.state}"
+        if given_up(found.manifest):
+            return f"{name} of {label} was given up"
     if level == 0:
         return "the lattices differ" * (a.record.layout(0)[:2] != b.record.layout(0)[:2])
     bases = [view.of_kind("transfer")[level - 1].manifest for view in (a, b)]

@@ -43,7 +43,7 @@ def _rows(axes: Axes, labels: list[str]) -> None:
 
 def _solve(view: SetupView, axes: Axes) -> None:
     """With several masses, the hardest."""
-    solves = [each.figures for each, _ in _measured(view, "verify", "checks")]
+    solves = [each.figures for each, _ in _measured(view, "verify", "tolerance")]
     solve = max(solves, key=lambda each: each.get("iterations", np.inf), default={})
     dotted = {"color": colour(0), "marker": "o", "markersize": 3}
     for figure, name, line in (

@@ -49,7 +49,9 @@ def _ritz_pairs(space: RowSpace, operator: Fused, rows: Array) -> RitzPairs:
     rows = space.combined(rows, whitening(space.overlaps(rows, rows)))
     images = space.mapped(partial(_applied, space.lattice, operator), rows)
     basis = whitening(space.overlaps(rows, rows))
-    values, vectors = np.linalg.eigh(basis.conj().T @ space.overlaps(rows, images) @ basis)
+    if not np.isfinite(projected := space.overlaps(rows, images)).all():
+        raise DivergenceError("the image of a deflated mode is not finite")
+    values, vectors = np.linalg.eigh(basis.conj().T @ projected @ basis)
     values, weights = space.lattice.comm.allgather(values)[0], basis @ vectors
     rows, images = space.combined(rows, weights), space.combined(images, weights)
     images -= space.lattice.backend.to_device(values.astype(np.float32)[:, None]) * rows

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mgsetup.errors import ComputationError, DivergenceError, InputError
+from mgsetup.errors import ComputationError, DivergenceError, InputError, NumericalError
 from mgsetup.kernels.records import COMPLEX_BYTES, Field
 from mgsetup.lattice.field import from_slabs, squared_norms
 from mgsetup.lattice.noise import noise_key
@@ -129,7 +129,7 @@ def _relaxed(stage: Stage, context: Context) -> tuple[NullSpace, Attempt, int]:
             attempt.failed_seeds.append(seed)
             if len(attempt.failed_seeds) == ATTEMPTS:
                 seeds = ", ".join(map(str, attempt.failed_seeds))
-                raise ComputationError(f"{stage.name}: {error}, with the seeds {seeds}") from error
+                raise NumericalError(f"{stage.name}: {error}, with the seeds {seeds}") from error
             context.reporter.note(f"{stage.name}: {error} with seed {seed}; trying another")
 
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from math import inf, sqrt
 from typing import Any
 
-from mgsetup.errors import ComputationError
+from mgsetup.errors import ComputationError, NumericalError
 from mgsetup.lattice.field import combine, squared_norms
 from mgsetup.multigrid import race
 from mgsetup.multigrid.diagnostics import bicgstab_history
@@ -44,8 +44,9 @@ def stored_field_checks(work: Workspace) -> list[Check]:
             worst = max(worst, abs(stored - next(iter(slab.chunks))).max())
     checks = [Check("stored ghosts = boundary links", 0, float(max(comm.allgather(worst))), 0.0)]
     for level in range(len(work.record.levels)):
-        transfer = work.transfer(level)
-        stored_in = work.checkpoint(work.record.find("transfer", level))
+        if (stage := work.record.find("transfer", level)).name in work.given_up:
+            continue
+        transfer, stored_in = work.transfer(level), work.checkpoint(stage)
         lattice, factor = transfer.coarse, read_field(stored_in, "factors", transfer.coarse)
         combine(lattice, factor, (1, factor), (-1, transfer.factor))
         error, size = (squared_norms(lattice, field).sum() for field in (factor, transfer.factor))
@@ -63,12 +64,16 @@ def _define(graph: Graph, level: int, target: int) -> Definition:
 def _raced(stage: Stage, context: Context) -> Product:
     """For an action that falls back. Only the failure of both solvers is the stage's."""
     work = context.work
-    checks = check_identities(work.cycle(stage.target, yardstick=True).hierarchy)
+    try:
+        checks = check_identities(work.cycle(stage.target, yardstick=True).hierarchy)
+        objection = "; ".join(failed_checks(checks))
+    except NumericalError as error:
+        checks, objection = [], str(error)
     diagnostics: dict[str, Any] = {"checks": check_rows(checks), "tolerance": SOLVE_TOLERANCE}
     context.reporter.stage(stage.name, fraction=0.3, detail="timing multigrid against CG")
     history, summary = [], "failed"
     try:
-        outcome = work.race(work.action.targets[stage.target], "; ".join(failed_checks(checks)))
+        outcome = work.race(work.action.targets[stage.target], objection)
     except ComputationError as error:
         diagnostics["failure"] = str(error)
     else:
@@ -79,7 +84,7 @@ def _raced(stage: Stage, context: Context) -> Product:
             context.reporter.note(fallback_note(stage.name, outcome.fallback))
             way += " by CG"
         passed = sum(check.passed for check in checks)
-        summary = f"{passed} checks pass, {way} in {len(history)} iterations"
+        summary = f"{passed} checks pass, " * bool(checks) + f"{way} in {len(history)} iterations"
     slabs = {"residuals": list_slab(work.lattice(), [1.0, *history], "iteration")}
     return Product(slabs, diagnostics, summary)
 

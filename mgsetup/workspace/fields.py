@@ -4,12 +4,12 @@ Operators are held for one mass at a time. Every method is collective.
 """
 
 import warnings
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from mgsetup.actions.protocol import Action, Point
-from mgsetup.errors import ComputationError
+from mgsetup.errors import ComputationError, NumericalError
 from mgsetup.kernels.records import Field, Matrices
 from mgsetup.lattice.fat_links import FatLinks, fat_links
 from mgsetup.lattice.gauge import GaugeField, checked_gauge
@@ -43,6 +43,8 @@ class Workspace:
         self.gauges: dict[str, GaugeField] = {}
         self.new_vectors: dict[int, Field] = {}
         self.transfers: dict[int, Transfer] = {}
+        self.given_up: dict[str, str] = {}
+        """Why stages have no fields, by name. Asking for those raises `NumericalError`."""
         self._stored = stored
         self._lattice = lattice
         self._point: Point | None = None
@@ -60,8 +62,12 @@ class Workspace:
         record = self.record.model_copy(update={"setup": setup})
         other = Workspace(record, self._lattice, self.folder, ())
         other.gauges, other.transfers = gauges or dict(self.gauges), dict(self.transfers)
-        if self._point and action.shape == self.action.shape and (modes := self.modes(self._point)):
-            other._modes = {0: modes}
+        of_vectors = {each.name for each in record.stages if each.kind in ("null", "transfer")}
+        other.given_up = {name: why for name, why in self.given_up.items() if name in of_vectors}
+        with self._tolerating():
+            point = self._point
+            if point and action.shape == self.action.shape and (modes := self.modes(point)):
+                other._modes = {0: modes}
         fine, point = self._operators.get(0), action.targets[0]
         is_alike = action.key_settings(point, []) == self.action.key_settings(point, [])
         if is_alike and not gauges and isinstance(fine, Retunable):
@@ -74,6 +80,16 @@ class Workspace:
             other._fallbacks[*point.values(),] = known
         return other
 
+    @contextmanager
+    def _tolerating(self) -> Iterator[None]:
+        """For a hierarchy that the action can do without. The first solve tells of the error."""
+        with suppress(*[NumericalError] * self.action.falls_back):
+            yield
+
+    def _require(self, kind: str, level: int, target: int = 0) -> None:
+        if self.given_up and (why := self.given_up.get(self.record.find(kind, level, target).name)):
+            raise NumericalError(why)
+
     def checkpoint(self, stage: Stage) -> Checkpoint:
         if self.folder is None:
             raise ComputationError(f"{stage.name} has left memory, and there is no output folder")
@@ -84,6 +100,7 @@ class Workspace:
         self.transfers = {number: each for number, each in self.transfers.items() if number < level}
         self._operators = {n: each for n, each in self._operators.items() if n <= level}
         self._stored, self._modes = set(self._stored) - set(outdated), {}
+        self.given_up = {name: why for name, why in self.given_up.items() if name not in outdated}
 
     def lattice(self, level: int = 0) -> Lattice:
         if level == 0:
@@ -109,6 +126,7 @@ class Workspace:
 
     def stored_vectors(self, level: int) -> Field:
         """A fresh copy from the checkpoint, which the caller may overwrite."""
+        self._require("null", level)
         with self._loading():
             checkpoint = self.checkpoint(self.record.find("null", level))
             return read_field(checkpoint, "vectors", self.lattice(level))
@@ -122,6 +140,7 @@ class Workspace:
 
     def transfer(self, level: int) -> Transfer:
         if level not in self.transfers:
+            self._require("transfer", level)
             with self._loading():
                 self.orthonormalise(level, self.stored_vectors(level), in_place=True)
         return self.transfers[level]
@@ -130,6 +149,8 @@ class Workspace:
         if point != self._point:
             self._point, self._operators = point, {}
         if level not in self._operators:
+            if level and point in self.action.targets:
+                self._require("coarse", level - 1, self.action.targets.index(point))
             if level == 0 and self._template:
                 self._operators[0] = self._template = self._template.retuned(point)
             elif level == 0:
@@ -163,7 +184,7 @@ class Workspace:
         if not self.record.levels[-1].deflate:
             return None
         shared = [[each.get(name) == point[name] for name in point] for each in self.action.targets]
-        target = shared.index(max(shared))
+        self._require("deflate", 0, target := shared.index(max(shared)))
         stage = self._stored_stage("deflate", 0, self.action.targets[target])
         if stage and target not in self._modes:
             space = mode_space(self.operator(len(self.record.levels), point))
@@ -191,6 +212,12 @@ class Workspace:
         hierarchy = Hierarchy(operators, transfers, preconditioned, shifts, modes)
         return self.action.cycle(hierarchy)
 
+    def prepare(self, target: int = 0) -> None:
+        """Loads or builds all that solves need, so that what is amiss shows now."""
+        with self._tolerating():
+            self.cycle(target)
+        self.operator(0, self.action.targets[target])
+
     def solver(self, point: Point, name: SolverName, yardstick: bool = False) -> Solver:
         return self.chosen(
             point,
@@ -215,14 +242,17 @@ class Workspace:
             warnings.warn(f"solving by CG, since {reason}", stacklevel=1)
             return baseline()
 
-        return baseline() if self.fallback(point) else Guarded(multigrid(), instead)
+        try:
+            return baseline() if self.fallback(point) else Guarded(multigrid(), instead)
+        except NumericalError as error:
+            return instead(str(error))
 
     def race(self, point: Point, objection: str = "") -> Race:
         """Settles what `auto` stands for. An objection to the hierarchy keeps it from starting."""
 
         def cycle() -> Cycle:
             if objection:
-                raise ComputationError(objection)
+                raise NumericalError(objection)
             return self.cycle_at(point)
 
         operator = self.operator(0, point)

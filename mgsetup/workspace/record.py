@@ -19,6 +19,10 @@ from mgsetup.multigrid.settings import FullLevel
 from mgsetup.storage.checkpoint import Checkpoint
 from mgsetup.storage.documents import Document, read_document
 from mgsetup.storage.folder import Folder
+from mgsetup.storage.manifest import Provenance
+
+GIVEN_UP = "given_up"
+"""Among a stage's diagnostics: the error for which it has no fields. See `Action.falls_back`."""
 
 
 class Stage(Document):
@@ -116,6 +120,11 @@ class SetupRecord(Document):
 
 def checkpoint_of(folder: Folder, stage: Stage) -> Checkpoint:
     return folder.checkpoint(stage.directory, stage.key)
+
+
+def given_up(made: Provenance | None) -> str:
+    """Why a stage has no fields, if it was given up."""
+    return str(made.diagnostics.get(GIVEN_UP, "")) if made else ""
 
 
 def read_record(folder: Folder) -> SetupRecord:

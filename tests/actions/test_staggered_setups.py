@@ -2,6 +2,7 @@
 
 import itertools
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import mgsetup
 from mgsetup.config.file import load_setup, validated
 from mgsetup.config.levels import full_levels
 from mgsetup.config.setup import Setup
-from mgsetup.errors import ComputationError, InputError, StoppedError
+from mgsetup.errors import ComputationError, DivergenceError, InputError, StoppedError
 from mgsetup.multigrid import race
 from mgsetup.multigrid.cycle import Cycle
 from mgsetup.pipeline.opening import run_setup
@@ -83,6 +84,50 @@ def test_a_field_too_rough_for_multigrid_is_solved_by_cg(hisq):
     assert status == 0 and "fall back to CG, since multigrid fails" in out
     found = result_of("solve", hisq.folder, "--source", "point")
     assert found["solver"] == "krylov" and found["residual"] <= 1e-10
+
+
+@pytest.mark.parametrize(
+    ("step", "stage"),
+    [
+        ("stages.null.null_space", "null-0"),
+        ("workspace.fields.build_transfer", "transfer-0"),
+        ("workspace.fields.coarsen", "coarse-0"),
+        ("workspace.fields.lowest_modes", "deflate"),
+    ],
+)
+def test_a_numerical_error_in_any_stage_leaves_cg_to_solve(hisq, monkeypatch, step, stage):
+    hisq.set(action=HISQ | {"mass": 0.5}, level=[{**LEVELS[0], "deflate": 4}])
+    with monkeypatch.context() as broken:
+        broken.setattr(f"mgsetup.{step}", Mock(side_effect=DivergenceError("it broke down")))
+        status, out, _ = call(*hisq.set(measure=[{"name": "m"}]).command)
+    cause = f"multigrid fails: {stage}: it broke down"
+    assert status == 0 and f"solves fall back to CG, since {cause}" in out
+    assert hisq.array("measure-m", "residual") <= 1e-10
+    assert computed(hisq.run()) == [] and cause in result_of("verify", hisq.folder)["notes"][0]
+    assert result_of("solve", hisq.folder)["solver"] == "krylov"
+    status, _, err = call("solve", hisq.folder, "--solver", "multigrid")
+    assert status == 1 and f"{stage}: it broke down" in err
+    solver = mgsetup.load(hisq.folder, backend=BACKEND)
+    assert_solves(found := solver.invert(SOURCES, dagger=True), dagger=True, mass=0.5)
+    assert deviation(solver.apply(found.field, dagger=True), SOURCES) < 1e-10
+
+
+def test_a_folder_without_vectors_still_serves(hisq, monkeypatch, tmp_path):
+    with monkeypatch.context() as broken:
+        broken.setattr("mgsetup.stages.null.null_space", Mock(side_effect=DivergenceError("NaN")))
+        hisq.run(action=HISQ | {"mass": 0.5})
+        assert "null-0: NaN" in Case(tmp_path / "wilson", DIMS, level=LEVELS).fails(1)
+    first, (status, _, err) = hisq.folder, call("export", hisq.folder, tmp_path / "v")
+    assert status == 1 and "no vectors to export" in err and not list(tmp_path.glob("v*"))
+    assert "null-0 of A was given up" in call("diff", first, first)[1]
+    solver = mgsetup.load(first, backend=BACKEND)
+    with pytest.warns(UserWarning, match="not refreshed: null-0: NaN"):
+        solver.update(action={"mass": 0.6}, refresh_steps=2)
+    with pytest.warns(UserWarning, match="solving by CG, since multigrid fails: null-0"):
+        assert_solves(solver.invert(SOURCES), mass=0.6)
+    status, out, _ = call(*hisq.set(output="next", vectors={"start_from": str(first)}).command)
+    assert status == 0 and "null-0 starts from noise" in out
+    assert hisq.array("null-0", "vectors").any()
 
 
 def test_the_library(seconds, monkeypatch):
