@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+from mgsetup.kernels.mobius import MobiusKernels
 from mgsetup.kernels.records import (
     Array,
     Factors,
@@ -247,6 +248,7 @@ class Backend(
     GaugeKernels,
     WilsonKernels,
     StaggeredKernels,
+    MobiusKernels,
     StencilKernels,
     MeasureKernels,
     Protocol,

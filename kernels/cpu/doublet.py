@@ -9,16 +9,13 @@ from typing import TypeAlias
 import numpy as np
 
 from mgsetup.kernels.cpu.hop import (
-    Chunk,
-    Step,
     add_half,
-    add_hop,
     apply_block,
-    hop_step,
+    hop_spinors,
     load_half,
     store_half,
 )
-from mgsetup.kernels.cpu.jit import allocating_kernel, helper, inlined
+from mgsetup.kernels.cpu.jit import allocating_kernel, helper
 from mgsetup.kernels.cpu.neighbours import Source
 from mgsetup.kernels.cpu.pointers import Pointer, at
 from mgsetup.kernels.cpu.products import assign
@@ -63,12 +60,6 @@ def _accumulate(out: Pointer, own: float, weight: float, added: Pointer, vectors
             store_half(half, at(out, offset), chunk)
 
 
-@inlined
-def _offset(step: Step, flavour: int, vector: int, chunk: Chunk) -> int:
-    """A ghost, which has no lower half, is half as large."""
-    return vector + flavour * chunk[0] * (12 if step[3] else 6)
-
-
 @allocating_kernel
 def doublet_hop_sites(
     start: int,
@@ -89,34 +80,11 @@ def doublet_hop_sites(
     vectors, size = out.shape[2], 24 * out.shape[2]
     weight, term, field = diagonal
     weights, fields = plus
-    work, blank = np.empty(2 * size, out.dtype), zeros(out, 3)
+    work = np.empty(2 * size, out.dtype)
     spare, result = at(work, 0), at(work, size)
     for index in range(start, stop):
         site = sites[index]
-        steps = (
-            hop_step(source, links, site, 0, dagger),
-            hop_step(source, links, site, 1, dagger),
-            hop_step(source, links, site, 2, dagger),
-            hop_step(source, links, site, 3, dagger),
-            hop_step(source, links, site, 4, dagger),
-            hop_step(source, links, site, 5, dagger),
-            hop_step(source, links, site, 6, dagger),
-            hop_step(source, links, site, 7, dagger),
-        )
-        for flavour in range(2):
-            for vector in range(0, vectors, width(out)):
-                chunk = (vectors, vectors - vector)
-                where, total = (flavour, vector, chunk), ((blank, blank), (blank, blank))
-                total = add_hop(total, 0, steps[0], _offset(steps[0], *where), chunk)
-                total = add_hop(total, 1, steps[1], _offset(steps[1], *where), chunk)
-                total = add_hop(total, 2, steps[2], _offset(steps[2], *where), chunk)
-                total = add_hop(total, 3, steps[3], _offset(steps[3], *where), chunk)
-                total = add_hop(total, 4, steps[4], _offset(steps[4], *where), chunk)
-                total = add_hop(total, 5, steps[5], _offset(steps[5], *where), chunk)
-                total = add_hop(total, 6, steps[6], _offset(steps[6], *where), chunk)
-                total = add_hop(total, 7, steps[7], _offset(steps[7], *where), chunk)
-                store_half(total[0], at(spare, 12 * flavour * vectors + vector), chunk)
-                store_half(total[1], at(spare, (12 * flavour + 6) * vectors + vector), chunk)
+        hop_spinors(spare, 2, source, links, site, dagger)
         first = (site - first_site) * size
         _couple(result, spare, after, site, dagger, vectors)
         if weight != 0:

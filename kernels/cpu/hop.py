@@ -6,7 +6,7 @@ whose lanes are vectors. A chunk is (vectors in the batch, lanes in use).
 
 from typing import TypeAlias
 
-from mgsetup.kernels.cpu.jit import inlined, kernel
+from mgsetup.kernels.cpu.jit import helper, inlined, kernel
 from mgsetup.kernels.cpu.neighbours import Source, locate
 from mgsetup.kernels.cpu.pointers import Pointer, at, prefetch
 from mgsetup.kernels.cpu.spin import add_sigma
@@ -91,6 +91,44 @@ def add_hop(
         add_product(blank, link, strides, 3, back, half[1]),
     )
     return add_half(total[0], 1.0, half), add_sigma(total[1], mu, sign if mu == 3 else -sign, half)
+
+
+@inlined
+def _offset(step: Step, spinor: int, vector: int, chunk: Chunk) -> int:
+    """A ghost, which has no lower half, is half as large."""
+    return vector + spinor * chunk[0] * (12 if step[3] else 6)
+
+
+@helper
+def hop_spinors(
+    out: Pointer, spinors: int, source: Source, links: Array, site: int, dagger: bool
+) -> None:
+    """The bare hop of a site that holds several spinors, one after the other."""
+    vectors, blank = source[0].shape[2], zeros(out, 3)
+    steps = (
+        hop_step(source, links, site, 0, dagger),
+        hop_step(source, links, site, 1, dagger),
+        hop_step(source, links, site, 2, dagger),
+        hop_step(source, links, site, 3, dagger),
+        hop_step(source, links, site, 4, dagger),
+        hop_step(source, links, site, 5, dagger),
+        hop_step(source, links, site, 6, dagger),
+        hop_step(source, links, site, 7, dagger),
+    )
+    for spinor in range(spinors):
+        for vector in range(0, vectors, width(out)):
+            chunk = (vectors, vectors - vector)
+            where, total = (spinor, vector, chunk), ((blank, blank), (blank, blank))
+            total = add_hop(total, 0, steps[0], _offset(steps[0], *where), chunk)
+            total = add_hop(total, 1, steps[1], _offset(steps[1], *where), chunk)
+            total = add_hop(total, 2, steps[2], _offset(steps[2], *where), chunk)
+            total = add_hop(total, 3, steps[3], _offset(steps[3], *where), chunk)
+            total = add_hop(total, 4, steps[4], _offset(steps[4], *where), chunk)
+            total = add_hop(total, 5, steps[5], _offset(steps[5], *where), chunk)
+            total = add_hop(total, 6, steps[6], _offset(steps[6], *where), chunk)
+            total = add_hop(total, 7, steps[7], _offset(steps[7], *where), chunk)
+            store_half(total[0], at(out, 12 * spinor * vectors + vector), chunk)
+            store_half(total[1], at(out, (12 * spinor + 6) * vectors + vector), chunk)
 
 
 @kernel

@@ -2,11 +2,14 @@
 
 from mgsetup.kernels.cuda.gauge import CudaGauge
 from mgsetup.kernels.cuda.measure import CudaMeasure
+from mgsetup.kernels.cuda.mobius import CudaMobius
 from mgsetup.kernels.cuda.staggered import CudaStaggered
 from mgsetup.kernels.cuda.stencil import CudaStencils
 from mgsetup.kernels.cuda.transfer import CudaTransfers
 from mgsetup.kernels.cuda.wilson import CudaWilson
 
 
-class CudaBackend(CudaGauge, CudaWilson, CudaStaggered, CudaTransfers, CudaStencils, CudaMeasure):
+class CudaBackend(
+    CudaGauge, CudaWilson, CudaStaggered, CudaMobius, CudaTransfers, CudaStencils, CudaMeasure
+):
     """See `Backend`."""

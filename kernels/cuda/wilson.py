@@ -178,7 +178,7 @@ class CudaWilson(CudaProducts):
         out = self.empty((count, 3 * flavours, *source.data.shape[2:]), source.data.dtype)
         self.launch(
             "wilson_pack",
-            {"FIELD": PRECISION_CODES[source.precision], "DAGGER": dagger, "FLAVOURS": flavours},
+            {"FIELD": PRECISION_CODES[source.precision], "DAGGER": dagger, "SPINORS": flavours},
             (out, source.data, sites, directions, count, lanes, source.sites.start),
             cover(count * lanes * flavours),
             Cost(source.components * count * source.vectors, 3 * out.nbytes),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from mgsetup.errors import InputError
 from mgsetup.kernels.records import Dims
+from mgsetup.lattice.geometry import Lattice
 from mgsetup.parallel.grid import spell
 
 
@@ -20,6 +21,8 @@ class Chirality(NamedTuple):
 BY_HALF = Chirality((0, 1), (0, 1))
 BY_PARITY = Chirality((0, 0), (1, 1))
 UNSPLIT = Chirality((0, 0), (0, 0))
+EVEN_SITES = Chirality((0, 0), (-1, -1))
+"""The odd sites have none, and take no part in the coarsening."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,15 @@ class FieldShape:
 
     @property
     def chiralities(self) -> int:
-        return len({*self.chirality.even, *self.chirality.odd})
+        return 1 + max(*self.chirality.even, *self.chirality.odd)
+
+    @property
+    def is_squared(self) -> bool:
+        """Whether multigrid works on M̂†M̂, with vectors on the even sites alone."""
+        return self.chirality == EVEN_SITES
+
+    def vector_sites(self, lattice: Lattice) -> range:
+        return lattice.halves[0] if self.is_squared else lattice.all
 
     @property
     def vector_multiple(self) -> int:
@@ -50,6 +61,8 @@ class FieldShape:
 
     def capacity(self, block: Dims) -> int:
         """The most vectors. Where chirality follows parity, all blocks must be checkered alike."""
+        if self.is_squared:
+            return prod(block) // 2 * self.components
         if self.chirality.even != self.chirality.odd and any(side % 2 for side in block):
             return 0
         return prod(block) * self.one_copy.components // self.chiralities

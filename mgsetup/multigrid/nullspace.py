@@ -139,7 +139,8 @@ class _Relaxation:
         x = state.fields["x"]
         state.fields = {name: each for name, each in state.fields.items() if name == "vectors"}
         if not state.fields:
-            vectors = backend.field(self.lattice.all, x.components, self.count, "single")
+            sites = self.operator.shape.vector_sites(self.lattice)
+            vectors = backend.field(sites, x.components, self.count, "single")
             state.fields["vectors"] = vectors
             if x.vectors < self.count:
                 backend.zero(vectors)

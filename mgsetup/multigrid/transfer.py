@@ -48,13 +48,15 @@ class Transfer:
         """P† source, with zeros on the sites that `source` lacks."""
         backend, size = self.fine.backend, self.factor.components
         copies = source.components // self.basis.components
+        if len(source.sites) > len(self.basis.sites):
+            source = source.part(self.basis.sites)
         source = regrouped(self.fine, source, self.basis.components)
         out = backend.field(self.coarse.all, size, source.vectors, "single")
         backend.restrict(out, self.basis, source, self.blocking.aggregates(source.sites))
         return regrouped(self.coarse, out, copies * size)
 
     def prolong(self, source: Field, sites: range | None = None) -> Field:
-        """P source, on these sites or on all."""
+        """P source, on these sites or on those of the vectors."""
         copies = source.components // self.factor.components
         source = regrouped(self.coarse, source, self.factor.components)
         out = like(self.fine, self.basis, sites=sites, vectors=source.vectors)
@@ -71,7 +73,7 @@ def build_transfer(
     mixture = like(lattice, vectors, vectors=1)
     backend.rotate(mixture, vectors, np.exp(1j * np.arange(count) ** 2)[:, None])
     blocking = Blocking(lattice, block, shape.one_copy)
-    aggregates = blocking.aggregates(lattice.all)
+    aggregates = blocking.aggregates(vectors.sites)
     gram = backend.field(blocking.coarse.all, shape.chiralities * count, count, "single")
     basis = vectors if in_place else like(lattice, vectors)
     source, product, pivots = vectors, None, []

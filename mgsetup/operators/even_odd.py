@@ -94,6 +94,6 @@ class EvenOdd:
         return reduced
 
     def complete(self, vectors: Field) -> None:
-        """Rebuilds the eliminated half of null vectors from the kept half."""
-        if self.eliminated:
+        """Rebuilds the eliminated half of null vectors from the kept half, if they have one."""
+        if self.eliminated and vectors.sites != self.kept:
             self.operator.hop(vectors.part(self.eliminated), vectors.part(self.kept))

@@ -3,8 +3,8 @@
 Every method that hops is collective. Outputs do not alias the source.
 """
 
-from collections.abc import Mapping
-from typing import Literal, Protocol, Self, TypeAlias, runtime_checkable
+from collections.abc import Callable, Mapping
+from typing import Literal, NamedTuple, Protocol, Self, TypeAlias, runtime_checkable
 
 from mgsetup.kernels.records import Blocks, Field, HostArray, Matrices, Precision, Terms
 from mgsetup.lattice.geometry import Lattice
@@ -60,12 +60,17 @@ class Reducible(FusedNormal, Protocol):
 
 
 class Coarsenable(Operator, Protocol):
+    """If `shape.is_squared`, this describes M̂†M̂, which is coarsened by applying it."""
+
     stencil: Stencil
     link_weight: float
     """The factor of the hops that coarse links leave out."""
     site_products: int
     """The complex products that all hops of one site and vector take."""
 
+
+@runtime_checkable
+class Projectable(Coarsenable, Protocol):
     def galerkin(
         self, basis: Field, blocks: Blocks, preconditioned: bool, shift: complex
     ) -> tuple[Matrices, Matrices]:
@@ -73,7 +78,7 @@ class Coarsenable(Operator, Protocol):
 
 
 @runtime_checkable
-class Coupled(Coarsenable, Protocol):
+class Coupled(Projectable, Protocol):
     """On several copies, M is one operator on each, which `galerkin` coarsens, plus a coupling."""
 
     def coupling(self) -> HostArray:
@@ -106,6 +111,30 @@ class Skew(Coarsenable, Protocol):
 
         Its `normal` is M†M on the kept sites, which is A M̂ and needs no squaring.
         """
+
+
+class QuarkFields(NamedTuple):
+    physical: Field
+    midpoint: Field | None = None
+
+
+@runtime_checkable
+class Embedding(Operator, Protocol):
+    """Its fields have a further dimension, which users' quark fields lack. All are in double."""
+
+    quark_signs: HostArray
+    """Γ for each component of a quark, with S† = Γ S Γ for its propagator S."""
+
+    def embedded(self, quark: Field) -> Field:
+        """The right side for this source."""
+
+    def quark_fields(self, solution: Field) -> QuarkFields:
+        """It may overwrite the solution."""
+
+    def embedded_guess(
+        self, quark: Field, guess: Field, solve: Callable[[Self, Field], Field]
+    ) -> Field:
+        """The solution, if `guess` is this source's. `solve` is given an easy system for that."""
 
 
 def relaxed_form(operator: Operator) -> Operator:

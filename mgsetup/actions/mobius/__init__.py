@@ -1,0 +1,1 @@
+"""Domain-wall fermions: Shamir, Möbius and zMöbius."""
