@@ -8,6 +8,8 @@ from mgsetup.kernels.wilson import HopLinks
 
 MOST_SLICES = 32
 """A thread holds one component of all slices in its registers."""
+MOST_ADDED = 4
+"""Terms of a `MobiusForm`."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

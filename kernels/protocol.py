@@ -135,6 +135,9 @@ class TransferKernels(Protocol):
         `out` may be `basis`.
         """
 
+    def lower_basis(self, basis: Field) -> Field:
+        """In `lowest_precision`, and a layout that only `restrict` and `prolong` can read."""
+
     def cholesky(self, gram: Field, earlier: Field | None, shift: float) -> Factors:
         """Factors G + shift·diag(G) = R†R for each block and chirality, in double precision.
 

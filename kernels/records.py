@@ -49,7 +49,10 @@ class Field:
 
 
 Terms: TypeAlias = Sequence[tuple[float, Field]]
-"""At most three fields with real weights, added in a kernel's last step. One may be the output."""
+"""Fields with real weights, added in a kernel's last step: usually at most three.
+
+One may be the output.
+"""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -93,12 +93,12 @@ def require_alike(shape: tuple[int, ...], dtype: Any, *arrays: Array) -> None:
             )
 
 
-def added_terms(out: Field, plus: Terms) -> tuple[Array, tuple[Array, ...]]:
+def added_terms(out: Field, plus: Terms, most: int = MOST_TERMS) -> tuple[Array, tuple[Array, ...]]:
     """The weights, and the fields padded to a fixed number so that one kernel takes them all."""
     fields = tuple(field.part(out.sites).data for _, field in plus)
     require_alike(out.data.shape, out.data.dtype, *fields)
     weights = np.array([weight for weight, _ in plus], np.float64)
-    return weights, fields + (out.data,) * (MOST_TERMS - len(fields))
+    return weights, fields + (out.data,) * (most - len(fields))
 
 
 def _addresses(fields: Sequence[Field], shape: tuple[int, ...]) -> Array:

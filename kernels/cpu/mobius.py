@@ -9,7 +9,7 @@ from mgsetup.kernels.cpu.neighbours import Source, source_of, written_sites
 from mgsetup.kernels.cpu.pointers import Pointer, at
 from mgsetup.kernels.cpu.tiles import Tile, load, store, times_i, width, zeros
 from mgsetup.kernels.cpu.wilson import HOP_COST, TERM_COST
-from mgsetup.kernels.mobius import Chain, MobiusForm
+from mgsetup.kernels.mobius import MOST_ADDED, Chain, MobiusForm
 from mgsetup.kernels.records import Array, Field, HostArray, Neighbours, Precision
 from mgsetup.kernels.wilson import SPINOR, HopLinks
 
@@ -145,5 +145,5 @@ class CpuMobius(CpuFields):
         target = sites, out.data, also, out.sites.start
         hop = source_of(source, neighbours, out.components // 2), links.data, float(form.scale)
         after = _numbers(form.after, out) if form.after else NO_CHAIN
-        last = form.dagger, after, added_terms(out, form.plus)
+        last = form.dagger, after, added_terms(out, form.plus, MOST_ADDED)
         self._spread(_hop_sites, len(sites), _cost(out, HOP_COST + TERM_COST), *target, *hop, *last)

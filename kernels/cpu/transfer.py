@@ -68,6 +68,9 @@ class CpuTransfer(CpuFields):
         cost = width * basis.components * basis.vectors * max(4, fine.vectors) // 4
         self._spread(_transfer, count, cost, *fields, aggregates, restrict)
 
+    def lower_basis(self, basis: Field) -> Field:
+        return basis
+
     def cholesky(self, gram: Field, earlier: Field | None, shift: float) -> Factors:
         size = gram.vectors
         inverse, product = (

@@ -7,7 +7,7 @@ from mgsetup.kernels.cuda.launcher import PRECISION_CODES, Cost, Shape, cover
 from mgsetup.kernels.cuda.memory import REAL_TYPES
 from mgsetup.kernels.cuda.products import WARP, added_arguments, also_read
 from mgsetup.kernels.cuda.wilson import HOP_FLOPS
-from mgsetup.kernels.mobius import Chain, MobiusForm
+from mgsetup.kernels.mobius import MOST_ADDED, Chain, MobiusForm
 from mgsetup.kernels.records import Field, HostArray, Neighbours, Precision
 from mgsetup.kernels.wilson import SPINOR, HopLinks
 
@@ -85,7 +85,7 @@ class CudaMobius(CudaFields):
             *(links.data, links.third_row, after and after.data),
             *(count, out.sites.start, source.sites.start),
             *(neighbours.first_ghost, len(neighbours.table), float(scale)),
-            *added_arguments(plus),
+            *added_arguments(plus, MOST_ADDED),
         )
         spinors = slices * out.vectors
         flops = HOP_FLOPS + outputs * _chain_flops(after) + 48 * len(plus)

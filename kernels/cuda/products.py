@@ -33,9 +33,9 @@ class Mode(IntEnum):
     ROTATE = 6
 
 
-def added_arguments(plus: Terms) -> list[Any]:
+def added_arguments(plus: Terms, most: int = MOST_TERMS) -> list[Any]:
     arguments = [value for weight, field in plus for value in (field.data, float(weight))]
-    return arguments + [None, 0.0] * (MOST_TERMS - len(plus))
+    return arguments + [None, 0.0] * (most - len(plus))
 
 
 def also_read(out: Field, plus: Terms) -> Array | None:

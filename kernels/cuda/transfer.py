@@ -1,5 +1,7 @@
 """The `TransferKernels` part of the CUDA back end."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mgsetup.kernels.cuda.fields import half_quads
@@ -42,6 +44,11 @@ class CudaTransfers(CudaProducts):
             firsts=(out.sites.start, basis.sites.start, 0),
             overwritten=out.data if out.data is basis.data else None,
         )
+
+    def lower_basis(self, basis: Field) -> Field:
+        out = self.empty(basis.data.shape, np.float16)
+        out[...] = basis.data
+        return replace(basis, data=out, precision="half")
 
     def cholesky(self, gram: Field, earlier: Field | None, shift: float) -> Factors:
         count, size = len(gram.sites) * gram.components // gram.vectors, gram.vectors

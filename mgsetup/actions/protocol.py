@@ -19,7 +19,7 @@ from mgsetup.measure.settings import Measure
 from mgsetup.multigrid.cycle import Cycle, yardstick_cycle
 from mgsetup.multigrid.hierarchy import Hierarchy
 from mgsetup.multigrid.krylov import Krylov, KrylovMethod
-from mgsetup.multigrid.settings import FullLevel, Level, Vectors
+from mgsetup.multigrid.settings import STANDARD_TOLERANCE, FullLevel, Level, Vectors
 from mgsetup.multigrid.solve import Solver
 from mgsetup.operators.protocol import Coarsenable, Operator
 from mgsetup.storage.formats.quda_settings import ClientNotes
@@ -41,7 +41,7 @@ class UsualLevel(NamedTuple):
 
 
 class Footprint(NamedTuple):
-    """What the fine operator takes for each site: bytes, but for the last three."""
+    """What the fine operator takes for each site: bytes, up to `released`."""
 
     held: int
     in_double: int = 0
@@ -56,6 +56,8 @@ class Footprint(NamedTuple):
     """Of a field's components, those that travel."""
     coarsening_bases: int = 0
     """Copies of the vectors that `galerkin` holds."""
+    solve_fields: int = 24
+    """Full-lattice vectors that the verifying solve holds. This suits GCR of some ten steps."""
 
 
 class Action(Table):
@@ -72,10 +74,13 @@ class Action(Table):
         UsualLevel((2, 3), 24, 256),
         UsualLevel((2, 3), 24, 4096),
     )
+    usual_tolerance: ClassVar[float] = STANDARD_TOLERANCE
     falls_back: ClassVar[bool] = False
     """Multigrid may lose to `baseline` or fail. That is then no error, and the baseline solves."""
     exports_to_milc: ClassVar[bool] = False
     """QUDA takes its vectors through MILC's parameter file, and needs no `client_notes`."""
+    quark_layers: ClassVar[int] = 1
+    """See `Embedding.quark_fields`."""
 
     @property
     @abstractmethod
@@ -96,6 +101,16 @@ class Action(Table):
     @abstractmethod
     def operator(self, gauge: GaugeField, point: Point, links: LinkNumbers) -> Coarsenable:
         """M in single precision, on the links of the last link stage. Collective."""
+
+    @property
+    def quark_shape(self) -> FieldShape:
+        """That of users' fields. It differs from `shape` if the operator is an `Embedding`."""
+        return self.shape
+
+    @property
+    def coarsened_stencil(self) -> Stencil:
+        """That of the operator which multigrid works on: see `Coarsenable`."""
+        return self.stencil
 
     @property
     def boundary(self) -> Boundary:
@@ -119,6 +134,10 @@ class Action(Table):
 
     def block_objection(self, dims: Dims, block: Dims) -> str:
         """What is wrong with level 0's block, if anything, as the rest of a sentence."""
+        return ""
+
+    def levels_objection(self, levels: Sequence[Level]) -> str:
+        """What is wrong with those that a set-up file lists, if anything."""
         return ""
 
     def vector_point(self, pinned: Vectors) -> Point:
@@ -162,7 +181,7 @@ class Action(Table):
         indices: tuple[int, int],
     ) -> list[Contraction]:
         """For some of `correlators`, from a source of so many spins and colours."""
-        step = overlap(prod(indices) * self.shape.components)
+        step = overlap(prod(indices) * self.quark_shape.components)
         return [Contraction((name,), (quark, antiquark), (step,)) for name in names]
 
     def client_notes(self, target: Point, levels: Sequence[FullLevel]) -> ClientNotes:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mgsetup.actions.mobius.action import Mobius
 from mgsetup.actions.protocol import Action
 from mgsetup.actions.staggered.action import Asqtad, Hisq, Staggered
 from mgsetup.actions.wilson.action import Wilson
@@ -13,6 +14,7 @@ ACTIONS: dict[str, type[Action]] = {
     "staggered": Staggered,
     "asqtad": Asqtad,
     "hisq": Hisq,
+    "mobius": Mobius,
 }
 DEFAULT_KIND = "wilson"
 

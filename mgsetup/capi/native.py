@@ -95,7 +95,7 @@ class _Handle:
 
     def fields(self, parity: int | None) -> Fields:
         """Each is checked when it is first used, as the two parities may share their offsets."""
-        key = axes, _ = self.solver.settings.action.shape.axes, parity
+        key = axes, _ = self.solver.settings.action.quark_shape.axes, parity
         if key not in self._fields:
             layout = self._offsets, axes, self._stride, self._spin_map
             self._fields[key] = Fields(self.host, *layout, parity)

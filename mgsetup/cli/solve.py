@@ -1,6 +1,7 @@
 """Solves D x = b with a stored hierarchy."""
 
 import argparse
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import product
 from typing import get_args
@@ -10,8 +11,9 @@ from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
 from mgsetup.cli.ranks import announced_backend, on_ranks
 from mgsetup.errors import InputError
-from mgsetup.kernels.records import Dims, Field
+from mgsetup.kernels.records import Dims, Field, HostArray
 from mgsetup.measure.contraction import contract
+from mgsetup.measure.correlators import quotients
 from mgsetup.measure.pion import solve_point
 from mgsetup.measure.places import check_position
 from mgsetup.measure.sources import source_indices
@@ -56,20 +58,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _correlators(
-    work: Workspace, point: Point, propagator: Field, position: Dims
-) -> dict[str, list[list[float]]]:
-    """All that need no further solve."""
-    action, found = work.action, {}
+    work: Workspace, point: Point, layers: Sequence[Field], position: Dims, names: Sequence[str]
+) -> dict[str, HostArray]:
+    """Those that need no further solve, as (momentum, t)."""
+    action, lattice, found = work.action, work.lattice(), dict[str, HostArray]()
     table = action.measure_table(name="solve")
-    indices = source_indices(action.shape.components, table.diluted)
-    for each in action.contractions(table, list(action.correlators), point, point, indices):
+    indices = source_indices(action.quark_shape.components, table.diluted)
+    for each in action.contractions(table, names, point, point, indices):
         if all(quark == point for quark in each.quarks):
-            factors = [propagator] * len(each.quarks)
-            values = contract(work.lattice(), each, factors, position, MOMENTA, action.boundary)
-            for (row, name), (column, n) in product(enumerate(each.names), enumerate(MOMENTA)):
-                label = name + "@{},{},{}".format(*n) * any(n)
-                found[label] = [[value.real, value.imag] for value in values[row, column]]
-    return found
+            factors = [layers[each.layer]] * len(each.quarks)
+            values = contract(lattice, each, factors, position, MOMENTA, action.boundary)
+            found |= zip(each.names, values, strict=True)
+    return found | quotients(names, action.correlators, found)
+
+
+def _labelled(correlators: Mapping[str, HostArray]) -> dict[str, list[list[float]]]:
+    return {
+        name + "@{},{},{}".format(*n) * any(n): [[value.real, value.imag] for value in row]
+        for name, values in correlators.items()
+        for n, row in zip(MOMENTA, values, strict=True)
+    }
 
 
 def _solve(args: argparse.Namespace, comm: Communicator, output: Output) -> None:
@@ -87,16 +95,20 @@ def _solve(args: argparse.Namespace, comm: Communicator, output: Output) -> None
         point := work.action.targets[target], args.solver, args.cycle == "yardstick"
     )
     work.stopwatch.lap()
-    pion, correlators = None, None
+    known, correlators = work.action.correlators, dict[str, HostArray]()
+    beside = [name for name, each in known.items() if each.beside_pion]
+    at_rest: dict[str, list[float] | None] = dict.fromkeys(["pion", *beside])
     if args.source == "point":
-        scale = work.action.normalisation(point)
-        found = solve_point(solver, scale, position, args.tol, work.action.boundary)
-        iterations, residual, pion = found.iterations, found.residual, found.pion.tolist()
-        times = work.stopwatch.lap()
-        if args.json and found.propagator:
-            correlators = _correlators(work, point, found.propagator, position)
-        elif args.json:
+        scale, components = work.action.normalisation(point), work.action.quark_shape.components
+        found = solve_point(solver, components, scale, position, args.tol, work.action.boundary)
+        iterations, residual, times = found.iterations, found.residual, work.stopwatch.lap()
+        parts = [part for name in beside for part in (*known[name].quotient, name)]
+        if (names := list(known if args.json else dict.fromkeys(parts))) and found.layers:
+            correlators = _correlators(work, point, found.layers, position, names)
+            at_rest |= {name: correlators[name][0].real.tolist() for name in beside}
+        elif names:
             output.line("memory does not hold the whole propagator, so there is only the pion")
+        at_rest["pion"] = found.pion.tolist()
     else:
         solution = solve(solver, random_source(work.operator(0, point)), args.tol)
         iterations, residual = solution.iterations, solution.residual
@@ -106,18 +118,13 @@ def _solve(args: argparse.Namespace, comm: Communicator, output: Output) -> None
         used = "krylov"
         output.line(f"solved by CG, since {reason}")
     output.line(f"{iterations} iterations, true residual {residual:.2e}, {times['seconds']:.2f} s")
-    if pion:
-        output.table(["t", "pion"], [[t, f"{value:.12e}"] for t, value in enumerate(pion)])
+    if columns := {name: values for name, values in at_rest.items() if values}:
+        rows = enumerate(zip(*columns.values(), strict=True))
+        output.table(["t", *columns], [[t, *(f"{each:.12e}" for each in row)] for t, row in rows])
     figures = {"iterations": iterations, "residual": residual}
     figures["coarsest_iterations"] = solver.coarsest_iterations
-    beside = {
-        name: correlators and [real for real, _ in correlators[name]]
-        for name, each in work.action.correlators.items()
-        if each.beside_pion
-    }
-    output.result(
-        **figures, solver=used, **beside | {"pion": pion}, correlators=correlators, **point, **times
-    )
+    labelled = _labelled(correlators) or None
+    output.result(**figures, solver=used, **at_rest, correlators=labelled, **point, **times)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -7,7 +7,7 @@ from mgsetup.actions.protocol import Action, UsualLevel
 from mgsetup.config.setup import Setup
 from mgsetup.errors import InputError
 from mgsetup.kernels.records import Dims
-from mgsetup.multigrid.settings import STANDARD_TOLERANCE, FullLevel, Level
+from mgsetup.multigrid.settings import FullLevel, Level
 from mgsetup.parallel.grid import as_dims, choose_grid, divide, spell
 
 
@@ -53,7 +53,7 @@ def full_levels(setup: Setup, dims: Dims) -> list[FullLevel]:
             "vectors": vectors,
             "method": level.method or setup.method or "filter",
             "effort": None,
-            "tolerance": level.goal or setup.goal or STANDARD_TOLERANCE,
+            "tolerance": level.goal or setup.goal or action.usual_tolerance,
             "max_iterations": level.max_iterations or setup.max_iterations,
         }
         levels.append(FullLevel.model_validate(dict(level) | chosen))

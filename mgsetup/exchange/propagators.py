@@ -21,10 +21,10 @@ def export_usqcd(
     """One file for each saved source, at one target or at all."""
     folder, prefix = Folder(path), checked_prefix(prefix)
     record = read_record(folder)
-    if (action := record.setup.action).shape.axes != (SPINS, COLOURS):
+    if (action := record.setup.action).quark_shape.axes != (SPINS, COLOURS):
         raise InputError(
             f"a USQCD propagator has {SPINS} spins and {COLOURS} colours on a site, and the "
-            f"fields of the action {action.kind} have the shape {action.shape.axes}"
+            f"fields of the action {action.kind} have the shape {action.quark_shape.axes}"
         )
     saved = _saved(folder, record, prefix, None if target is None else record.target_index(target))
     for file in saved:

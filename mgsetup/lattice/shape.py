@@ -1,6 +1,6 @@
 """What a field holds at each site, and how coarsening splits that by chirality."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 from typing import NamedTuple
@@ -33,10 +33,12 @@ class FieldShape:
     """Within each copy."""
     copies: int = 1
     """More than one make up the first axis. They share null vectors, which are one copy's."""
+    is_positive: bool = False
+    """It is the shape of a coarse operator that stands for M̂†M̂."""
 
     @property
     def one_copy(self) -> "FieldShape":
-        return FieldShape(self.axes[self.copies > 1 :], self.chirality)
+        return replace(self, axes=self.axes[self.copies > 1 :], copies=1)
 
     @property
     def components(self) -> int:
@@ -50,6 +52,11 @@ class FieldShape:
     def is_squared(self) -> bool:
         """Whether multigrid works on M̂†M̂, with vectors on the even sites alone."""
         return self.chirality == EVEN_SITES
+
+    @property
+    def coarsens_directly(self) -> bool:
+        """Whether its coarse operators never stand for A⁻¹M."""
+        return self.copies > 1 or self.is_squared
 
     def vector_sites(self, lattice: Lattice) -> range:
         return lattice.halves[0] if self.is_squared else lattice.all
@@ -78,7 +85,8 @@ class FieldShape:
 
     def coarsened(self, vectors: int) -> "FieldShape":
         axes = (self.copies, self.chiralities, vectors)[self.copies == 1 :]
-        return FieldShape(axes, BY_HALF if self.chiralities > 1 else UNSPLIT, self.copies)
+        chirality = BY_HALF if self.chiralities > 1 else UNSPLIT
+        return FieldShape(axes, chirality, self.copies, self.is_squared or self.is_positive)
 
     def shifts(self, shift: complex) -> list[complex]:
         """What a shift adds to a coarse operator, by copy and chirality: each conjugates it."""

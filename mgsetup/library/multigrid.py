@@ -21,9 +21,10 @@ from mgsetup.library.updating import updated
 from mgsetup.multigrid.adjoint import adjoint_hierarchy
 from mgsetup.multigrid.cycle import Cycle
 from mgsetup.multigrid.hierarchy import Hierarchy
-from mgsetup.multigrid.solve import Solver, SolverName, fields_that_fit, solve, sources_that_fit
+from mgsetup.multigrid.quarks import solve_quarks
+from mgsetup.multigrid.solve import Solver, SolverName, fields_that_fit, sources_that_fit
 from mgsetup.operators.even_odd import EvenOdd
-from mgsetup.operators.protocol import Mirrored, Operator
+from mgsetup.operators.protocol import Embedding, Mirrored, Operator
 from mgsetup.parallel.grid import spell
 from mgsetup.workspace.fields import Workspace
 
@@ -68,6 +69,8 @@ class _Cycles:
 
     def solver(self, name: SolverName, dagger: bool) -> tuple[Solver, HostArray | None]:
         """With the signs that `adjoint_hierarchy` gives."""
+        if dagger and isinstance(self.fine, Embedding):
+            return self.solver(name, False)[0], self.fine.quark_signs
         signs = self.fine.mirror_signs if dagger and isinstance(self.fine, Mirrored) else None
         solver = self.work.chosen(
             self.point,
@@ -128,7 +131,8 @@ class Multigrid:
     def shape(self, level: int = 0) -> tuple[int, ...]:
         """(T, Z, Y, X, spin, colour) on level 0, and (T, Z, Y, X, chirality, vector) below."""
         work, level = self._cycles.work, _checked_index(level, self.levels)
-        return (*work.lattice(level).shape, *work.record.field_shape(level).axes)
+        shape = work.record.field_shape(level) if level else work.action.quark_shape
+        return (*work.lattice(level).shape, *shape.axes)
 
     def apply(self, field: Array, level: int = 0, *, dagger: bool = False) -> Array:
         """M or M† of a level. Level 0 computes in double precision."""
@@ -250,8 +254,14 @@ class Multigrid:
         self, call: str, field: Array, level: int, levels: int, below: int = 0, dagger: bool = False
     ) -> Batch:
         with agreed(self._lattice.comm, call) as same:
-            batch = self._batch(field, _checked_index(level, levels) + below)
-            same.update(level=int(level), dagger=bool(dagger), shape=batch.shape)
+            action, level = self._cycles.work.action, _checked_index(level, levels)
+            if not level and action.quark_shape != action.shape:
+                raise InputError(
+                    f"level 0 of the kind {action.kind!r} has a fifth dimension, which your "
+                    f"fields lack, so there is no {call} on it; use invert"
+                )
+            batch = self._batch(field, level + below)
+            same.update(level=level, dagger=bool(dagger), shape=batch.shape)
         return batch
 
     def _parts(self, batch: Batch, room: int) -> Iterator[slice]:
@@ -307,8 +317,8 @@ class Multigrid:
                 source = sources.field(part, "double", weights)
                 boundary.check_source(self._lattice, source, "the source")
                 start = start and boundary.impose(self._lattice, start)
-                solution = solve(solver, source, tolerance, start)
-                results.put(part, boundary.impose(self._lattice, solution.x), signs)
+                solution = solve_quarks(solver, source, tolerance, start)
+                results.put(part, boundary.impose(self._lattice, solution.layers[0]), signs)
                 iterations[part], residuals[part] = solution.counts, solution.residuals
                 del start, source, solution
             if sources.leading:

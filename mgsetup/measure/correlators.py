@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mgsetup.kernels.records import Dims, Products
+from mgsetup.kernels.records import Dims, HostArray, Products
+from mgsetup.lattice.field import ratio
 from mgsetup.measure.settings import Measure
 
 
@@ -21,6 +22,8 @@ class Correlator(NamedTuple):
     """The source must have a vector for each spin."""
     beside_pion: bool = False
     """It is real at rest, and `mgsetup solve` gives it there as it gives the pion."""
+    quotient: tuple[str, ...] = ()
+    """It is not contracted, but the first of these two divided by the second."""
 
 
 class Contraction(NamedTuple):
@@ -34,6 +37,8 @@ class Contraction(NamedTuple):
     quark_number: int = 0
     alternating: Dims = (0, 0, 0, 0)
     """1 for each axis along which the sign of source and sink alternates, from the position."""
+    layer: int = 0
+    """Of all the propagators: see `Quarks`."""
 
 
 Term = tuple[int, int, complex]
@@ -55,15 +60,23 @@ def overlap(entries: int) -> Products:
 
 
 def chosen_names(table: Measure, known: Mapping[str, Correlator]) -> list[str]:
-    """In the table's order, with groups spelt out. By default, the first that is known."""
+    """In the table's order, with groups and quotients spelt out. By default, the first that is known."""
     names: list[str] = []
     for word in list(known)[:1] if table.correlators is None else table.correlators:
         meant = [n for n in known if word.lower() in (n.lower(), known[n].group.lower())]
         if not meant:
             choices = dict.fromkeys([*known, *(each.group for each in known.values())])
             raise ValueError(f"no correlator {word!r:.60}; there are {', '.join(choices)}")
-        names += meant
+        names += [each for name in meant for each in (*known[name].quotient, name)]
     return list(dict.fromkeys(names))
+
+
+def quotients(
+    names: Iterable[str], known: Mapping[str, Correlator], values: Mapping[str, HostArray]
+) -> dict[str, HostArray]:
+    """Those among `names`, from the `values` of the others."""
+    parts = {name: [values[part] for part in known[name].quotient] for name in names}
+    return {name: ratio(*pair) for name, pair in parts.items() if pair}
 
 
 def source_objection(

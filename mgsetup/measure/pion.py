@@ -23,27 +23,32 @@ class PointSolution:
     """Σ_space Σ_sources |x|², counted from the source's slice."""
     iterations: int
     residual: float
-    propagator: Field | None
-    """If there is room for it."""
+    layers: tuple[Field, ...]
+    """Of the propagator, if there is room for it."""
 
 
 def solve_point(
-    solver: Solver, normalisation: float, position: Dims, tolerance: float, boundary: Boundary
+    solver: Solver,
+    components: int,
+    normalisation: float,
+    position: Dims,
+    tolerance: float,
+    boundary: Boundary,
 ) -> PointSolution:
-    """For D = M / normalisation, and a source for each component."""
+    """For D = M / normalisation, and a source for each component of a quark."""
     operator, room = solver.operator, sources_that_fit(solver)
-    lattice, components = operator.lattice, operator.shape.components
-    batch = components if room > ROOM_FOR_ALL else max(1, room)
-    pion, iterations, residual, whole = np.zeros(lattice.dims[3]), 0, 0.0, None
+    lattice, fits = operator.lattice, room * operator.shape.components > ROOM_FOR_ALL * components
+    batch, whole = components if fits else max(1, room), tuple[Field, ...]()
+    pion, iterations, residual = np.zeros(lattice.dims[3]), 0, 0.0
     for first in range(0, components, batch):
         source = point_source(lattice, components, position, range(components)[first:][:batch])
         found = propagator_of(solver, normalisation, source, tolerance)
-        boundary.impose(lattice, found.field)
+        boundary.impose(lattice, found.layers[0])
         squares = Contraction(("pion",), (), (overlap(source.vectors * components),))
         pion += contract(
-            lattice, squares, [found.field] * 2, position, [AT_REST], Boundary()
+            lattice, squares, found.layers[:1] * 2, position, [AT_REST], Boundary()
         ).real.ravel()
         iterations, residual = max(iterations, found.iterations), max(residual, found.residual)
-        whole = found.field if batch >= components else None
+        whole = found.layers if batch >= components else ()
         del source, found
     return PointSolution(pion, iterations, residual, whole)

@@ -4,33 +4,48 @@ from typing import NamedTuple
 
 from mgsetup.kernels.records import Field
 from mgsetup.lattice.field import combine, like
-from mgsetup.multigrid.solve import Solver, solve, sources_that_fit
+from mgsetup.multigrid.quarks import solve_quarks
+from mgsetup.multigrid.solve import Solver, sources_that_fit
+
+LAYER_ARRAYS = "propagator", "midpoint"
+"""The names under which they are saved."""
 
 
 class Propagator(NamedTuple):
-    field: Field
+    layers: tuple[Field, ...]
+    """See `Quarks`."""
     iterations: int
     residual: float
     """Both are the worst vector's."""
+
+
+def _in_batches(solver: Solver, source: Field, tolerance: float) -> Propagator:
+    lattice, backend = solver.operator.lattice, solver.operator.lattice.backend
+    layers, iterations, residual = [like(lattice, source)], 0, 0.0
+    # A batch's sources take two more single-precision fields each, of some twenty-four.
+    most = max(1, sources_that_fit(solver) * 11 // 12)
+    batch = -(-source.vectors // -(-source.vectors // most))
+    for first in range(0, source.vectors, batch):
+        some = like(lattice, source, vectors=min(batch, source.vectors - first))
+        backend.copy(some, source, source_start=first)
+        found = solve_quarks(solver, some, tolerance)
+        layers += [like(lattice, source) for _ in found.layers[len(layers) :]]
+        for number, layer in enumerate(layers):
+            backend.copy(layer, found.layers[number], out_start=first)
+        iterations, residual = max(iterations, found.iterations), max(residual, *found.residuals)
+        del found, some
+    return Propagator(tuple(layers), iterations, float(residual))
 
 
 def propagator_of(
     solver: Solver, normalisation: float, source: Field, tolerance: float
 ) -> Propagator:
     """Of D = M / normalisation. Raises `ComputationError` unless every vector converges."""
-    lattice, backend = solver.operator.lattice, solver.operator.lattice.backend
     if sources_that_fit(solver) >= source.vectors:
-        found = solve(solver, source, tolerance)
-        field, iterations, residual = found.x, found.iterations, found.residual
+        whole = solve_quarks(solver, source, tolerance)
+        found = Propagator(whole.layers, whole.iterations, float(whole.residuals.max()))
     else:
-        field, iterations, residual = like(lattice, source), 0, 0.0
-        # A batch's sources take two more single-precision fields each, of some twenty-four.
-        batch = max(1, sources_that_fit(solver) * 11 // 12)
-        for first in range(0, source.vectors, batch):
-            some = like(lattice, source, vectors=min(batch, source.vectors - first))
-            backend.copy(some, source, source_start=first)
-            found = solve(solver, some, tolerance)
-            backend.copy(field, found.x, out_start=first)
-            iterations, residual = max(iterations, found.iterations), max(residual, found.residual)
-            del found, some
-    return Propagator(combine(lattice, field, (normalisation, field)), iterations, residual)
+        found = _in_batches(solver, source, tolerance)
+    for layer in found.layers:
+        combine(solver.operator.lattice, layer, (normalisation, layer))
+    return found

@@ -32,6 +32,8 @@ def bootstrap_block(
     local: Dims, dims: Dims, shape: FieldShape, stencil: Stencil, site_products: int, count: int
 ) -> Dims | None:
     """The temporary level's block, or None where such a level would not pay."""
+    if shape.is_squared:
+        return None  # Probing would apply the operator to every vector once for each direction.
     for sides in SIDES:
         block = as_dims(next(side for side in sides if extent % side == 0) for extent in local)
         coarse_products = len(stencil.coarsened(block)) * shape.coarsened(count).components ** 2

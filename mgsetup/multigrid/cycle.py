@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import count
+from typing import Protocol
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from mgsetup.kernels.records import Field, HostArray, Terms
 from mgsetup.lattice.field import like, ratio, squared_norms
 from mgsetup.multigrid.deflation import Deflation
 from mgsetup.multigrid.hierarchy import Hierarchy
-from mgsetup.multigrid.solve import SOLUTION_FIELDS, Pass, fields_that_fit
+from mgsetup.multigrid.solve import SOLUTION_FIELDS, Pass, Solver, fields_that_fit
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.solvers.gcr import gcr
 from mgsetup.solvers.minimal_residual import minimal_residual
@@ -41,8 +42,17 @@ class _Counted(EvenOdd):
         return super().iterate(source, scale, plus)
 
 
-class Cycle:
-    """As a `Solver`, it preconditions GCR(16)."""
+class Cycle(Solver, Protocol):
+    hierarchy: Hierarchy
+    watch: Callable[[int], None]
+    """Called before each outer iteration with those of this solve so far. It may raise."""
+
+    def __call__(self, residual: Field) -> Field:
+        """Approximately (1 − K)⁻¹ residual. Collective."""
+
+
+class KCycle:
+    """A `Cycle` that preconditions GCR(16)."""
 
     patience = 1
 
@@ -56,13 +66,12 @@ class Cycle:
         self._systems = [_Counted(operator.at("mixed")) for operator in hierarchy.operators]
         self._deflation = None
         self.watch: Callable[[int], None] = lambda iterations: None
-        """Called before each outer iteration with those of this solve so far. It may raise."""
         # An adjoint without an even-odd form has no use for modes on one parity.
         if (modes := hierarchy.modes) and modes.space.sites == self._systems[-1].kept:
             self._deflation = Deflation(self._systems[-1], modes)
 
     def __call__(self, residual: Field, level: int = 0) -> Field:
-        """Approximately (1 − K)⁻¹ residual: coarse correction, then smoothing. Collective."""
+        """Coarse correction, then smoothing."""
         (system, coarse), transfers = self._systems[level : level + 2], self.hierarchy.transfers
         weighted = residual
         if not self.hierarchy.preconditioned:
@@ -126,4 +135,4 @@ def _finish(system: EvenOdd, source: Field, guess: Field) -> Field:
 
 def yardstick_cycle(hierarchy: Hierarchy) -> Cycle:
     """The K-cycle whose iterations measure the quality of a set-up."""
-    return Cycle(hierarchy, _smooth, _solve_roughly, SMOOTHING_STEPS // 2 + 3)
+    return KCycle(hierarchy, _smooth, _solve_roughly, SMOOTHING_STEPS // 2 + 3)

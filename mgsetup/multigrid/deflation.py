@@ -72,11 +72,15 @@ def lowest_modes(
 class Deflation:
     """A map from a source to the guess."""
 
-    def __init__(self, system: EvenOdd, modes: Modes) -> None:
+    def __init__(self, system: EvenOdd, modes: Modes, is_positive: bool = False) -> None:
+        """For a positive operator, the guess leaves the least error in that operator's norm."""
         self._space = space = modes.space
-        images = space.mapped(system.apply_symmetric, modes.rows)
-        weights = whitening(space.overlaps(images, images))
-        self._duals = space.combined(images, weights).conj()
+        images = space.mapped(
+            system.apply_normal if is_positive else system.apply_symmetric, modes.rows
+        )
+        tests = modes.rows if is_positive else images
+        weights = whitening(space.overlaps(tests, images))
+        self._duals = space.combined(tests, weights).conj()
         self._solutions = space.combined(modes.rows, weights)
 
     def __call__(self, source: Field) -> Field:

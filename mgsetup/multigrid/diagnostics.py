@@ -17,13 +17,15 @@ SAMPLED_SITES = 64
 
 
 def residual_ratios(operator: Operator, vectors: Field) -> list[float]:
-    """|Mv|/|v| of each vector."""
+    """|Mv|/|v| of each vector, with M̂ for those on one parity."""
     lattice, ratios = operator.lattice, []
     for first in range(0, vectors.vectors, DIAGNOSTIC_BATCH):
         some = like(lattice, vectors, vectors=min(DIAGNOSTIC_BATCH, vectors.vectors - first))
         lattice.backend.copy(some, vectors, source_start=first)
-        image = like(lattice, some)
-        operator.apply(image, some)
+        if operator.shape.is_squared:
+            image = EvenOdd(operator).apply(some)
+        else:
+            operator.apply(image := like(lattice, some), some)
         ratios += np.sqrt(ratio(*(squared_norms(lattice, f) for f in (image, some)))).tolist()
     return ratios
 

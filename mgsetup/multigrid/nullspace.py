@@ -13,7 +13,7 @@ from math import log
 from mgsetup.errors import DivergenceError
 from mgsetup.kernels.records import Field
 from mgsetup.lattice.boundary import Boundary
-from mgsetup.lattice.field import combine, like
+from mgsetup.lattice.field import combine
 from mgsetup.lattice.noise import noise
 from mgsetup.multigrid.bootstrap import bootstrap_block, improve
 from mgsetup.multigrid.settings import STANDARD_TOLERANCE, Method, effort_of
@@ -74,13 +74,7 @@ It may save the state, and it may raise to stop. The fields change once it retur
 
 def _krylov(operator: Operator, recipe: Recipe, state: IterationState) -> Iterator[float]:
     system, lattice = EvenOdd(operator), operator.lattice
-
-    def normal(source: Field) -> Field:
-        out = like(lattice, source)
-        system.normal(out, source)
-        return out
-
-    apply: Map = normal if recipe.method == "cg" else system.apply
+    apply: Map = system.apply_normal if recipe.method == "cg" else system.apply
     if "residual" not in state.fields:
         residual = apply(state.fields["x"])
         combine(lattice, residual, (-1, residual))

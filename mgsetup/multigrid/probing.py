@@ -10,7 +10,6 @@ from itertools import product
 import numpy as np
 
 from mgsetup.kernels.records import HostArray, Projected
-from mgsetup.lattice.field import like
 from mgsetup.lattice.stencil import Stencil
 from mgsetup.multigrid.solve import fields_that_fit
 from mgsetup.multigrid.transfer import Transfer
@@ -43,7 +42,7 @@ def probed(fine: Operator, transfer: Transfer, stencil: Stencil) -> Projected:
     unmixing = np.array([reduce(np.kron, rows) for rows in zip(*weights, strict=True)])
     sums = backend.empty((lattice.volume, unmixing.shape[1], size, size), np.complex64)
     most = min(max(fields_that_fit(fine) // PROBE_FIELDS, 1), MOST_AT_ONCE)
-    batch, normal = -(-size // -(-size // most)), EvenOdd(fine).normal
+    batch, normal = -(-size // -(-size // most)), EvenOdd(fine).apply_normal
     unit, sites = backend.to_device(np.eye(size, dtype=np.complex64)), lattice.device_sites
     for number, momentum in enumerate(product(*momenta)):
         angles = sum(p * lattice.coordinate(mu) for mu, p in enumerate(momentum))
@@ -53,11 +52,10 @@ def probed(fine: Operator, transfer: Transfer, stencil: Stencil) -> Projected:
             columns = slice(first, first + batch)
             coarse = backend.field(lattice.all, size, len(range(size)[columns]), "single")
             backend.load(coarse, wave * unit[columns], sites)
-            source = transfer.prolong(coarse)
-            normal(image := like(fine.lattice, source), source)
-            found = backend.unload(transfer.restrict(image), sites) * wave.conj()
-            sums[:, number, :, columns] = found.swapaxes(1, 2)
-            del source, image
+            image = transfer.restrict(normal(transfer.prolong(coarse)))
+            sums[:, number, :, columns] = (backend.unload(image, sites) * wave.conj()).swapaxes(
+                1, 2
+            )
     links, own = (backend.matrices(lattice.volume, count, size) for count in (len(stencil), 1))
     unmixing = backend.to_device(unmixing.astype(np.complex64))
     step = max(1, CHUNK_ENTRIES // (len(slots) * size**2))

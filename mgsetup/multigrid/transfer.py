@@ -5,7 +5,7 @@ is too close to singular for single precision is shifted, which still improves t
 The copies of a field pass through P as a batch.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -44,6 +44,10 @@ class Transfer:
     def coarse(self) -> Lattice:
         return self.blocking.coarse
 
+    def narrowed(self) -> "Transfer":
+        """With V in the lowest precision, which serves only `restrict` and `prolong`."""
+        return replace(self, basis=self.fine.backend.lower_basis(self.basis))
+
     def restrict(self, source: Field) -> Field:
         """P† source, with zeros on the sites that `source` lacks."""
         backend, size = self.fine.backend, self.factor.components
@@ -59,7 +63,7 @@ class Transfer:
         """P source, on these sites or on those of the vectors."""
         copies = source.components // self.factor.components
         source = regrouped(self.coarse, source, self.factor.components)
-        out = like(self.fine, self.basis, sites=sites, vectors=source.vectors)
+        out = like(self.fine, self.basis, sites=sites, vectors=source.vectors, precision="single")
         self.fine.backend.prolong(out, self.basis, source, self.blocking.aggregates(out.sites))
         return regrouped(self.fine, out, copies * self.basis.components)
 

@@ -16,6 +16,7 @@ from mgsetup.operators.protocol import Operator
 TOLERANCE = 2e-4
 """Single-precision rounding, times the condition number of a block or a site matrix."""
 ORTHONORMALITY_TOLERANCE = 1e-5
+HALF_ROUNDING = 2.0**-10
 
 
 @dataclass(frozen=True)
@@ -66,13 +67,15 @@ def _transfer_checks(hierarchy: Hierarchy, level: int) -> Iterator[Check]:
     probe = _probe(coarse)
     prolonged = transfer.prolong(probe)
     deviation = _deviation(coarse.lattice, transfer.restrict(prolonged), probe)
-    yield Check("P†P = 1", level, deviation, ORTHONORMALITY_TOLERANCE)
+    rounding = HALF_ROUNDING * (transfer.basis.precision == "half")
+    yield Check("P†P = 1", level, deviation, ORTHONORMALITY_TOLERANCE + rounding)
 
     projected = transfer.prolong(transfer.restrict(transfer.mixture))
     deviation = _deviation(fine.lattice, projected, transfer.mixture)
-    yield Check("null vectors in the range of P", level, deviation)
+    yield Check("null vectors in the range of P", level, deviation, TOLERANCE + rounding)
 
-    image = _applied(fine, prolonged)
+    squared = fine.shape.is_squared
+    image = EvenOdd(fine).apply_normal(prolonged) if squared else _applied(fine, prolonged)
     if hierarchy.preconditioned:
         EvenOdd(fine).operator.diagonal(prolonged, image, inverse=True)
         image = prolonged
@@ -83,7 +86,7 @@ def _transfer_checks(hierarchy: Hierarchy, level: int) -> Iterator[Check]:
         shifted = from_array(coarse.lattice, values * shifts, "single")
         combine(coarse.lattice, expected, (1, expected), (1, shifted))
     deviation = _deviation(coarse.lattice, _applied(coarse, probe), expected)
-    yield Check("coarse operator = P†MP", level, deviation)
+    yield Check(f"coarse operator = P†{'M̂†M̂' if squared else 'M'}P", level, deviation)
 
 
 def check_identities(hierarchy: Hierarchy) -> list[Check]:

@@ -9,7 +9,7 @@ from typing import Self
 
 from mgsetup.errors import DivergenceError
 from mgsetup.kernels.records import Blocks, Field, Matrices, Precision, Projection, Terms
-from mgsetup.lattice.field import like
+from mgsetup.lattice.field import combine, like
 from mgsetup.lattice.halo import Halo
 from mgsetup.lattice.shape import FieldShape
 from mgsetup.operators.even_odd import split_sites
@@ -128,6 +128,14 @@ class CoarseOperator:
         return backend.stencil_galerkin(job, links, diagonal)
 
 
+class _Positive(CoarseOperator):
+    """It stands for M̂†M̂, and so is its own normal form."""
+
+    def normal(self, out: Field, source: Field, scale: float = 1, plus: Terms = ()) -> None:
+        self.apply(image := like(self.lattice, source), source)
+        combine(self.lattice, out, (scale, image), *plus)
+
+
 def coarse_operator(
     halo: Halo, shape: FieldShape, link_weight: float, links: Matrices, site_matrix: Matrices
 ) -> CoarseOperator:
@@ -141,4 +149,5 @@ def coarse_operator(
     if not all(lattice.comm.allgather(inverse is not None)) or inverse is None:
         raise DivergenceError("a site matrix X of the coarse operator is singular")
     hat_links = backend.multiply(inverse, links)
-    return CoarseOperator(halo, shape, link_weight, site_matrix, inverse, hat_links)
+    kind = _Positive if shape.is_positive else CoarseOperator
+    return kind(halo, shape, link_weight, site_matrix, inverse, hat_links)

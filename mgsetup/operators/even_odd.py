@@ -76,6 +76,11 @@ class EvenOdd:
         """M̂ source, in the operator's own form."""
         return self.to_own_form(self.apply_symmetric(source))
 
+    def apply_normal(self, source: Field) -> Field:
+        """M̂†M̂ source."""
+        self.normal(out := like(self.lattice, source), source)
+        return out
+
     def reduce(self, source: Field) -> Field:
         """A⁻¹b on the eliminated sites, and the symmetric form's right-hand side on the rest."""
         reduced = like(self.lattice, source)

@@ -4,7 +4,7 @@ Every method that hops is collective. Outputs do not alias the source.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Literal, NamedTuple, Protocol, Self, TypeAlias, runtime_checkable
+from typing import Literal, Protocol, Self, TypeAlias, runtime_checkable
 
 from mgsetup.kernels.records import Blocks, Field, HostArray, Matrices, Precision, Terms
 from mgsetup.lattice.geometry import Lattice
@@ -37,7 +37,10 @@ class Operator(Protocol):
 @runtime_checkable
 class FusedNormal(Protocol):
     def normal(self, out: Field, source: Field, scale: float = 1, plus: Terms = ()) -> None:
-        """out = scale · M̂†M̂ source + Σ plus, for the reduced form M̂. At most two terms."""
+        """out = scale · M̂†M̂ source + Σ plus, for the reduced form M̂.
+
+        At most two terms, or three where the shape `is_squared`.
+        """
 
 
 @runtime_checkable
@@ -113,11 +116,6 @@ class Skew(Coarsenable, Protocol):
         """
 
 
-class QuarkFields(NamedTuple):
-    physical: Field
-    midpoint: Field | None = None
-
-
 @runtime_checkable
 class Embedding(Operator, Protocol):
     """Its fields have a further dimension, which users' quark fields lack. All are in double."""
@@ -128,8 +126,8 @@ class Embedding(Operator, Protocol):
     def embedded(self, quark: Field) -> Field:
         """The right side for this source."""
 
-    def quark_fields(self, solution: Field) -> QuarkFields:
-        """It may overwrite the solution."""
+    def quark_fields(self, solution: Field) -> tuple[Field, ...]:
+        """Its layers: the quark field, and others that correlators use. It may be overwritten."""
 
     def embedded_guess(
         self, quark: Field, guess: Field, solve: Callable[[Self, Field], Field]

@@ -13,8 +13,6 @@ from mgsetup.workspace.record import SetupRecord
 
 TABLES_SITE_BYTES = 24
 """Beside the neighbour table."""
-SOLVE_FIELDS = 24
-"""Full-lattice vectors that the verifying solve holds when its GCR cycles take some ten steps."""
 WORK_FIELDS = {"filter": 4, "cg": 6, "bicgstab": 7}
 """Batches on the kept sites that each method holds."""
 WRITER_BYTES = 128 << 20
@@ -46,11 +44,13 @@ class _Model:
         return divide(self.record.layout(level).dims, self.grid, "grid")
 
     def _vector_bytes(self, level: int) -> int:
-        return prod(self._local(level)) * self.record.layout(level).shape.components * COMPLEX_BYTES
+        """Of a null vector."""
+        shape = self.record.layout(level).shape
+        return prod(self._local(level)) * shape.components * COMPLEX_BYTES // (1 + shape.is_squared)
 
     def _surface(self, level: int) -> float:
         """Ghost sites for each local site. An exchange holds them twice: to send and to receive."""
-        depth = self.record.layout(level).stencil.depth
+        depth = (self.record.layout(level) if level else self.record.setup.action).stencil.depth
         return sum(2 * depth * cut / n for n, cut in zip(self._local(level), self.cut, strict=True))
 
     def _matrices(self, level: int, block: Dims) -> tuple[int, int]:
@@ -71,7 +71,7 @@ class _Model:
         halos = 2 * surface * (1 if number else self.fine.halo_share)
         fewest = min(fixed or 1, level.vectors)
         for batch in range(fewest if fixed else level.vectors, fewest - 1, -1):
-            work = round(batch * field * (WORK_FIELDS[level.method] + halos))
+            work = round(batch * field * (WORK_FIELDS[level.method] + shape.is_squared + halos))
             needed = work + vectors if batch < level.vectors else max(work, batch * field + vectors)
             if needed <= room:
                 break
@@ -94,7 +94,7 @@ class _Model:
             held += prod(extended) * LINK_SITE_BYTES + ghosts * fine.ghost_held
         if not has_half:
             held += min(WRITER_BYTES, 4 * self._vector_bytes(0) * self.record.levels[0].vectors)
-        copies = self.record.setup.action.shape.copies
+        copies, squared = (shape := self.record.setup.action.shape).copies, shape.is_squared
         peak, unwritten, batches = held + in_double, 0, list[int]()
         for number, level in enumerate(self.record.levels):
             batch, needed = self._relaxing(number, available - held - unwritten)
@@ -104,14 +104,17 @@ class _Model:
             basis = (level.vectors + 1) * self._vector_bytes(number)
             factors, matrix, links = matrix // 2, copies**2 * matrix, copies**2 * links
             # R, X, X⁻¹, Ŷ and its 16-bit copy stay. The vectors and Y only wait for the disk.
-            held += basis + factors + 2 * matrix + links + has_half * links // 2
+            narrowed = squared and has_half
+            held += basis // (1 + narrowed) + factors + 2 * matrix + links + has_half * links // 2
             unwritten += 0 if in_place else basis + links
             exchanging = round(2 * self._surface(number) * basis) - 2 * matrix - links
+            if squared:
+                exchanging = narrowed * basis - links
             if not number and fine.coarsening_bases:
                 exchanging += fine.coarsening_bases * basis + links
             peak = max(peak, held + unwritten + max(links, exchanging))
-        solved = copies * self._vector_bytes(0)
-        solving = SOLVE_FIELDS * solved + (0 if in_place else in_double)
+        solved = sites * shape.components * COMPLEX_BYTES
+        solving = fine.solve_fields * solved + (0 if in_place else in_double)
         held += solving - sites * fine.released
         beside = max(KINDS[s.kind].held_vectors(self.record, s) for s in self.record.stages)
         # A measurement waits for the disk.

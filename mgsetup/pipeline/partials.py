@@ -19,6 +19,7 @@ class Partials:
     def __init__(self, stage: Stage, operator: Operator, committer: Committer) -> None:
         self._stage, self._committer = stage, committer
         self._lattice, self._kept = operator.lattice, EvenOdd(relaxed_form(operator)).kept
+        self._vector_sites = operator.shape.vector_sites(operator.lattice)
         self._comm = operator.lattice.comm
         found = committer.folder.partials(stage.directory, stage.key)
         self._found = self._comm.allgather(found)[0]
@@ -49,10 +50,12 @@ class Partials:
             scalars, attempt = saved.pop("scalars"), Attempt(**saved)
             if attempt.batch > largest_batch:
                 continue
-            fields = {}
-            for name in manifest.arrays:
-                form = () if name == "vectors" else (precision, self._kept)
-                fields[name] = read_field(checkpoint, name, self._lattice, *form)
+            fields = {
+                name: read_field(checkpoint, name, self._lattice, sites=self._vector_sites)
+                if name == "vectors"
+                else read_field(checkpoint, name, self._lattice, precision, self._kept)
+                for name in manifest.arrays
+            }
             return IterationState(fields, scalars), attempt
         return None
 

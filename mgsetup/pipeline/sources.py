@@ -156,7 +156,8 @@ def _add_measure_files(request: Request, table: Measure) -> None:
     if table.function and table.function_source in there:
         check_function(table.function)
     if file := there.get(table.stage_name):
-        is_whole = source_vectors(file, request.dims, action.shape.axes) == action.shape.components
+        shape = action.quark_shape
+        is_whole = source_vectors(file, request.dims, shape.axes) == shape.components
         names = chosen_names(table, action.correlators)
         if objection := source_objection(names, action.correlators, table.source, is_whole):
             raise InputError(f"{table.stage_name}: {objection}")

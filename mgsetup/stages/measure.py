@@ -125,16 +125,16 @@ def _compute(stage: Stage, context: Context) -> Product:
 
 
 def _vectors(record: SetupRecord, table: Measure) -> int:
-    return prod(source_indices(record.setup.action.shape.components, table.diluted))
+    return prod(source_indices(record.setup.action.quark_shape.components, table.diluted))
 
 
 def _stored_bytes(record: SetupRecord, stage: Stage) -> int:
     """Without a function's arrays. A file is taken to have a vector for each component."""
-    table, times = table_of(record, stage), record.dims[3]
+    action, table, times = record.setup.action, table_of(record, stage), record.dims[3]
     numbers = 2 * len(stage.settings["correlators"]) * len(table.momenta) * times
     if table.save:
-        slices = times + (1 if "time" in table.diluted else times)
-        entries = _vectors(record, table) * record.setup.action.shape.components
+        slices = action.quark_layers * times + (1 if "time" in table.diluted else times)
+        entries = _vectors(record, table) * action.quark_shape.components
         numbers += slices * prod(record.dims[:3]) * entries
     return len(stage.settings["places"]) * numbers * DOUBLE_BYTES
 
@@ -143,14 +143,15 @@ def _held_vectors(record: SetupRecord, stage: Stage) -> int:
     action, table = record.setup.action, table_of(record, stage)
     quark = action.targets[stage.target]
     other = action.targets[table.antiquark - 1] if table.antiquark else quark
-    indices = source_indices(action.shape.components, table.diluted)
+    indices = source_indices(action.quark_shape.components, table.diluted)
     found = action.contractions(table, list(stage.settings["correlators"]), quark, other, indices)
     lines = {tuple(point.items()) for each in found for point in each.quarks}
     lines |= {tuple(quark.items()), tuple(other.items())}
     moves = table.source in ("wall", "noise") and any(map(any, table.momenta))
     # The source or smearing's spare, each quark, and what waits for the disk or the function.
     fields = 1 + len(lines) * (1 + moves + bool(table.function)) + 2 * table.save
-    return 2 * fields * prod(indices)
+    fields += (action.quark_layers - 1) * len(lines) * (1 + moves)
+    return -(-2 * fields * prod(indices) * action.quark_shape.components // action.shape.components)
 
 
 KIND = StageKind(

@@ -15,11 +15,11 @@ from mgsetup.lattice.field import copy_of, from_slabs, squared_norms, to_array
 from mgsetup.lattice.noise import noise_key
 from mgsetup.library.multigrid import Multigrid
 from mgsetup.measure.contraction import contract
-from mgsetup.measure.correlators import Contraction
+from mgsetup.measure.correlators import Contraction, quotients
 from mgsetup.measure.function import SolvedSource, UserFunction, on_host
 from mgsetup.measure.keys import propagator_key
 from mgsetup.measure.places import Place
-from mgsetup.measure.propagator import Propagator, propagator_of
+from mgsetup.measure.propagator import LAYER_ARRAYS, Propagator, propagator_of
 from mgsetup.measure.settings import AT_REST, Measure
 from mgsetup.measure.sources import extended_source, point_source, source_indices
 from mgsetup.multigrid.solve import Solver
@@ -30,6 +30,7 @@ from mgsetup.storage.formats.source_file import source_slabs, source_vectors
 from mgsetup.workspace.arrays import field_slab, read_field, slice_slab
 from mgsetup.workspace.record import Stage
 
+Layers = tuple[Field, ...]
 Momentum = tuple[int, int, int]
 Line = tuple[tuple[str, float], ...]
 """A quark's point of the action, as a key."""
@@ -43,7 +44,10 @@ class Measuring:
     def __init__(self, stage: Stage, table: Measure, context: Context) -> None:
         self._stage, self._table, self._context = stage, table, context
         self._work, self._action = context.work, context.work.action
-        self._lattice, self._components = context.work.lattice(), self._action.shape.components
+        self._lattice, self._components = (
+            context.work.lattice(),
+            self._action.quark_shape.components,
+        )
         self._quark = self._action.targets[stage.target]
         self._antiquark = self._action.targets[
             table.antiquark - 1 if table.antiquark else stage.target
@@ -70,6 +74,9 @@ class Measuring:
         field = copy_of(self._lattice, field) if keep else field
         return self._shifts.smear(field, smearing["smear_steps"], smearing["smear_weight"])
 
+    def _at_sink(self, layers: Layers, keep: bool = False) -> Layers:
+        return self._smeared(layers[0], "sink", keep), *layers[1:]
+
     def _require_unchanged(self, name: str) -> None:
         source = self._work.record.sources[name]
         if not source.path.exists():
@@ -78,7 +85,7 @@ class Measuring:
             raise TruncatedError(f"{source.path} changed while this set-up was running")
 
     def _from_file(self) -> Field:
-        lattice, axes, path = self._lattice, self._action.shape.axes, self._table.file
+        lattice, axes, path = self._lattice, self._action.quark_shape.axes, self._table.file
         assert path
         self._require_unchanged(self._table.stage_name)
         with self._work.stopwatch.counting("load_seconds"):
@@ -121,7 +128,7 @@ class Measuring:
             except ComputationError as error:
                 at = ", ".join(f"{name} = {value:g}" for name, value in point.items())
                 raise ComputationError(f"{self._stage.name}: at {at}, {error}") from error
-        self._action.boundary.impose(self._lattice, found.field)
+        self._action.boundary.impose(self._lattice, found.layers[0])
         return found
 
     def _key(self, place: Place, point: Point) -> str:
@@ -131,7 +138,7 @@ class Measuring:
         lattice, on_one_slice = self._lattice, "time" in self._table.diluted
         first = place.position[3] * on_one_slice
         slabs = {
-            "propagator": field_slab(lattice, found.field),
+            **{n: field_slab(lattice, f) for n, f in zip(LAYER_ARRAYS, found.layers, strict=False)},
             "source": slice_slab(lattice, source, first)
             if on_one_slice
             else field_slab(lattice, source),
@@ -144,23 +151,24 @@ class Measuring:
         }
         self._context.store_part(self._stage, self._key(place, point), slabs, figures)
 
-    def _propagator(self, place: Place, point: Point, source: Field) -> Field:
+    def _propagator(self, place: Place, point: Point, source: Field) -> Layers:
         """A saved one, if any table has it. If wanted, it is saved for whichever target it is."""
         key, own, stages = self._key(place, point), self._stage, self._work.record.stages
         others = (s for s in stages if s.directory != own.directory and s.settings.get("save"))
         ours = self._context.stored_part(own, key)
         elsewhere = (self._context.stored_part(each, key) for each in others)
         if saved := ours or next(filter(None, elsewhere), None):
-            figures = saved.committed().diagnostics
+            figures, arrays = (manifest := saved.committed()).diagnostics, manifest.arrays
             with self._work.stopwatch.counting("load_seconds"):
-                field = read_field(saved, "propagator", self._lattice, "double")
-            found = Propagator(field, figures["iterations"], figures["residual"])
+                stored = [name for name in LAYER_ARRAYS if name in arrays]
+                layers = tuple(read_field(saved, name, self._lattice, "double") for name in stored)
+            found = Propagator(layers, figures["iterations"], figures["residual"])
         else:
             found = self._solved(point, source)
         if self._table.save and not ours and point in self._action.targets:
             self._save(place, point, source, found)
         self._solves.append((found.iterations, found.residual))
-        return found.field
+        return found.layers
 
     def save(self, place: Place) -> None:
         """The propagator alone, for a source whose results are stored."""
@@ -175,11 +183,11 @@ class Measuring:
 
     def _as_batch(self, field: Field) -> Array:
         batch = to_array(self._lattice, field).transpose(4, 0, 1, 2, 3, 5)
-        return batch.reshape(*batch.shape[:5], *self._action.shape.axes)
+        return batch.reshape(*batch.shape[:5], *self._action.quark_shape.axes)
 
-    def _called(self, place: Place, fields: Mapping[Line, Field]) -> dict[str, HostArray]:
+    def _called(self, place: Place, fields: Mapping[Line, Layers]) -> dict[str, HostArray]:
         lattice, own, other = self._lattice, _line(self._quark), _line(self._antiquark)
-        quark, antiquark = self._as_batch(fields[own]), partial(self._as_batch, fields[other])
+        quark, antiquark = self._as_batch(fields[own][0]), partial(self._as_batch, fields[other][0])
 
         def summed(values: Any) -> HostArray:
             return np.asarray(sum(lattice.comm.allgather(on_host(lattice, values))))
@@ -200,7 +208,7 @@ class Measuring:
         return dict(zip(each.names, values, strict=True))
 
     def _correlators(
-        self, place: Place, contractions: list[Contraction], fields: Mapping[Line, Field]
+        self, place: Place, contractions: list[Contraction], fields: Mapping[Line, Layers]
     ) -> dict[str, HostArray]:
         """A source that fills a slice must give each momentum and sign to one quark, by a solve."""
         momenta, is_extended = list(self._table.momenta), self._table.source in ("wall", "noise")
@@ -215,13 +223,16 @@ class Measuring:
                     solved = self._solved(each.quarks[0], source)
                     self._solves.append((solved.iterations, solved.residual))
                     del source
-                    known[first] = self._smeared(solved.field, "sink")
+                    known[first] = self._at_sink(solved.layers)
                     del solved
-                factors = [known[first], *(fields[line] for line in others)]
+                factors = [known[first][each.layer], *(fields[line][each.layer] for line in others)]
                 for name, values in self._contracted(place, each, factors, together).items():
                     found.setdefault(name, []).append(values)
                 del factors, known
-        return {name: np.concatenate(found[name]) for name in self._stage.settings["correlators"]}
+        joined = {name: np.concatenate(values) for name, values in found.items()}
+        names = self._stage.settings["correlators"]
+        joined |= quotients(names, self._action.correlators, joined)
+        return {name: joined[name] for name in names}
 
     def results(self, place: Place) -> dict[str, HostArray]:
         """The arrays to store. `seconds` then holds this source's times."""
@@ -243,7 +254,7 @@ class Measuring:
         del source
         own = self._called(place, fields) if table.function else {}
         for line in lines if contractions else ():
-            fields[line] = self._smeared(fields[line], "sink", table.save)
+            fields[line] = self._at_sink(fields[line], table.save)
         correlators = self._correlators(place, contractions, fields)
         iterations, residual = map(max, zip(*self._solves, strict=True))
         return {

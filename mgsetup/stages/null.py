@@ -71,7 +71,8 @@ def _starting_vectors(stage: Stage, work: Workspace) -> Field:
     if checkpoint.committed().content != source.digest:
         raise ComputationError(f"{source.path} changed while this set-up was running")
     with work.stopwatch.counting("load_seconds"):
-        return read_field(checkpoint, "vectors", work.lattice(stage.level))
+        lattice, shape = work.lattice(stage.level), work.record.layout(stage.level).shape
+        return read_field(checkpoint, "vectors", lattice, sites=shape.vector_sites(lattice))
 
 
 def _steps_taken(state: IterationState) -> int:

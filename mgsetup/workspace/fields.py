@@ -129,13 +129,16 @@ class Workspace:
         self._require("null", level)
         with self._loading():
             checkpoint = self.checkpoint(self.record.find("null", level))
-            return read_field(checkpoint, "vectors", self.lattice(level))
+            lattice, shape = self.lattice(level), self.record.layout(level).shape
+            return read_field(checkpoint, "vectors", lattice, sites=shape.vector_sites(lattice))
 
     def orthonormalise(self, level: int, vectors: Field, in_place: bool) -> Transfer:
         shape, block = self.record.layout(level).shape, self.record.levels[level].block
         if level in self.transfers:
             self._modes = {}
-        self.transfers[level] = build_transfer(self.lattice(level), shape, vectors, block, in_place)
+        transfer = build_transfer(self.lattice(level), shape, vectors, block, in_place)
+        # No projection of links needs such a V, and it is most of the memory.
+        self.transfers[level] = transfer.narrowed() if shape.is_squared else transfer
         return self.transfers[level]
 
     def transfer(self, level: int) -> Transfer:
@@ -208,7 +211,7 @@ class Workspace:
         operators = [self.operator(level, point) for level in (*levels, len(levels))]
         shifts = [self._shift(level, point) for level in levels]
         modes = None if yardstick else self.modes(point)
-        preconditioned = self._preconditioned and self.action.shape.copies == 1
+        preconditioned = self._preconditioned and not self.action.shape.coarsens_directly
         hierarchy = Hierarchy(operators, transfers, preconditioned, shifts, modes)
         return self.action.cycle(hierarchy)
 

@@ -97,8 +97,9 @@ class SetupRecord(Document):
         return self.needed_for(name, *self.stage(name).uses)
 
     def layout(self, level: int) -> LevelLayout:
-        """With the shape of the level's null vectors."""
-        shape, stencil = self.setup.action.shape.one_copy, self.setup.action.stencil
+        """With the shape of the level's null vectors, and the stencil that is coarsened."""
+        action = self.setup.action
+        shape, stencil = action.shape.one_copy, action.coarsened_stencil
         for finer in self.levels[:level]:
             shape, stencil = shape.coarsened(finer.vectors), stencil.coarsened(finer.block)
         return LevelLayout(level_dims(self.dims, self.levels)[level], shape, stencil)

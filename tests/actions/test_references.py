@@ -87,7 +87,9 @@ def test_staggered_pions_equal_milcs(real_backend, row):
     example = Example(row["action"]["kind"], row["action"], None, None)
     operator = example.operator(read_gauge_file(DATA / row["file"], None, real_backend))
     solver = example.action.baseline(operator, example.action.targets[0])
-    found = solve_point(solver, 1, (0, 0, 0, 0), 1e-12, example.action.boundary)
+    found = solve_point(
+        solver, solver.operator.shape.components, 1, (0, 0, 0, 0), 1e-12, example.action.boundary
+    )
     np.testing.assert_allclose(found.pion, row["pion"], rtol=1e-9)
 
 

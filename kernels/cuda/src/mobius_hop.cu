@@ -21,7 +21,7 @@ struct Args {
   const Step* steps;
   Index count, out_first, source_first, first_ghost, volume;
   double scale;
-  Added plus[3];
+  Added plus[4];
 };
 
 constexpr int THREADS = LS * COLUMNS, SLICE_QUADS = 6 * LANES;

@@ -19,7 +19,7 @@ from mgsetup.kernels.records import Field, HostArray, Precision, Terms
 from mgsetup.lattice.field import combine, like
 from mgsetup.lattice.shape import EVEN_SITES, FieldShape
 from mgsetup.lattice.stencil import Stencil
-from mgsetup.operators.protocol import Accuracy, QuarkFields
+from mgsetup.operators.protocol import Accuracy
 
 FOUR_HOPS = Stencil.of(d for d in product(range(-4, 5), repeat=4) if sum(map(abs, d)) in (2, 4))
 """That of M̂†M̂."""
@@ -116,12 +116,12 @@ class MobiusOperator:
         exact._hop(out, walls, MobiusForm(1, after=exact._chain("c"), plus=[(1, out)]))
         return out
 
-    def quark_fields(self, solution: Field) -> QuarkFields:
+    def quark_fields(self, solution: Field) -> tuple[Field, ...]:
         """The walls and the midpoint of ψ, which takes the place of φ."""
         self._backend.apply_chain(solution, solution, self.at("double")._chain("1/B"), False)
         slices = len(self.fifth.b)
         pairs = (slices - 1, 0), (slices // 2 - 1, slices // 2)
-        return QuarkFields(*from_slices(self.lattice, solution, pairs))
+        return tuple(from_slices(self.lattice, solution, pairs))
 
     def embedded_guess(
         self, quark: Field, guess: Field, solve: Callable[[Self, Field], Field]

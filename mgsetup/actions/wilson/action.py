@@ -9,7 +9,7 @@ from pydantic import Field, field_serializer, model_validator
 from mgsetup.actions.protocol import Point
 from mgsetup.actions.wilson.clients import wilson_notes
 from mgsetup.actions.wilson.family import OddShift, WilsonFamily, mu_factors
-from mgsetup.actions.wilson.hadrons import CORRELATORS, MESONS, meson_products, nucleon_products
+from mgsetup.actions.wilson.hadrons import CORRELATORS, contractions
 from mgsetup.errors import InputError
 from mgsetup.measure.correlators import Contraction, Correlator
 from mgsetup.measure.settings import Measure
@@ -71,18 +71,8 @@ class Wilson(WilsonFamily):
             raise InputError(
                 f"{table.stage_name}: twist_angle with mu of both signs needs spin dilution"
             )
-        found = []
-        if mesons := tuple(name for name in names if name in MESONS):
-            step = meson_products(mesons, *indices, (twist, other))
-            found.append(Contraction(mesons, (quark, antiquark), (step,)))
-        if baryons := tuple(name for name in names if name not in MESONS):
-            down = {
-                name: value if name == "kappa" else 0.0 - value for name, value in quark.items()
-            }
-            found.append(
-                Contraction(baryons, (down, quark, quark), nucleon_products(baryons, twist), 3)
-            )
-        return found
+        down = {name: value if name == "kappa" else 0.0 - value for name, value in quark.items()}
+        return contractions(names, quark, antiquark, down, indices, (twist, other))
 
     def client_notes(self, target: Point, levels: Sequence[FullLevel]) -> ClientNotes:
         smearing = self.link_stages.get("smear")

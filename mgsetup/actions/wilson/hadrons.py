@@ -14,8 +14,9 @@ from itertools import combinations, product
 
 import numpy as np
 
+from mgsetup.actions.protocol import Point
 from mgsetup.kernels.records import HostArray, Products
-from mgsetup.measure.correlators import Correlator, Term, tabulated
+from mgsetup.measure.correlators import Contraction, Correlator, Term, tabulated
 
 _PAULI = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 _UPPER_RIGHT = (1j * _PAULI[0], -1j * _PAULI[1], 1j * _PAULI[2], np.eye(2))
@@ -101,3 +102,22 @@ def nucleon_products(names: Sequence[str], twist: float) -> tuple[Products, Prod
     first = (diquark(*indices) for indices in product(*map(range, (4, 3, 4, 3))))
     second = (closed(PARITIES[name]) for name in names)
     return tabulated(first, conjugate=False), tabulated(second, conjugate=False)
+
+
+def contractions(
+    names: Sequence[str],
+    quark: Point,
+    antiquark: Point,
+    down: Point,
+    indices: tuple[int, int],
+    twists: tuple[float, float] = (0.0, 0.0),
+) -> list[Contraction]:
+    """For those of the names that are in `CORRELATORS`. `down` is the nucleon's d quark."""
+    found = []
+    if mesons := tuple(name for name in names if name in MESONS):
+        step = meson_products(mesons, *indices, twists)
+        found.append(Contraction(mesons, (quark, antiquark), (step,)))
+    if baryons := tuple(name for name in names if name in PARITIES):
+        steps = nucleon_products(baryons, twists[0])
+        found.append(Contraction(baryons, (down, quark, quark), steps, 3))
+    return found
