@@ -60,7 +60,7 @@ def overlap(entries: int) -> Products:
 
 
 def chosen_names(table: Measure, known: Mapping[str, Correlator]) -> list[str]:
-    """In the table's order, with groups and quotients spelt out. By default, the first that is known."""
+    """In the table's order, with groups and quotients spelt out. By default, the first known."""
     names: list[str] = []
     for word in list(known)[:1] if table.correlators is None else table.correlators:
         meant = [n for n in known if word.lower() in (n.lower(), known[n].group.lower())]

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from mgsetup.config.setup import Setup
+from mgsetup.lattice.field import ratio
 from mgsetup.measure.correlators import chosen_names
 from mgsetup.measure.settings import Measure
 from mgsetup.report.chart import Chart, chart, colour
@@ -51,6 +52,11 @@ class Panel:
     shared: str
     form: Form
     curves: dict[str, Curve]
+    quotient: tuple[str, ...] = ()
+    """See `Correlator`. Its parts are averaged before they are divided."""
+
+    def parts(self, curve: Curve) -> list[Curve]:
+        return [curve._replace(correlator=name) for name in self.quotient] or [curve]
 
 
 def _panels_of(setup: Setup, table: Measure) -> list[Panel]:
@@ -67,12 +73,13 @@ def _panels_of(setup: Setup, table: Measure) -> list[Panel]:
 
     def add(title: str, shared: Sequence[str], curves: Mapping[str, Curve]) -> None:
         shown = dict(list(curves.items())[:MOST_CURVES])
-        quark_number = known[next(iter(shown.values())).correlator].quark_number
+        correlator = known[next(iter(shown.values())).correlator]
         # Nothing comes back around an open boundary.
-        form = "log" if setup.action.boundary.is_open else form_of(quark_number)
-        if table.antiquark and not quark_number:
+        form = "log" if setup.action.boundary.is_open else form_of(correlator.quark_number)
+        if table.antiquark and not correlator.quark_number:
             shared = [*shared, f"with the antiquark at {masses[table.antiquark - 1]}"]
-        panels.append(Panel(f"{table.name}, {title}", ", ".join(shared), form, shown))
+        title = f"{table.name}, {title}"
+        panels.append(Panel(title, ", ".join(shared), form, shown, correlator.quotient))
 
     for group in dict.fromkeys(known[name].group for name in names):
         members = {name: Curve(table.name, name) for name in names if known[name].group == group}
@@ -149,20 +156,34 @@ def _masses(samples: Mapping[str, Reals], form: Form, axes: Axes) -> None:
     axes.set_ylim(0, 1.15 * min(max(shown), 3 * np.median(shown)) if shown else 1)
 
 
+def _quotients(samples: Mapping[str, Reals], axes: Axes) -> None:
+    for number, (label, each) in enumerate(samples.items()):
+        _points(
+            axes, number, label, *jackknife(each, lambda mean: ratio(*np.moveaxis(mean, -2, 0)))
+        )
+    axes.set_ylabel("quotient")
+
+
 def _charts(panels: Sequence[Panel], rows: Sequence[Mapping[Curve, Reals]]) -> list[Chart]:
     """A row is a configuration. All have the same curves."""
     charts = []
     errors = f" Jackknife errors over {len(rows)} configurations." * (len(rows) > 1)
     for panel in panels:
         samples = {
-            label: np.array([row[curve] for row in rows])
+            label: np.array([[row[part] for part in panel.parts(curve)] for row in rows])
             for label, curve in panel.curves.items()
-            if rows and curve in rows[0]
+            if rows and panel.parts(curve)[0] in rows[0]
         }
         if not samples:
             charts.append(Chart(f"Correlators: {panel.title}", "", ""))
             continue
-        about = f"At {panel.shared}, averaged over the sources. Hollow points are negative."
+        about = f"At {panel.shared}, averaged over the sources."
+        if panel.quotient:
+            about += f" Then {' / '.join(panel.quotient)}.{errors}"
+            charts.append(chart(f"Quotient: {panel.title}", about, partial(_quotients, samples)))
+            continue
+        about += " Hollow points are negative."
+        samples = {label: each[:, 0] for label, each in samples.items()}
         masses = partial(_masses, samples, panel.form)
         charts += [
             chart(f"Correlators: {panel.title}", about + errors, partial(_correlators, samples)),
@@ -172,7 +193,10 @@ def _charts(panels: Sequence[Panel], rows: Sequence[Mapping[Curve, Reals]]) -> l
 
 
 def _curves(panels: Sequence[Panel]) -> list[Curve]:
-    return list(dict.fromkeys(curve for panel in panels for curve in panel.curves.values()))
+    drawn = [(panel, curve) for panel in panels for curve in panel.curves.values()]
+    return list(
+        dict.fromkeys(each for panel, curve in drawn for each in (curve, *panel.parts(curve)))
+    )
 
 
 def _omissions(setup: Setup, shown: int) -> list[str]:

@@ -72,7 +72,7 @@ def overview_table(view: SetupView) -> Table:
             "plaquette": view.stage("gauge").figures.get("plaquette"),
             "action": action_text(record.setup),
             "coarsening": "direct"
-            if record.setup.action.shape.copies > 1
+            if record.setup.action.shape.coarsens_directly
             else record.setup.coarsening,
             "device": view.devices,
             "one solve": seconds_text(solve.get("solve_seconds")),

@@ -9,7 +9,7 @@ import numpy as np
 import tests.actions.laplacian  # noqa: F401
 from mgsetup.actions.registry import ACTIONS
 from mgsetup.library.updating import LINK_STAGES
-from tests.reference import laplacian, staggered, wilson
+from tests.reference import laplacian, mobius, staggered, wilson
 
 
 @dataclass
@@ -98,6 +98,23 @@ def _staggered(kind, **settings):
     return Example(kind, settings, partial(staggered.apply_d, kind=kind, **settings), None)
 
 
+def _mobius(**settings):
+    twin = mobius.Twin(**settings)
+
+    def symbol(momentum):
+        hop = sum(
+            np.cos(p) * np.eye(4) - 1j * np.sin(p) * g
+            for p, g in zip(momentum, wilson.GAMMA, strict=True)
+        )
+        units = np.eye(4 * settings["ls"]).reshape(-1, settings["ls"], 4, 1)
+        psi = twin.in_s(np.linalg.inv(twin.b + twin.c @ twin.shifts), units)
+        images = ((4 - twin.m5) * np.eye(4) - hop) @ units + psi - twin.in_s(twin.shifts, psi)
+        return images.reshape(len(units), -1).T
+
+    return Example("mobius", settings, twin.apply_m, symbol, twin.angles)
+
+
+OMEGA = [[1.3, 0.0], [0.3, 0.1], [0.6, 0.0], [0.3, -0.1]]
 EXPONENTIAL = {"csw": 1.9, "clover_form": "exponential"}
 OPEN = {"time_boundary": "open", "cF": 1.3, "cF_prime": 0.8}
 MASSES = {"kappa": 0.12, "mubar": 0.3, "epsbar": -0.2}
@@ -117,6 +134,8 @@ EXAMPLES = {
     "staggered": _staggered("staggered", mass=0.2),
     "asqtad": _staggered("asqtad", mass=0.1, u0=0.87, time_boundary="periodic"),
     "hisq": _staggered("hisq", mass=0.15, naik_epsilon=-0.2),
+    "mobius": _mobius(mass=0.05, m5=1.8, ls=2, b=1.5, c=0.5, time_boundary="periodic"),
+    "zmobius": _mobius(mass=0.1, m5=1.4, ls=4, omega=OMEGA),
     "laplacian-of-depth-3": _laplacian(reach=3),
     "laplacian-of-81-points": _laplacian(diagonals=True, chirality="none"),
 }

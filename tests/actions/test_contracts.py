@@ -39,7 +39,7 @@ def test_every_action_has_an_example():
 
 def test_the_operator_is_what_the_action_says_without_a_device(real_backend, example):
     operator, action = exact(example, real_backend), example.action
-    assert (operator.shape, operator.stencil) == (action.shape, action.stencil)
+    assert (operator.shape, operator.stencil) == (action.shape, action.coarsened_stencil)
     assert operator.site_products == action.footprint(False).products
 
 
@@ -124,11 +124,13 @@ def test_coarse_operators_are_the_projections_of_the_finer(backend, name, cut):
     for block in [(2, 2, 2, 2), (2, 1, 1, 1)]:
         lattice = operator.lattice
         vectors = field_of(lattice, gaussian((*lattice.shape, 4, *operator.shape.one_copy.axes), 1))
+        vectors = vectors.part(operator.shape.vector_sites(lattice))
         transfer = build_transfer(lattice, operator.shape, vectors, block)
         coarse, _ = coarsen(operator, transfer, preconditioned=False)
         probe = noise(coarse, 3)
         prolonged = transfer.prolong(field_of(coarse.lattice, probe))
-        operator.apply(image := like(lattice, prolonged), prolonged)
+        coarsened = EvenOdd(operator).normal if operator.shape.is_squared else operator.apply
+        coarsened(image := like(lattice, prolonged), prolonged)
         expected = values_of(coarse.lattice, transfer.restrict(image))
         assert deviation(applied(coarse, probe), expected) < 1e-5
         assert deviation(values_of(coarse.lattice, transfer.restrict(prolonged)), probe) < 1e-5

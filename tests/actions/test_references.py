@@ -1,4 +1,4 @@
-"""The actions against the correlators of openQCD, tmLQCD and MILC."""
+"""The actions against the correlators of openQCD, tmLQCD, MILC and Grid."""
 
 import json
 import os
@@ -14,6 +14,7 @@ from mgsetup.jobs.launchers import find_mpiexec, mpi_environment
 from mgsetup.measure.pion import solve_point
 from tests.actions.examples import Example
 from tests.support.case import BACKEND, ROOT, Case, finish, result_of, start, with_backend
+from tests.support.engine import values_of
 
 DATA = Path(os.environ.get("MGSETUP_TEST_DATA", ""))
 
@@ -87,9 +88,7 @@ def test_staggered_pions_equal_milcs(real_backend, row):
     example = Example(row["action"]["kind"], row["action"], None, None)
     operator = example.operator(read_gauge_file(DATA / row["file"], None, real_backend))
     solver = example.action.baseline(operator, example.action.targets[0])
-    found = solve_point(
-        solver, solver.operator.shape.components, 1, (0, 0, 0, 0), 1e-12, example.action.boundary
-    )
+    found = solve_point(solver, 3, 1, (0, 0, 0, 0), 1e-12, example.action.boundary)
     np.testing.assert_allclose(found.pion, row["pion"], rtol=1e-9)
 
 
@@ -99,3 +98,29 @@ def test_hisq_multigrid_on_two_ranks(case, row):
     case.set(gauge=str(DATA / row["file"]), action=row["action"], measure=[table])
     on_two_ranks(*case.set(level=[{"vectors": 8}]).command)
     np.testing.assert_allclose(case.array("measure-m", "pion5")[0, 0], row["pion"], rtol=1e-9)
+
+
+@pytest.mark.parametrize("row", [r for r in rows_of("mobius.json") if len(r["pion"]) == 4])
+def test_domain_wall_correlators_equal_grids(real_backend, row):
+    """By the baseline alone, as for staggered fermions."""
+    example, origin = Example("mobius", row["action"], None, None), (0, 0, 0, 0)
+    operator = example.operator(read_gauge_file(DATA / row["file"], None, real_backend))
+    solver = example.action.baseline(operator, example.action.targets[0])
+    found = solve_point(solver, 12, 1, origin, 1e-11, example.action.boundary)
+    np.testing.assert_allclose(found.pion, row["pion"], rtol=1e-9)
+    midpoint = (abs(values_of(operator.lattice, found.layers[1])) ** 2).reshape(4, -1).sum(axis=1)
+    np.testing.assert_allclose(midpoint, row["midpoint"], rtol=1e-8)
+
+
+@pytest.mark.parametrize("row", [r for r in rows_of("mobius.json") if "omega" in r["action"]][-1:])
+def test_domain_wall_multigrid_on_two_ranks(case, row):
+    table = {"name": "m", "solver": "multigrid", "correlators": "residual_mass"}
+    case.set(gauge=str(DATA / row["file"]), action=row["action"], measure=[table])
+    on_two_ranks(*case.set(level=[{"vectors": 8, "effort": 0, "deflate": 4}]).command)
+    pion, midpoint = np.array(row["pion"]), np.array(row["midpoint"])
+    for name, expected in (
+        ("gamma5", pion),
+        ("midpoint", midpoint),
+        ("residual_mass", midpoint / pion),
+    ):
+        np.testing.assert_allclose(case.array("measure-m", name)[0, 0], expected, rtol=1e-8)

@@ -13,7 +13,7 @@ from mgsetup.config.levels import full_levels
 from mgsetup.config.setup import Setup
 from mgsetup.errors import ComputationError, DivergenceError, InputError, StoppedError
 from mgsetup.multigrid import race
-from mgsetup.multigrid.cycle import Cycle
+from mgsetup.multigrid.cycle import KCycle
 from mgsetup.pipeline.opening import run_setup
 from mgsetup.storage.formats.milc_settings import milc_parameters, milc_warnings
 from mgsetup.storage.formats.quda_settings import QudaLevel
@@ -41,7 +41,7 @@ def seconds(monkeypatch):
 
     def choose(of_multigrid):
         def timed(solver, *arguments):
-            taken = of_multigrid(solver.operator.mass) if isinstance(solver, Cycle) else 1.0
+            taken = of_multigrid(solver.operator.mass) if isinstance(solver, KCycle) else 1.0
             return real(solver, *arguments)._replace(seconds=taken)
 
         monkeypatch.setattr(race, "_timed", timed)
@@ -151,8 +151,8 @@ def test_the_library(seconds, monkeypatch):
     assert_solves(found := solver.invert(SOURCES), links)
     assert found.iterations.max() < 30
 
-    monkeypatch.setattr(Cycle, "__call__", lambda self, residual: residual)
-    monkeypatch.setattr(Cycle, "patience", 0)
+    monkeypatch.setattr(KCycle, "__call__", lambda self, residual: residual)
+    monkeypatch.setattr(KCycle, "patience", 0)
     with pytest.raises(ComputationError, match="the solve stopped"):
         solver.invert(SOURCES, solver="multigrid")
     with pytest.warns(UserWarning, match="solving by CG, since multigrid fails"):

@@ -37,6 +37,7 @@ def results(example, gauge, blocks):
             yield f"normal-{level}", lattice, values_of(lattice, out)
         if block:
             vectors = field_of(lattice, psi[..., : operator.shape.one_copy.components])
+            vectors = vectors.part(operator.shape.vector_sites(lattice))
             transfer = build_transfer(lattice, operator.shape, vectors, block)
             operator, _ = coarsen(operator, transfer, preconditioned=level == 0)
 

@@ -31,6 +31,7 @@ from mgsetup.lattice.heatbath import quenched_gauge
 from mgsetup.lattice.noise import noise
 from mgsetup.multigrid.blocking import Blocking
 from mgsetup.operators.coarse import coarse_operator
+from tests.actions.examples import Example
 from tests.emulator.arrays import DeviceArray
 from tests.emulator.device import EmulatedDevice
 from tests.kernels.cuda.nvrtc import compile_for
@@ -104,6 +105,9 @@ def sources():
     hisq.at("half").apply(like(gauge.lattice, colours), colours)
     blocks = Blocking(gauge.lattice, (4, 4, 4, 4), hisq.shape).blocks(hisq.stencil)
     hisq.galerkin(backend.field(gauge.lattice.all, 3, 64, "single"), blocks, False, 0j)
+    walls = Example("mobius", {"mass": 0.1, "m5": 1.8, "ls": 12}, None, None).operator(gauge)
+    slices = backend.field(gauge.lattice.halves[0], walls.shape.components, 12, "half")
+    walls.at("half").reduced_adjoint(like(gauge.lattice, slices), slices)
     propagator = backend.field(gauge.lattice.all, 12, 12, "double")
     CovariantShifts(gauge, Boundary()).shift(propagator, 0)
     entries, table = backend.empty((8, 144), complex), backend.empty((1, 1), np.int32)
