@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from mgsetup.actions.wilson.operator import WilsonParameters, wilson_operator
-from mgsetup.bench import staggered
+from mgsetup.bench import mobius, staggered
 from mgsetup.bench.ensemble import ensemble_figures
 from mgsetup.bench.family import family_figures
 from mgsetup.bench.library import library_figures
@@ -173,6 +173,14 @@ class Bench:
         yield from staggered.hop_figures(self.gauge, self.limits)
         for mass in staggered.MASSES:
             yield from staggered.mass_figures(self.gauge, mass)
+
+    def mobius(self) -> Iterator[Figure]:
+        """A larger field than its own would not fit on one GPU."""
+        gauge = self.gauge
+        if gauge.lattice.volume > prod(mobius.DIMS):
+            gauge = quenched_gauge(self.backend, mobius.DIMS, BETA, seed=1)
+        yield from mobius.hop_figures(gauge)
+        yield from mobius.solve_figures(gauge)
 
     def family(self) -> Iterator[Figure]:
         return family_figures(self.gauge, self._changed(kappa=KAPPA))

@@ -1,15 +1,17 @@
 """Times solves: with and without multigrid, and with and without deflation."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any
 
-from mgsetup.bench.setups import run_once, timed
+from mgsetup.bench.setups import Timing, run_once, timed
 from mgsetup.bench.timing import Figure, seconds_of
 from mgsetup.lattice.gauge import GaugeField
-from mgsetup.multigrid.solve import Solver, random_source, solve, sources_that_fit
+from mgsetup.multigrid.solve import Solver, SolverName, random_source, solve, sources_that_fit
+from mgsetup.stages.registry import KINDS
+from mgsetup.workspace.fields import Workspace
 
 SOURCES = 12
 MU_FACTORS = (1.0, 4.0, 16.0)
@@ -25,6 +27,24 @@ def solve_figure(name: str, solver: Solver, sources: int = SOURCES) -> Figure:
         note += f", {coarsest} on the coarsest lattice"
     seconds = seconds_of(solver.operator.lattice.backend, solving)
     return Figure(f"{name}, {count} at once", seconds / count, "s", note)
+
+
+def against_cg(
+    case: str, timing: Timing, work: Workspace, solved: Callable[[str, SolverName], Figure]
+) -> Iterator[Figure]:
+    """For an action that falls back. `solved` gives a solver's time per source under a label."""
+    stages = [s.name for s in work.record.stages if KINDS[s.kind].per_level or s.kind == "deflate"]
+    parts = {name: timing.stages[name].seconds for name in stages}
+    note = ", ".join(f"{name} {seconds:.3g}" for name, seconds in parts.items())
+    yield (setup := Figure(f"{case}, set-up", sum(parts.values()), "s", note))
+    yield (cg := solved(f"{case}, CG", "krylov"))
+    if "multigrid_iterations" not in timing.verified:
+        yield Figure(f"{case}, speed-up", 0, "times", timing.verified["fallback"])
+        return
+    yield (ours := solved(f"{case}, multigrid", "multigrid"))
+    gain = cg.value - ours.value
+    pays = f"the set-up pays after {setup.value / gain:.0f} sources" if gain > 0 else "never pays"
+    yield Figure(f"{case}, speed-up", cg.value / ours.value, "times", pays)
 
 
 def krylov_figures(gauge: GaugeField, settings: Mapping[str, Any]) -> Iterator[Figure]:

@@ -6,15 +6,15 @@ from functools import partial
 from mgsetup.actions.staggered.links import Links
 from mgsetup.actions.staggered.operator import staggered_operator
 from mgsetup.bench.setups import timed
-from mgsetup.bench.solves import SOURCES, solve_figure
+from mgsetup.bench.solves import SOURCES, against_cg, solve_figure
 from mgsetup.bench.timing import Figure, Limits, seconds_of
 from mgsetup.kernels.staggered import COLOURS
 from mgsetup.lattice.fat_links import fattened
 from mgsetup.lattice.field import like
 from mgsetup.lattice.gauge import GaugeField
 from mgsetup.lattice.noise import noise
+from mgsetup.multigrid.solve import SolverName
 from mgsetup.operators.protocol import Accuracy
-from mgsetup.stages.registry import KINDS
 
 MASSES = (0.001, 0.004)
 HOP_FLOPS = 1146
@@ -46,16 +46,9 @@ def hop_figures(gauge: GaugeField, limits: Limits) -> Iterator[Figure]:
 def mass_figures(gauge: GaugeField, mass: float) -> Iterator[Figure]:
     """The set-up leaves out the fat links, which CG needs too."""
     timing, work = timed(gauge, {"action": {"kind": "hisq", "mass": mass}})
-    stages = [s.name for s in work.record.stages if KINDS[s.kind].per_level or s.kind == "deflate"]
-    parts, point = {name: timing.stages[name].seconds for name in stages}, work.action.targets[0]
     yield Figure(f"m = {mass:g}, fat links", timing.stages["fat"].seconds, "s")
-    note = ", ".join(f"{name} {seconds:.3g}" for name, seconds in parts.items())
-    yield (setup := Figure(f"m = {mass:g}, set-up", sum(parts.values()), "s", note))
-    yield (cg := solve_figure(f"m = {mass:g}, CG", work.solver(point, "krylov")))
-    if "multigrid_iterations" not in timing.verified:
-        yield Figure(f"m = {mass:g}, speed-up", 0, "times", timing.verified["fallback"])
-        return
-    yield (ours := solve_figure(f"m = {mass:g}, multigrid", work.solver(point, "multigrid")))
-    gain = cg.value - ours.value
-    pays = f"the set-up pays after {setup.value / gain:.0f} sources" if gain > 0 else "never pays"
-    yield Figure(f"m = {mass:g}, speed-up", cg.value / ours.value, "times", pays)
+
+    def solved(label: str, name: SolverName) -> Figure:
+        return solve_figure(label, work.solver(work.action.targets[0], name))
+
+    yield from against_cg(f"m = {mass:g}", timing, work, solved)

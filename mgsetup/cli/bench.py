@@ -21,7 +21,7 @@ from mgsetup.parallel.grid import spell
 
 USUAL_PARTS = ["hops", "standard", "kernels"]
 PARTS = [*USUAL_PARTS, "yardstick", "light", "actions", "sizes", "halos"]
-PARTS += ["krylov", "deflation", "hisq", "family", "library", "ensemble", "command"]
+PARTS += ["krylov", "deflation", "hisq", "mobius", "family", "library", "ensemble", "command"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

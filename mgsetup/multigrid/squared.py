@@ -1,7 +1,7 @@
 """The two-level cycle for N = M̂†M̂: a polynomial smoother, then a deflated coarse correction.
 
 In that order each step leaves the residual free of the coarse space, where CG can rely on the cycle
-as if it were Hermitian (ADEF-2 in Tang, Nabben, Vuik and Erlangga, J. Sci. Comput. 39, 340).
+as if it were Hermitian. This is known as ADEF-2.
 """
 
 from collections.abc import Callable

@@ -91,7 +91,7 @@ def overlap_of(
     common, pieces, numbers = 0.0, 0, 0
     for time, (a, b) in enumerate(slices, 1):
         counts = np.array([a.shape[3], b.shape[3]])
-        numbers += a.size // counts[0]
+        numbers += a.size // counts[0] // (1 + shape.is_squared)
         sides = block or (a.shape[2], a.shape[1], 1, 1)
         for z, gram in enumerate(_slice_grams(a, b, sides, shape, time - 1)):
             total = total + gram.sum(axis=0)

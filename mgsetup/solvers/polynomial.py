@@ -4,6 +4,7 @@ It is what CG on N x = 0 tends to, without the inner products. CG's polynomials 
 the weight λ²ρ(λ), and a Dirac operator's density of modes ρ grows about like λ from zero, so
 Jacobi polynomials with a weight near λ³ stand in for them. Their three-term recurrence fuses into
 the operator's last kernel, and it damps its own rounding errors, so 16 bits are enough.
+Replaying CG's own coefficients is no substitute: at light masses that recurrence diverges.
 """
 
 from collections.abc import Callable, Iterator

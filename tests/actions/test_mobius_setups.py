@@ -28,7 +28,7 @@ DIMS = (2, 2, 2, 4)
 LINKS = random_links(DIMS, 1, 0.3)
 SOURCES = gaussian((2, *DIMS[::-1], 4, 3), 1)
 
-pytestmark = pytest.mark.filterwarnings("ignore:solving by CG")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(solving by|fall back to) CG")
 
 
 @cache
@@ -97,7 +97,7 @@ def test_a_stopped_run_continues_to_the_same_vectors(walls, tmp_path):
     added = computed(walls.run(action=MOBIUS | {"mass": [0.1, 0.5]}))
     assert added == ["coarse-0@2", "deflate@2", "verify@2"]
     walls.run(output="next", action=MOBIUS, vectors={"start_from": str(whole.folder)})
-    assert call("diff", walls.folder, whole.folder)[0] in (0, 1)
+    assert "spans within a block" in call("diff", walls.folder, whole.folder)[1]
     assert call("verify", walls.folder)[0] == 0
 
 

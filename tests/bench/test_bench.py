@@ -1,5 +1,6 @@
 import json
 
+from mgsetup.bench import mobius
 from mgsetup.bench.parts import Bench, standard_settings
 from mgsetup.bench.timing import Limits
 from mgsetup.cli import main
@@ -64,3 +65,13 @@ def test_hisq_is_timed_against_cg(real_backend, monkeypatch):
     cg, multigrid = (figures[f"{name}, 12 at once"].value for name in ("CG", "multigrid"))
     assert figures["speed-up"].value == cg / multigrid and "deflate" in figures["set-up"].note
     assert "of the memory limit" in figures["HISQ hop, fp32, 1 at once"].note
+
+
+def test_domain_walls_are_timed_against_cg(real_backend, monkeypatch):
+    monkeypatch.setattr(mobius, "ACTION", mobius.ACTION | {"ls": 2, "mass": 0.3})
+    monkeypatch.setattr("mgsetup.bench.timing.REPEATS", 1)
+    bench = Bench(gauge_on(real_backend, random_links((2, 2, 2, 4), 1, 0.3)), {})
+    figures = {figure.name.removeprefix("Möbius, "): figure for figure in bench.mobius()}
+    assert "times Wilson's" in figures["Möbius hop, fp32, 12 at once"].note
+    assert figures["speed-up"].value == figures["CG"].value / figures["multigrid"].value
+    assert all(stage in figures["set-up"].note for stage in ("null-0", "coarse-0", "deflate"))

@@ -83,7 +83,7 @@ class Mobius(Action):
         ),
     }
     usual_levels: ClassVar[tuple[UsualLevel, ...]] = (
-        UsualLevel((4, 6, 5, 7), 64, last_resorts=(*range(9, 1000), 2)),
+        UsualLevel((4,), 64, last_resorts=(*range(5, 1000), 2)),
     )
     usual_tolerance: ClassVar[float] = tolerance_of(2)
     falls_back: ClassVar[bool] = True

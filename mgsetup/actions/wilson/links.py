@@ -16,7 +16,10 @@ from mgsetup.lattice.halo import Halo
 from mgsetup.lattice.stencil import NEAREST
 
 COMPRESSIBLE_DEFECT = {"double": 1e-13, "half": 1e-4}
-"""How far from SU(3) links may be for a rebuilt third row to be as good as a stored one."""
+"""How far from SU(3) links may be for a rebuilt third row to be as good as a stored one.
+
+There is no 8-number form: with many vectors, rebuilding costs more arithmetic than it saves bytes.
+"""
 
 
 def compression_objection(links: Literal["auto", 18, 12], defect: float) -> str:
