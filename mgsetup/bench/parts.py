@@ -31,6 +31,9 @@ from mgsetup.storage.formats.detect import open_gauge
 from mgsetup.storage.formats.measure import time_slices
 from mgsetup.workspace.arrays import links_from_slabs
 
+USUAL_PARTS = ["hops", "standard", "kernels"]
+PARTS = [*USUAL_PARTS, "yardstick", "light", "actions", "sizes", "halos"]
+PARTS += ["krylov", "deflation", "hisq", "mobius", "family", "library", "ensemble", "command"]
 BETA = 6.2
 CSW = 1.614
 KAPPA = 0.1356

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mgsetup.bench.command import command_figures
-from mgsetup.bench.parts import BETA, Bench, read_gauge_file, standard_settings
+from mgsetup.bench.parts import BETA, PARTS, USUAL_PARTS, Bench, read_gauge_file, standard_settings
 from mgsetup.bench.timing import Figure
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
@@ -18,10 +18,6 @@ from mgsetup.config.file import load_setup
 from mgsetup.kernels.protocol import Backend
 from mgsetup.lattice.heatbath import quenched_gauge
 from mgsetup.parallel.grid import spell
-
-USUAL_PARTS = ["hops", "standard", "kernels"]
-PARTS = [*USUAL_PARTS, "yardstick", "light", "actions", "sizes", "halos"]
-PARTS += ["krylov", "deflation", "hisq", "mobius", "family", "library", "ensemble", "command"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
