@@ -141,6 +141,7 @@ SMEARED = {"name": "m", "correlators": "midpoint", "smear_steps": 2, "smear_weig
         ({"omega": [1, 1, 1, [1, 0.1]]}, {}, "needs its conjugate"),
         ({"omega": [1, 1, 1, -1]}, {}, "real part"),
         ({"omega": [1, 1, 1, "1+2j"]}, {}, r"\[real part, imaginary part\]"),
+        ({"Ls": 4, "ls": None}, {}, "did you mean 'ls'"),
         ({"csw": 1.0}, {}, 'it needs kind = "wilson"'),
         ({}, {"dims": (2, 3, 2, 4)}, "need even extents"),
         ({}, {"level": [{"block": [2, 2, 2, 2]}]}, "2x2x2x2 block is too small"),

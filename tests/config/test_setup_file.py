@@ -80,7 +80,8 @@ def test_the_letter_case_of_a_choice_does_not_matter(tmp_path):
 @pytest.mark.parametrize(
     ("key", "hint"),
     [
-        *((key, "") for key in ("Ls", "epsilon", "M5", "b5", "beta", "omega")),
+        *((key, "") for key in ("Ls", "epsilon", "M5", "b5", "beta")),
+        ("omega", '; it needs kind = "mobius"'),
         ("mubar", '; it needs kind = "doublet"'),
         ("cf", "; did you mean 'cF'?"),
         *((key, "; did you mean 'csw'?") for key in ("clover", "c_SW", "cws")),
