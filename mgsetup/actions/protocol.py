@@ -77,6 +77,8 @@ class Action(Table):
     usual_tolerance: ClassVar[float] = STANDARD_TOLERANCE
     falls_back: ClassVar[bool] = False
     """Multigrid may lose to `baseline` or fail. That is then no error, and the baseline solves."""
+    multi_shift: ClassVar[bool] = False
+    """Its `baseline` is a `MultiShift` solver."""
     exports_to_milc: ClassVar[bool] = False
     """QUDA takes its vectors through MILC's parameter file, and needs no `client_notes`."""
     quark_layers: ClassVar[int] = 1
@@ -123,6 +125,10 @@ class Action(Table):
 
     def links_objection(self, links: LinkNumbers, defect: float) -> str:
         """Why `operator` would refuse a field this far from SU(3), if it would."""
+        return ""
+
+    def phases_objection(self, plaquette: float) -> str:
+        """What is wrong, if anything, with links whose determinants are far from 1."""
         return ""
 
     def usual_modes(self, sites: int) -> int:

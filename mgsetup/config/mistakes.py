@@ -70,12 +70,12 @@ def _hint(model: type[Table], data: Mapping[str, Any], location: tuple[int | str
         return str(error)
     siblings = [each for each in known if list(each.table) == table]
     meant = next((each for each in siblings + known if _plain(key) in each.spellings), None)
+    kinds = [kind for kind, action in ACTIONS.items() if key in action.model_fields]
+    if kinds and table == ["action"] and meant not in siblings:
+        return "it needs kind = " + " or ".join(f'"{kind}"' for kind in kinds)
     if meant and meant not in siblings:
         home = f"the {'.'.join(meant.table)} table" if meant.table else "the top of the file"
         return f"it belongs in {home}" + f", as {meant.name!r}" * (meant.name != key)
-    kinds = [kind for kind, action in ACTIONS.items() if key in action.model_fields]
-    if kinds and table == ["action"] and not meant:
-        return "it needs kind = " + " or ".join(f'"{kind}"' for kind in kinds)
     name = meant.name if meant else _mistyped(_plain(key), [each.name for each in siblings])
     return f"did you mean {name!r}?" if name else ""
 

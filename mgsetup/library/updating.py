@@ -60,6 +60,8 @@ def updated(
     old: Workspace, action: Action, gauge: GaugeField | None, refresh_steps: int
 ) -> Workspace:
     """`old` stays as it is, and nothing is stored."""
+    if gauge and gauge.determinant_defect > 1 and (why := action.phases_objection(gauge.plaquette)):
+        raise InputError(why)
     gauges = None
     if gauge or action.link_stages != old.action.link_stages:
         gauges = {"gauge": (gauge := gauge or _first_links(old.branch(old.action)))}

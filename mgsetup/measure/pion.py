@@ -6,6 +6,7 @@ import numpy as np
 
 from mgsetup.kernels.records import Dims, Field, HostArray
 from mgsetup.lattice.boundary import Boundary
+from mgsetup.lattice.geometry import Lattice
 from mgsetup.measure.contraction import contract
 from mgsetup.measure.correlators import Contraction, overlap
 from mgsetup.measure.propagator import propagator_of
@@ -27,6 +28,11 @@ class PointSolution:
     """Of the propagator, if there is room for it."""
 
 
+def pion_of(lattice: Lattice, field: Field, position: Dims) -> HostArray:
+    squares = Contraction(("pion",), (), (overlap(field.vectors * field.components),))
+    return contract(lattice, squares, [field] * 2, position, [AT_REST], Boundary()).real.ravel()
+
+
 def solve_point(
     solver: Solver,
     components: int,
@@ -43,11 +49,7 @@ def solve_point(
     for first in range(0, components, batch):
         source = point_source(lattice, components, position, range(components)[first:][:batch])
         found = propagator_of(solver, normalisation, source, tolerance)
-        boundary.impose(lattice, found.layers[0])
-        squares = Contraction(("pion",), (), (overlap(source.vectors * components),))
-        pion += contract(
-            lattice, squares, found.layers[:1] * 2, position, [AT_REST], Boundary()
-        ).real.ravel()
+        pion += pion_of(lattice, boundary.impose(lattice, found.layers[0]), position)
         iterations, residual = max(iterations, found.iterations), max(residual, found.residual)
         whole = found.layers if batch >= components else ()
         del source, found

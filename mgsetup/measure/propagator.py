@@ -1,11 +1,12 @@
 """Solves for all vectors of a source, as many at once as fit. Collective."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from mgsetup.kernels.records import Field
 from mgsetup.lattice.field import combine, like
 from mgsetup.multigrid.quarks import solve_quarks
-from mgsetup.multigrid.solve import Solver, sources_that_fit
+from mgsetup.multigrid.solve import MultiShift, Solver, sources_that_fit
 
 LAYER_ARRAYS = "propagator", "midpoint"
 """The names under which they are saved."""
@@ -35,6 +36,23 @@ def _in_batches(solver: Solver, source: Field, tolerance: float) -> Propagator:
         iterations, residual = max(iterations, found.iterations), max(residual, *found.residuals)
         del found, some
     return Propagator(tuple(layers), iterations, float(residual))
+
+
+def shared_propagators(
+    solver: Solver,
+    points: Sequence[Mapping[str, float]],
+    normalisations: Sequence[float],
+    source: Field,
+    tolerance: float,
+) -> list[Propagator]:
+    """One for each point, from one solve; or none, if they are better solved apart."""
+    if not (isinstance(solver, MultiShift) and solver.shares(points, source)):
+        return []
+    lattice, solutions = solver.operator.lattice, solver.solutions(points, source, tolerance)
+    return [
+        Propagator((combine(lattice, each.x, (scale, each.x)),), each.iterations, each.residual)
+        for scale, each in zip(normalisations, solutions, strict=True)
+    ]
 
 
 def propagator_of(

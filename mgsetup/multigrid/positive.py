@@ -14,7 +14,7 @@ from mgsetup.kernels.records import Field, HostArray
 from mgsetup.lattice.field import combine, copy_of, dots, like, ratio, squared_norms
 from mgsetup.multigrid.solve import MOST_ITERATIONS, Pass
 from mgsetup.operators.even_odd import EvenOdd
-from mgsetup.operators.protocol import Operator, Skew
+from mgsetup.operators.protocol import Operator
 from mgsetup.solvers.cg import cg_steps
 from mgsetup.solvers.state import IterationState
 
@@ -25,7 +25,9 @@ WORST_DRIFT = 3.0
 PATIENCE = 200
 
 
-class _Pass:
+class ReliableCG:
+    """For M†M of a parity form in double precision, on either parity or on both."""
+
     def __init__(self, operator: Operator) -> None:
         self._lattice, self._exact = operator.lattice, EvenOdd(operator)
         self._rough = EvenOdd(operator.at("single"))
@@ -50,36 +52,53 @@ class _Pass:
                 break
         return np.array(history)
 
-    def __call__(
-        self, source: Field, wanted: HostArray
-    ) -> tuple[Field, list[HostArray], HostArray]:
-        """M̂'s residual is M's, which a pass is given at unit length. So `wanted` is absolute."""
+    def improve(
+        self, solution: Field, right: Field, wanted: HostArray, direction: Field | None = None
+    ) -> list[HostArray]:
+        """Towards a residual of length `wanted`. Gives each vector's length after every step.
+
+        A `direction` comes with a solution from earlier steps. Without one, it starts from zero.
+        """
         lattice, history = self._lattice, list[HostArray]()
-        self._exact.operator.diagonal(right := like(lattice, source), source)
-        sizes, lengths = (np.sqrt(squared_norms(lattice, each)) for each in (source, right))
-        to_size, active = ratio(sizes, lengths), sizes > wanted
-        lattice.backend.zero(solution := like(lattice, source))
-        residual, names = copy_of(lattice, right), ("x", "residual", "direction")
-        fields = {name: like(lattice, source, precision="single") for name in names}
-        lattice.backend.zero(direction := fields["direction"])
+        residual = copy_of(lattice, right)
+        if direction is None:
+            lattice.backend.zero(solution)
+            lattice.backend.zero(direction := like(lattice, right, precision="single"))
+        else:
+            self._exact.normal(residual, solution, -1, [(1, right)])
+        fields = {name: like(lattice, direction) for name in ("x", "residual")}
+        fields["direction"] = direction
+        active = (lengths := np.sqrt(squared_norms(lattice, residual))) > wanted
+        combine(lattice, direction, (1.0 * active, direction))
         while active.any() and len(history) < PATIENCE * MOST_ITERATIONS:
             combine(lattice, fields["residual"], (ratio(1.0 * active, lengths), residual))
-            steps = self._stretch(fields, active, 0.9 * ratio(wanted, to_size * lengths))
-            history += list(steps * to_size * lengths)
+            steps = self._stretch(fields, active, 0.9 * ratio(wanted, lengths))
+            history += list(steps * lengths)
             step = copy_of(lattice, fields["x"], "double")
             combine(lattice, solution, (1, solution), (lengths, step))
             del step
             self._exact.normal(residual, solution, -1, [(1, right)])
             expected, lengths = steps[-1] * lengths, np.sqrt(squared_norms(lattice, residual))
-            active &= (to_size * lengths > wanted) & (lengths < WORST_DRIFT * expected)
+            active &= (lengths > wanted) & (lengths < WORST_DRIFT * expected)
             combine(lattice, direction, (ratio(1.0 * active, steps[-1]), direction))
+        return history
+
+    def __call__(
+        self, source: Field, wanted: HostArray
+    ) -> tuple[Field, list[HostArray], HostArray]:
+        """A `Pass`. M̂'s residual is M's, which it is given at unit length: `wanted` is absolute."""
+        lattice, solution = self._lattice, like(self._lattice, source)
+        self._exact.operator.diagonal(right := like(lattice, source), source)
+        sizes, lengths = (np.sqrt(squared_norms(lattice, each)) for each in (source, right))
+        steps = self.improve(solution, right, wanted * ratio(lengths, sizes))
+        history = [step * ratio(sizes, lengths) for step in steps]
         unfinished = np.reshape(history, (-1, len(wanted))) > wanted
         return solution, history, np.minimum(unfinished.sum(axis=0) + 1, len(history))
 
 
 @dataclass(eq=False)
 class PositiveCG:
-    """A `Solver`. Made by `positive_cg`."""
+    """A `Solver`, for a parity form in double precision."""
 
     operator: Operator
     fields: int = 11
@@ -87,8 +106,4 @@ class PositiveCG:
     coarsest_iterations: int = 0
 
     def passes(self, vectors: int) -> Pass:
-        return _Pass(self.operator)
-
-
-def positive_cg(operator: Skew) -> PositiveCG:
-    return PositiveCG(operator.parity_form().at("double"))
+        return ReliableCG(self.operator)

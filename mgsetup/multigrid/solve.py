@@ -4,9 +4,9 @@ A solver works on the even-odd system, at its operator's precision, one pass at 
 pass the true residual of the full system is taken in double precision.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -81,6 +81,22 @@ class Solution:
     @property
     def iterations(self) -> int:
         return len(self.history)
+
+
+@runtime_checkable
+class MultiShift(Solver, Protocol):
+    """It can also solve at several points of its action at once."""
+
+    def at(self, point: Mapping[str, float]) -> Solver:
+        """Itself at another point, for next to nothing."""
+
+    def shares(self, points: Sequence[Mapping[str, float]], source: Field) -> bool:
+        """Whether that fits in memory, and is faster than one point after another."""
+
+    def solutions(
+        self, points: Sequence[Mapping[str, float]], source: Field, tolerance: float
+    ) -> list[Solution]:
+        """Each as `solve` would give it."""
 
 
 def fields_that_fit(operator: Operator) -> int:

@@ -33,18 +33,21 @@ def open_workspace(
     path: Path,
     backend: Backend,
     comm: Communicator | None = None,
-    target: int = 0,
+    target: int | None = 0,
     grid: Dims | None = None,
 ) -> Workspace:
-    """A folder whose hierarchy for this target is complete. Fields are checked as they load."""
+    """A folder that is complete for this target, or for all. Fields are checked as they load."""
     folder, comm = Folder(path), comm or SingleRank()
     record = read_record(folder)
     states = stage_states(folder, record)
-    needed = record.steps_to(record.find("verify", target=target).name)
+    ends = [s.name for s in record.stages if s.kind == "verify" and target in (None, s.target)]
+    needed = {name for end in ends for name in record.steps_to(end)}
     building = [each for each in states if KINDS[each.stage.kind].sets_up]
     require_reusable(folder, [each for each in building if each.stage.name in needed])
     grid = fitting_grid(record.dims, record.levels, comm.size, grid)
     stored = [each.stage.name for each in states if each.state == "done"]
+    # A verdict lies in its manifest.
+    stored += [s.stage.name for s in states if (s.stage.kind, s.state) == ("verify", "dropped")]
     work = Workspace(record, fine_lattice(record, backend, comm, grid), folder, stored)
     reasons = {each.stage.name: given_up(each.manifest) for each in building if each.reusable}
     work.given_up = {name: why for name, why in reasons.items() if why}

@@ -1,6 +1,7 @@
 """Opens a session in this process. Every function is collective."""
 
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -24,7 +25,7 @@ from mgsetup.pipeline.sources import check_setup, hashed_record
 from mgsetup.pipeline.succession import Succession, gauge_share
 from mgsetup.storage.manifest import Manifest
 from mgsetup.workspace.fields import Workspace
-from mgsetup.workspace.progress import Reporter, StageStatus, backend_notes
+from mgsetup.workspace.progress import WARNING, Reporter, StageStatus, backend_notes
 from mgsetup.workspace.record import Stage
 
 
@@ -95,7 +96,11 @@ def local_session(
                 if "gauge" not in to_do:
                     kept.ahead.begin()
                 session = Session(work, memory, reporter, committer, should_stop, gauge, {**stored})
-                yield session
+                work.warn = lambda text: reporter.note(WARNING + text)
+                try:
+                    yield session
+                finally:
+                    work.warn = warnings.warn
         reporter.update(done=not session.remaining)
 
 

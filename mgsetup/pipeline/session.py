@@ -113,7 +113,9 @@ class Session:
         reporter.stage(stage.name, status="running", detail="")
         work.stopwatch.lap()
         waits = memory.in_place or (memory.waits_to_solve and not kind.sets_up)
-        if committer and self.stores and (waits or kind.is_result):
+        # One mass's measurement may have stored parts of another's.
+        finds_parts = kind.is_result and (self.stores or work.action.multi_shift)
+        if committer and ((self.stores and waits) or finds_parts):
             with work.stopwatch.counting("load_seconds"):
                 committer.wait()
         product = self._product(stage)

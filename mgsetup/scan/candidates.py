@@ -140,6 +140,8 @@ def candidates_of(
         )
     listed = setup.level or (setup.action.level_table(),) * len(request.levels)
     setup = setup.model_copy(update={"level": listed})
+    # Automatic levels deflate, and listed ones only if they say so.
+    setup = _with_level(setup, -1, deflate=request.levels[-1].deflate)
     for index, level in enumerate(request.levels):
         if level.quda_file:
             setup = _with_level(setup, index, vectors=level.vectors)

@@ -13,6 +13,7 @@ from mgsetup.multigrid.solve import random_source, solve
 from mgsetup.parallel.comm import Communicator
 from mgsetup.pipeline.cleaning import clean_folder
 from mgsetup.pipeline.opening import run_setup
+from mgsetup.pipeline.quality import multigrid_iterations
 from mgsetup.pipeline.session import Session
 from mgsetup.scan.candidates import Candidate
 from mgsetup.storage.folder import Folder
@@ -64,9 +65,13 @@ def _measured(candidate: Candidate, session: Session) -> Trial:
     for stage in reversed(session.work.record.stages):
         found = session.provenance[stage.name]
         if stage.kind == "verify":
-            again = _second_solve_seconds(session, stage.target, found.diagnostics["tolerance"])
-            solve_seconds += min(again, found.diagnostics["solve_seconds"])
-            iterations = max(iterations, found.diagnostics["iterations"])
+            # After a race, the plain figures may be CG's, which are no candidate's own.
+            figures = found.diagnostics
+            if not (count := multigrid_iterations(figures)):
+                return Trial(candidate, figures["fallback"])
+            again = _second_solve_seconds(session, stage.target, figures["tolerance"])
+            solve_seconds += min(again, figures.get("multigrid_seconds", figures["solve_seconds"]))
+            iterations = max(iterations, count)
         else:
             setup_seconds += found.seconds
     shared = tuple(each.name for each in session.reporter.status.stages if each.status == "reused")

@@ -44,6 +44,8 @@ def _objection(setup: Setup, figures: Mapping[str, Any]) -> str:
         return f"{overruled}; {OFFER_TO_TRUST}"
     defect = max(figures.get(name, 0.0) for name in ("unitarity_defect", "determinant_defect"))
     mismatch = setup.action.boundary.objection(figures.get("open_boundary", False))
+    if not mismatch and defect > 1:
+        mismatch = setup.action.phases_objection(figures.get("plaquette") or 0.0)
     return mismatch or setup.action.links_objection(setup.links, defect)
 
 

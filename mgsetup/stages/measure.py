@@ -17,7 +17,7 @@ from mgsetup.measure.settings import Measure
 from mgsetup.measure.sources import source_indices
 from mgsetup.parallel.grid import as_dims
 from mgsetup.stages.kind import Context, Definition, Graph, Product, StageKind
-from mgsetup.stages.measuring import Measuring
+from mgsetup.stages.measuring import Measuring, SharedSolve
 from mgsetup.storage.checkpoint import Checkpoint
 from mgsetup.storage.manifest import StoredArray
 from mgsetup.storage.shards import Slab
@@ -86,6 +86,26 @@ def _joined(name: str, array: StoredArray, parts: list[Checkpoint]) -> Slab:
     return Slab(array.model_copy(update={"shape": shape}), (0,) * len(shape), shape, chunks())
 
 
+def _companions(stage: Stage, context: Context, place: Place) -> list[Stage]:
+    """The table's stages that lack this source, if one Krylov space may serve them all."""
+    table, stages = table_of(context.work.record, stage), context.work.record.stages
+    # A function is given its mass's hierarchy, which need not exist yet.
+    if table.solver != "krylov" or table.function or not context.work.action.multi_shift:
+        return []
+    others = (each for each in stages if each.label == stage.label and each != stage)
+    return [s for s in others if not context.stored_part(s, source_key(s.settings, place))]
+
+
+def _store(
+    stage: Stage, context: Context, place: Place, measuring: Measuring, shared: SharedSolve
+) -> tuple[Checkpoint, dict[str, StoredArray], dict[str, Any]]:
+    results = measuring.results(place, shared)
+    slabs = {n: Slab.whole(v[None], _axes(stage, n, v)) for n, v in results.items()}
+    found = {name: results[name].item() for name in ("iterations", "residual")} | measuring.seconds
+    part = context.store_part(stage, source_key(stage.settings, place), slabs, found)
+    return part, {name: slab.array for name, slab in slabs.items()}, found
+
+
 def _compute(stage: Stage, context: Context) -> Product:
     table = table_of(context.work.record, stage)
     measuring, places = Measuring(stage, table, context), stage.settings["places"]
@@ -96,17 +116,18 @@ def _compute(stage: Stage, context: Context) -> Product:
         detail = f"source {number + 1} of {len(places)}"
         context.reporter.stage(stage.name, fraction=number / len(places), detail=detail)
         place = Place(as_dims(position), hit)
-        if part := context.stored_part(stage, key := source_key(stage.settings, place)):
+        if part := context.stored_part(stage, source_key(stage.settings, place)):
             manifest, reused = part.committed(), reused + 1
             arrays, found = manifest.arrays, manifest.diagnostics
             if table.save:
                 measuring.save(place)
         else:
-            results = measuring.results(place)
-            slabs = {n: Slab.whole(v[None], _axes(stage, n, v)) for n, v in results.items()}
-            arrays = {name: slab.array for name, slab in slabs.items()}
-            found = {name: results[name].item() for name in ("iterations", "residual")}
-            part = context.store_part(stage, key, slabs, found := found | measuring.seconds)
+            others, targets = _companions(stage, context, place), context.work.action.targets
+            shared = SharedSolve([targets[each.target] for each in (stage, *others) if others])
+            part, arrays, found = _store(stage, context, place, measuring, shared)
+            for other in others if shared.found else ():
+                _store(other, context, place, Measuring(other, table, context), shared)
+            del shared
         if arrays != (first := first or arrays):
             raise InputError(
                 f"{stage.name}: the function must return arrays of the same names, shapes and "

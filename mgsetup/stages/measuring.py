@@ -1,14 +1,15 @@
 """Measures the sources of one table at one mass, on the device. Every method is collective."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
 
 from mgsetup.actions.protocol import Point
-from mgsetup.errors import ComputationError, InputError
+from mgsetup.errors import ComputationError, InputError, NumericalError
 from mgsetup.kernels.records import Array, Dims, Field, HostArray
 from mgsetup.lattice.covariant import CovariantShifts, spatially_smeared
 from mgsetup.lattice.field import copy_of, from_slabs, squared_norms, to_array
@@ -19,10 +20,10 @@ from mgsetup.measure.correlators import Contraction, quotients
 from mgsetup.measure.function import SolvedSource, UserFunction, on_host
 from mgsetup.measure.keys import propagator_key
 from mgsetup.measure.places import Place
-from mgsetup.measure.propagator import LAYER_ARRAYS, Propagator, propagator_of
+from mgsetup.measure.propagator import LAYER_ARRAYS, Propagator, propagator_of, shared_propagators
 from mgsetup.measure.settings import AT_REST, Measure
 from mgsetup.measure.sources import extended_source, point_source, source_indices
-from mgsetup.multigrid.solve import Solver
+from mgsetup.multigrid.solve import MultiShift, Solver
 from mgsetup.stages.kind import Context
 from mgsetup.storage.errors import TruncatedError
 from mgsetup.storage.formats.slab import Box
@@ -40,6 +41,16 @@ def _line(point: Point) -> Line:
     return tuple(point.items())
 
 
+@dataclass
+class SharedSolve:
+    """Of one source, for a table at several masses. The first that needs it makes it."""
+
+    points: list[Point]
+    solver: Solver | None = None
+    found: dict[Line, Propagator] | None = None
+    """Empty if they are better solved apart."""
+
+
 class Measuring:
     def __init__(self, stage: Stage, table: Measure, context: Context) -> None:
         self._stage, self._table, self._context = stage, table, context
@@ -54,6 +65,7 @@ class Measuring:
         ]
         self._solver: dict[Line, Solver] = {}
         """The latest alone, as memory holds the operators of one mass."""
+        self._shared = SharedSolve([])
         self._solves: list[tuple[int, float]] = []
         self.seconds = dict.fromkeys(("solve_seconds", "contraction_seconds"), 0.0)
 
@@ -115,12 +127,31 @@ class Measuring:
             self._action.boundary.impose(self._lattice, field)
         return self._smeared(field, "source")
 
-    def _solved(self, point: Point, source: Field) -> Propagator:
+    def _solver_at(self, point: Point) -> Solver:
+        if isinstance(self._shared.solver, MultiShift):
+            return self._shared.solver.at(point)
         if _line(point) not in self._solver:
             self._solver.clear()
             with self._work.stopwatch.counting("load_seconds"):
                 self._solver[_line(point)] = self._work.solver(point, self._table.solver)
-        solver = self._solver[_line(point)]
+        return self._solver[_line(point)]
+
+    def _solved_together(self, point: Point, source: Field) -> Propagator | None:
+        shared, tolerance = self._shared, self._table.tolerance
+        if shared.points and shared.found is None:
+            points = {_line(each): each for each in (*shared.points, self._antiquark)}
+            scales = [self._action.normalisation(each) for each in points.values()]
+            shared.solver, shared.found = (solver := self._solver_at(self._quark)), {}
+            # Solved apart, a mass that fails is named, and the others are kept.
+            with self._timing("solve_seconds"), suppress(NumericalError):
+                solved = shared_propagators(solver, [*points.values()], scales, source, tolerance)
+                shared.found = dict(zip(points, solved, strict=False))
+        found = shared.found.get(_line(point)) if shared.found else None
+        # Smearing would overwrite what another mass takes for its antiquark.
+        return found and found._replace(layers=(copy_of(self._lattice, found.layers[0]),))
+
+    def _solved(self, point: Point, source: Field) -> Propagator:
+        solver = self._solver_at(point)
         with self._timing("solve_seconds"):
             try:
                 scale = self._action.normalisation(point)
@@ -164,7 +195,7 @@ class Measuring:
                 layers = tuple(read_field(saved, name, self._lattice, "double") for name in stored)
             found = Propagator(layers, figures["iterations"], figures["residual"])
         else:
-            found = self._solved(point, source)
+            found = self._solved_together(point, source) or self._solved(point, source)
         if self._table.save and not ours and point in self._action.targets:
             self._save(place, point, source, found)
         self._solves.append((found.iterations, found.residual))
@@ -234,8 +265,9 @@ class Measuring:
         joined |= quotients(names, self._action.correlators, joined)
         return {name: joined[name] for name in names}
 
-    def results(self, place: Place) -> dict[str, HostArray]:
+    def results(self, place: Place, shared: SharedSolve) -> dict[str, HostArray]:
         """The arrays to store. `seconds` then holds this source's times."""
+        self._shared = shared
         table, source = self._table, self._source(place)
         self._solves, self.seconds = [], dict.fromkeys(self.seconds, 0.0)
         indices = source_indices(self._components, table.diluted)
@@ -256,6 +288,7 @@ class Measuring:
         for line in lines if contractions else ():
             fields[line] = self._at_sink(fields[line], table.save)
         correlators = self._correlators(place, contractions, fields)
+        self._shared = SharedSolve([])
         iterations, residual = map(max, zip(*self._solves, strict=True))
         return {
             **correlators,

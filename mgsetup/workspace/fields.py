@@ -26,6 +26,7 @@ from mgsetup.multigrid.transfer import Transfer, build_transfer
 from mgsetup.operators.coarse import CoarseOperator, coarse_operator
 from mgsetup.operators.protocol import Coarsenable, Retunable
 from mgsetup.storage.checkpoint import Checkpoint
+from mgsetup.storage.documents import fingerprint
 from mgsetup.storage.errors import DroppedError
 from mgsetup.storage.folder import Folder
 from mgsetup.workspace.arrays import read_field, read_links, read_matrices, read_rows
@@ -45,12 +46,14 @@ class Workspace:
         self.transfers: dict[int, Transfer] = {}
         self.given_up: dict[str, str] = {}
         """Why stages have no fields, by name. Asking for those raises `NumericalError`."""
+        self.warn: Callable[[str], None] = warnings.warn
         self._stored = stored
         self._lattice = lattice
         self._point: Point | None = None
         self._operators: dict[int, Coarsenable] = {}
         self._modes: dict[int, Modes] = {}
-        self._fallbacks: dict[tuple[float, ...], str] = {}
+        self._fallbacks: dict[str, str] = {}
+        """The races' verdicts, by `_operator_key`."""
         self._template: Retunable | None = None
         """A branch's latest fine operator, from which it makes the next."""
         self._preconditioned = record.setup.coarsening == "preconditioned"
@@ -72,12 +75,10 @@ class Workspace:
         is_alike = action.key_settings(point, []) == self.action.key_settings(point, [])
         if is_alike and not gauges and isinstance(fine, Retunable):
             other._template = fine
-        if (
-            is_alike
-            and self.action.falls_back
-            and (known := self._known_fallback(point)) is not None
-        ):
-            other._fallbacks[*point.values(),] = known
+        # All verdicts go along, since a program may take turns among its quarks.
+        for each in self.action.targets if self.action.falls_back else ():
+            self._known_fallback(each)
+        other._fallbacks = dict(self._fallbacks)
         return other
 
     @contextmanager
@@ -135,7 +136,9 @@ class Workspace:
     def orthonormalise(self, level: int, vectors: Field, in_place: bool) -> Transfer:
         shape, block = self.record.layout(level).shape, self.record.levels[level].block
         if level in self.transfers:
+            # New vectors get a new race wherever the old ones have lost.
             self._modes = {}
+            self._fallbacks = {key: "" for key, why in self._fallbacks.items() if not why}
         transfer = build_transfer(self.lattice(level), shape, vectors, block, in_place)
         # No projection of links needs such a V, and it is most of the memory.
         self.transfers[level] = transfer.narrowed() if shape.is_squared else transfer
@@ -241,8 +244,8 @@ class Workspace:
             return baseline() if name == "krylov" else multigrid()
 
         def instead(failure: str) -> Solver:
-            self._fallbacks[*point.values(),] = reason = f"multigrid fails: {failure}"
-            warnings.warn(f"solving by CG, since {reason}", stacklevel=1)
+            self._fallbacks[self._operator_key(point)] = reason = f"multigrid fails: {failure}"
+            self.warn(f"solving by CG, since {reason}")
             return baseline()
 
         try:
@@ -261,7 +264,7 @@ class Workspace:
         operator = self.operator(0, point)
         baseline = self.action.baseline(operator, point)
         outcome = race(cycle, baseline, random_source(operator), self.stopwatch.computed)
-        self._fallbacks[*point.values(),] = outcome.fallback
+        self._fallbacks[self._operator_key(point)] = outcome.fallback
         return outcome
 
     def fallback(self, point: Point) -> str:
@@ -271,14 +274,17 @@ class Workspace:
         if (known := self._known_fallback(point)) is not None:
             return known
         if reason := self.race(point).fallback:
-            warnings.warn(f"solving by CG, since {reason}", stacklevel=1)
+            self.warn(f"solving by CG, since {reason}")
         return reason
 
+    def _operator_key(self, point: Point) -> str:
+        return fingerprint(self.action.key_settings(point, []))
+
     def _known_fallback(self, point: Point) -> str | None:
-        key, stage = tuple(point.values()), self._stored_stage("verify", 0, point)
+        key, stage = self._operator_key(point), self._stored_stage("verify", 0, point)
         if key not in self._fallbacks and stage:
-            figures = self.checkpoint(stage).committed().diagnostics
-            if "solver" in figures:
+            manifest = self.checkpoint(stage).manifest()
+            if manifest and "solver" in (figures := manifest.diagnostics):
                 self._fallbacks[key] = figures.get("fallback", "")
         return self._fallbacks.get(key)
 

@@ -1,10 +1,12 @@
 """The staggered operator and its kernels. test_contracts.py has what every action satisfies."""
 
+import tracemalloc
 from functools import cache
 
 import numpy as np
 import pytest
 
+from mgsetup.actions.staggered.masses import StaggeredCG
 from mgsetup.errors import InputError
 from mgsetup.kernels.cuda import staggered as cuda_kernels
 from mgsetup.lattice.fat_links import fattened
@@ -12,7 +14,6 @@ from mgsetup.lattice.field import like
 from mgsetup.multigrid import vectors as vector_tools
 from mgsetup.multigrid.galerkin import coarsen
 from mgsetup.multigrid.nullspace import Recipe, null_space
-from mgsetup.multigrid.positive import positive_cg
 from mgsetup.multigrid.solve import solve
 from mgsetup.multigrid.transfer import build_transfer
 from tests.actions.examples import EXAMPLES
@@ -30,6 +31,10 @@ HISQ = EXAMPLES["hisq"]
 @cache
 def hisq_on(backend, cut=""):
     return HISQ.operator(gauge_on(backend, LINKS, cut))
+
+
+def cg_of(operator):
+    return StaggeredCG(operator.parity_form().at("double"))
 
 
 def colours(vectors, dims=DIMS):
@@ -149,8 +154,37 @@ def test_cg_on_a_batch_at_any_mass(real_backend, spread, mass):
     sources[..., 0, :], sources[1:, ..., 1, :] = 0, 0
     sources[..., 2, :] *= np.indices(dims).sum(axis=0)[..., None] % 2
     operator = HISQ.operator(gauge_on(real_backend, links)).retuned({"mass": mass})
-    found = solve(positive_cg(operator), field_of(operator.lattice, sources, "double"), 1e-12)
+    found = solve(cg_of(operator), field_of(operator.lattice, sources, "double"), 1e-12)
     x = values_of(operator.lattice, found.x)
     image = staggered.apply_d(links, x, "hisq", **HISQ.settings | {"mass": mass})
     assert found.counts[0] == 0 and not x[..., 0, :].any()
     assert all(deviation(image[..., n, :], sources[..., n, :]) < 1e-11 for n in (1, 2, 3))
+
+
+@pytest.mark.parametrize("parities", [(0,), (1,), (0, 1)])
+def test_multi_shift_takes_hardly_more_steps_than_each_mass_alone(real_backend, parities):
+    links, sources = random_links(dims := (4, 4, 4, 4), 1, 0.5), colours(3, (4, 4, 4, 4))
+    sources *= np.isin(np.indices(dims).sum(axis=0) % 2, parities)[..., None, None]
+    sources *= np.array([0, 1e-30, 1e30])[:, None]
+    operator = HISQ.operator(gauge_on(real_backend, links, "t"))
+    cg, source = cg_of(operator), field_of(operator.lattice, sources, "double")
+    points = [{"mass": mass} for mass in (0.5, 1e-3, 0.02, 1e3)]
+    assert cg.shares(points, source) == (len(parities) == 1) and not cg.shares(points[:1], source)
+    for point, found in zip(points, cg.solutions(points, source, 1e-11), strict=True):
+        x, alone = values_of(operator.lattice, found.x), solve(cg.at(point), source, 1e-11)
+        image = staggered.apply_d(links, x, "hisq", **HISQ.settings | point)
+        assert all(deviation(image[..., n, :], sources[..., n, :]) < 1e-11 for n in (1, 2))
+        assert found.counts[0] == 0 and not x[..., 0, :].any()
+        assert found.counts.max() <= found.iterations <= 1.1 * alone.iterations + 2
+
+
+def test_inverting_the_hypercubes_takes_little_memory_beside_the_result():
+    links = np.tile(LINKS, (2, 4, 4, 4, 1, 1, 1))
+    operator = EXAMPLES["staggered"].operator(gauge_on(backend_named("cpu"), links))
+    source = field_of(lattice := operator.lattice, colours(1, lattice.dims))
+    operator.retuned({"mass": 1}).diagonal(image := like(lattice, source), source)
+    tracemalloc.start()
+    operator.diagonal(image, source, inverse=True)
+    held, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 2.5 * held

@@ -15,6 +15,7 @@ from mgsetup.errors import ComputationError, DivergenceError, InputError, Stoppe
 from mgsetup.multigrid import race
 from mgsetup.multigrid.cycle import KCycle
 from mgsetup.pipeline.opening import run_setup
+from mgsetup.solvers.multishift import ShiftedCG
 from mgsetup.storage.formats.milc_settings import milc_parameters, milc_warnings
 from mgsetup.storage.formats.quda_settings import QudaLevel
 from tests.reference import staggered
@@ -145,6 +146,20 @@ def test_the_library(seconds, monkeypatch):
     solver.update(action=changes)
     with pytest.warns(UserWarning, match="solving by CG, since multigrid is slower"):
         assert_solves(solver.invert(SOURCES), **changes)
+    with monkeypatch.context() as settled:
+        settled.setattr(race, "_timed", Mock(side_effect=AssertionError("it races again")))
+        for action in (HISQ, changes):
+            solver.update(action=action)
+            assert_solves(solver.invert(SOURCES), **action)
+    solver.update(refresh_steps=1)
+    with pytest.warns(UserWarning, match="multigrid is slower"):
+        solver.invert(SOURCES[0], tolerance=0.1)
+    phased = LINKS.copy()
+    for mu, flips in enumerate(np.cumsum(np.indices(DIMS)[[0, 3, 2]], axis=0)):
+        phased[..., mu, :, :] *= (-1) ** flips[..., None, None]
+    for given in (solver.update, lambda links: mgsetup.build({"action": HISQ}, gauge=links)):
+        with pytest.raises(InputError, match="links seem to hold the staggered phases"):
+            given(phased)
     with pytest.raises(InputError, match="change the operator's shape"):
         solver.update(action={"kind": "staggered"})
     solver.update(links := random_links(DIMS, 2, 0.3), action=HISQ, refresh_steps=20)
@@ -157,6 +172,56 @@ def test_the_library(seconds, monkeypatch):
         solver.invert(SOURCES, solver="multigrid")
     with pytest.warns(UserWarning, match="solving by CG, since multigrid fails"):
         assert_solves(solver.invert(SOURCES), links)
+
+
+def test_a_verdict_outlasts_its_fields_and_a_later_failure_is_reported(hisq, seconds, monkeypatch):
+    seconds(lambda mass: 0.5)
+    hisq.run()
+    result_of("clean", hisq.folder, "--drop", "verify")
+    with monkeypatch.context() as settled:
+        settled.setattr(race, "_timed", Mock(side_effect=AssertionError("it races again")))
+        assert result_of("solve", hisq.folder)["solver"] == "multigrid"
+    hisq.run(measure=[{"name": "m"}])
+    monkeypatch.setattr(Cycle, "__call__", Mock(side_effect=DivergenceError("NaN")))
+    status, out, _ = call(*hisq.set(measure=[{"name": "m", "count": 1}]).command)
+    assert status == 0 and "warning: solving by CG, since multigrid fails: NaN" in out
+
+
+def test_a_scan_judges_multigrid_alone_and_keeps_the_deflation(hisq, seconds, monkeypatch):
+    seconds(lambda mass: 2.0)
+    tried = "--blocks", "4x4x4x4", "--vectors", 16, "--efforts", 1
+    best = hisq.set(level=None, max_iterations=24).file.with_name("best.toml")
+    [trial] = result_of("scan", hisq.file, *tried, "-o", best)["ranking"]
+    assert trial["iterations"] < 30 and load_setup(best).level[-1].deflate == 4
+    monkeypatch.setattr(Cycle, "__call__", Mock(side_effect=DivergenceError("NaN")))
+    status, _, err = call("scan", hisq.file, *tried)
+    assert status == 1 and "multigrid fails: NaN" in err
+
+
+def test_a_list_of_masses_shares_one_krylov_space(hisq, monkeypatch):
+    shared = Mock(wraps=ShiftedCG)
+    monkeypatch.setattr("mgsetup.actions.staggered.masses.ShiftedCG", shared)
+    point = {"positions": [[0, 0, 0, 0], [1, 0, 0, 0]], "antiquark": 1, "save": True}
+    wall = {"source": "wall", "correlators": ["pion5", "rhox"]}
+    tables = [{"name": "point", **point}, {"name": "wall", **wall}]
+    together = [each | {"solver": "krylov"} for each in tables]
+    action = HISQ | {"mass": [0.33, 0.3, 0.36, 0.39]}
+    hisq.run(action=action, measure=together, checkpoints="results")
+    assert shared.call_count == 3
+    stages = [f"measure-{each['name']}{at}" for each in tables for at in ("", "@2", "@3", "@4")]
+    found = [hisq.array(stage, "pion5") for stage in stages]
+    hisq.run(output="apart", measure=tables, checkpoints="all")
+    for stage, values in zip(stages, found, strict=True):
+        assert deviation(values, hisq.array(stage, "pion5")) < 1e-9
+
+    command = "solve", hisq.folder, "--source", "point", "--target", "all"
+    apart = result_of(*command)["targets"]
+    assert shared.call_count == 3
+    at_once = result_of(*command, "--solver", "krylov")["targets"]
+    assert shared.call_count == 4 and [each["mass"] for each in at_once] == action["mass"]
+    for ours, theirs in zip(at_once, apart, strict=True):
+        assert ours.keys() >= {"seconds", "correlators"} and ours["residual"] <= 1e-10
+        np.testing.assert_allclose(ours["pion"], theirs["pion"], 1e-8)
 
 
 def test_a_stopped_run_continues_to_the_same_vectors(hisq, tmp_path):
@@ -255,6 +320,7 @@ def test_the_automatic_levels(dims, levels):
         ({"level": [{"block": [4, 4, 2, 4]}]}, "4x4x2x4 block is too small for long links"),
         ({"dims": (6, 4, 4, 4), "level": [{"block": [3, 4, 4, 4]}]}, "needs even sides"),
         ({"action": HISQ | {"csw": 1.0}}, 'action.csw.*it needs kind = "wilson"'),
+        ({"action": HISQ | {"stout_steps": 1}}, 'stout_steps.*it needs kind = "wilson"'),
         ({"action": HISQ | {"u0": 0.9}}, 'it needs kind = "asqtad"'),
         ({"action": HISQ | {"kind": "asqtad"}}, "u0 is missing"),
         ({"action": HISQ | {"mass": -0.1}}, "mass.*greater than 0"),

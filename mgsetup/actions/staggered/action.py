@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from mgsetup.actions.protocol import Action, Footprint, LinkNumbers, Point, UsualLevel
 from mgsetup.actions.staggered.links import WITH_LONG_LINKS, Links
+from mgsetup.actions.staggered.masses import StaggeredCG
 from mgsetup.actions.staggered.operator import SHAPE, StaggeredOperator, staggered_operator
 from mgsetup.errors import InputError
 from mgsetup.kernels.records import COMPLEX_BYTES, Dims
@@ -18,7 +19,6 @@ from mgsetup.lattice.shape import FieldShape
 from mgsetup.lattice.stencil import NEAREST, Stencil
 from mgsetup.measure.correlators import Contraction, Correlator, overlap
 from mgsetup.measure.settings import Measure
-from mgsetup.multigrid.positive import positive_cg
 from mgsetup.multigrid.settings import FullLevel, Vectors
 from mgsetup.multigrid.solve import Solver
 from mgsetup.operators.protocol import Operator
@@ -76,6 +76,7 @@ class Staggered(Action):
         UsualLevel((2, 3), 96, 4096),
     )
     falls_back: ClassVar[bool] = True
+    multi_shift: ClassVar[bool] = True
     exports_to_milc: ClassVar[bool] = True
 
     @model_validator(mode="after")
@@ -109,6 +110,13 @@ class Staggered(Action):
     def links_objection(self, links: LinkNumbers, defect: float) -> str:
         return 'links = 12 is for Wilson fermions; use links = "auto"' * (links == 12)
 
+    def phases_objection(self, plaquette: float) -> str:
+        """The phases η negate every plaquette. Twice applied, they would silently cancel."""
+        problem = (
+            f"the links seem to hold the staggered phases (their plaquette is {plaquette:.2g})"
+        )
+        return f"{problem}; give them without, as the action adds its own" * (plaquette < -0.1)
+
     def usual_modes(self, sites: int) -> int:
         """Four tastes leave the coarsest lattice with more low modes than its solver can find."""
         return min(max(sites // SITES_PER_MODE, FEWEST_MODES), MOST_MODES)
@@ -137,7 +145,7 @@ class Staggered(Action):
 
     def baseline(self, operator: Operator, point: Point) -> Solver:
         assert isinstance(operator, StaggeredOperator)
-        return positive_cg(operator)
+        return StaggeredCG(operator.parity_form().at("double"))
 
     def contractions(
         self,

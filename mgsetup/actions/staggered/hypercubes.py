@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mgsetup.actions.staggered.links import CHUNK_SITES, Links
+from mgsetup.actions.staggered.links import Links, chunk_sites
 from mgsetup.errors import DivergenceError
 from mgsetup.kernels.records import Array, Blocks, Field, Neighbours, Precision, Terms
 from mgsetup.kernels.staggered import COLOURS, ColourLinks
@@ -60,8 +60,9 @@ class Hypercubes:
     def _built(self, precision: Precision, inverse: bool) -> ColourLinks | None:
         backend, (members, _) = self._lattice.backend, self._geometry
         out = backend.colour_links(self._lattice.volume, CORNERS, precision)
-        for first in range(0, len(members), CHUNK_SITES // CORNERS):
-            values = self._matrices(some := members[first : first + CHUNK_SITES // CORNERS])
+        step = chunk_sites(self._lattice) // CORNERS
+        for first in range(0, len(members), step):
+            values = self._matrices(some := members[first : first + step])
             try:
                 values = self._inverses(values, precision) if inverse else values
             except ZeroDivisionError:

@@ -16,8 +16,11 @@ from mgsetup.lattice.stencil import NEAREST, Stencil
 
 WITH_LONG_LINKS = Stencil.of([*np.eye(4, dtype=int), *3 * np.eye(4, dtype=int)])
 PHASE_ORDER = (3, 0, 1, 2)
-CHUNK_SITES = 1 << 16
-"""So many at a time keep temporary arrays small."""
+
+
+def chunk_sites(lattice: Lattice) -> int:
+    """So many at a time keep temporary arrays, which no memory plan counts, small beside fields."""
+    return min(max(lattice.volume // 16, 1 << 10), 1 << 16)
 
 
 def _hop_table(
@@ -61,8 +64,9 @@ class Links:
         if precision not in self._held:
             lattice, backend, stencil = self.lattice, self.lattice.backend, self.halo.stencil
             out = backend.colour_links(lattice.volume, len(stencil), precision)
-            for first in range(0, lattice.volume, CHUNK_SITES):
-                sites = lattice.device_sites[first : first + CHUNK_SITES]
+            step = chunk_sites(lattice)
+            for first in range(0, lattice.volume, step):
+                sites = lattice.device_sites[first : first + step]
                 values = backend.empty((len(sites), len(stencil), 3, 3), np.complex128)
                 for direction, hop in enumerate(stencil.displacements):
                     values[:, direction] = self.of_hop(hop.index(sum(hop)), sum(hop), sites)

@@ -79,7 +79,10 @@ class ParityForm(_Dirac):
         self.dslash(out, source, -scale / (2 * self.mass), plus)
 
     def normal(self, out: Field, source: Field, scale: float = 1, plus: Terms = ()) -> None:
-        self.dslash(between := like(self.lattice, source, sites=self.split[1]), source)
+        """Also on the odd sites, or on all."""
+        even, odd = self.split
+        others = {even: odd, odd: even}.get(source.sites, source.sites)
+        self.dslash(between := like(self.lattice, source, sites=others), source)
         self.dslash(out, between, -scale, [(scale * 4 * self.mass**2, source), *plus])
 
     def reduced_adjoint(self, out: Field, source: Field) -> None:

@@ -63,7 +63,7 @@ typedef struct {
   int64_t link_stride;
   int spin_map;
   int normalisation;
-  int links_have_phases; /* They come multiplied by the phases that the action then has. */
+  int links_have_phases; /* They hold the action's present boundary phases; never staggered ones. */
   int backend;
   int gpu;
   int threads; /* The most for each rank. 0: ranks divide the cores. */
