@@ -62,6 +62,7 @@ class Session:
         self.writes_behind = self.stores and not self.memory.in_place
         self._comm = self.work.lattice().comm
         self._repair = Repair(self.work, self.provenance)
+        self._parts_in_writing: set[Checkpoint] = set()
         self.work.given_up |= {n: why for n, of in self.provenance.items() if (why := given_up(of))}
 
     @property
@@ -113,9 +114,7 @@ class Session:
         reporter.stage(stage.name, status="running", detail="")
         work.stopwatch.lap()
         waits = memory.in_place or (memory.waits_to_solve and not kind.sets_up)
-        # One mass's measurement may have stored parts of another's.
-        finds_parts = kind.is_result and (self.stores or work.action.multi_shift)
-        if committer and ((self.stores and waits) or finds_parts):
+        if committer and self.stores and (waits or kind.is_result):
             with work.stopwatch.counting("load_seconds"):
                 committer.wait()
         product = self._product(stage)
@@ -154,6 +153,10 @@ class Session:
         assert self.committer
         part = self.committer.folder.checkpoint(stage.directory, key)
         with self.work.stopwatch.counting("load_seconds"):
+            if part in self._parts_in_writing:
+                self.committer.wait()
+                self._comm.allgather(None)
+                self._parts_in_writing.clear()
             return None if pooled_damage(self._comm, part) else part
 
     def store_part(
@@ -167,6 +170,7 @@ class Session:
                 self.committer.wait()
         provenance = Provenance(**self._circumstances(), diagnostics=figures)
         self.committer.submit(stage, part, slabs, provenance, alone=not holds_fields)
+        self._parts_in_writing.add(part)
         return part
 
     def _circumstances(self) -> dict[str, Any]:

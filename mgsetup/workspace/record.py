@@ -114,7 +114,7 @@ class SetupRecord(Document):
 
     def target_index(self, number: int) -> int:
         """From the number that users give, which counts from 1."""
-        if not 1 <= number <= (count := len(self.setup.action.targets)):
+        if number not in range(1, 1 + (count := len(self.setup.action.targets))):
             raise InputError(f"target {number} is not among 1 to {count}")
         return number - 1
 

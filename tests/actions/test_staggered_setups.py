@@ -2,7 +2,7 @@
 
 import itertools
 from pathlib import Path
-from unittest.mock import Mock
+from unittest.mock import Mock, create_autospec
 
 import numpy as np
 import pytest
@@ -15,6 +15,7 @@ from mgsetup.errors import ComputationError, DivergenceError, InputError, Stoppe
 from mgsetup.multigrid import race
 from mgsetup.multigrid.cycle import KCycle
 from mgsetup.pipeline.opening import run_setup
+from mgsetup.pipeline.session import Session
 from mgsetup.solvers.multishift import ShiftedCG
 from mgsetup.storage.formats.milc_settings import milc_parameters, milc_warnings
 from mgsetup.storage.formats.quda_settings import QudaLevel
@@ -182,7 +183,7 @@ def test_a_verdict_outlasts_its_fields_and_a_later_failure_is_reported(hisq, sec
         settled.setattr(race, "_timed", Mock(side_effect=AssertionError("it races again")))
         assert result_of("solve", hisq.folder)["solver"] == "multigrid"
     hisq.run(measure=[{"name": "m"}])
-    monkeypatch.setattr(Cycle, "__call__", Mock(side_effect=DivergenceError("NaN")))
+    monkeypatch.setattr(KCycle, "__call__", Mock(side_effect=DivergenceError("NaN")))
     status, out, _ = call(*hisq.set(measure=[{"name": "m", "count": 1}]).command)
     assert status == 0 and "warning: solving by CG, since multigrid fails: NaN" in out
 
@@ -193,7 +194,7 @@ def test_a_scan_judges_multigrid_alone_and_keeps_the_deflation(hisq, seconds, mo
     best = hisq.set(level=None, max_iterations=24).file.with_name("best.toml")
     [trial] = result_of("scan", hisq.file, *tried, "-o", best)["ranking"]
     assert trial["iterations"] < 30 and load_setup(best).level[-1].deflate == 4
-    monkeypatch.setattr(Cycle, "__call__", Mock(side_effect=DivergenceError("NaN")))
+    monkeypatch.setattr(KCycle, "__call__", Mock(side_effect=DivergenceError("NaN")))
     status, _, err = call("scan", hisq.file, *tried)
     assert status == 1 and "multigrid fails: NaN" in err
 
@@ -206,8 +207,12 @@ def test_a_list_of_masses_shares_one_krylov_space(hisq, monkeypatch):
     tables = [{"name": "point", **point}, {"name": "wall", **wall}]
     together = [each | {"solver": "krylov"} for each in tables]
     action = HISQ | {"mass": [0.33, 0.3, 0.36, 0.39]}
-    hisq.run(action=action, measure=together, checkpoints="results")
-    assert shared.call_count == 3
+    with monkeypatch.context() as watched:
+        stored = create_autospec(Session.store_part, side_effect=Session.store_part)
+        watched.setattr(Session, "store_part", stored)
+        hisq.run(action=action, measure=together, checkpoints="results")
+    keys = [each.args[2] for each in stored.call_args_list]
+    assert shared.call_count == 3 and len(set(keys)) == len(keys) == 4 * (2 + 2 + 1)
     stages = [f"measure-{each['name']}{at}" for each in tables for at in ("", "@2", "@3", "@4")]
     found = [hisq.array(stage, "pion5") for stage in stages]
     hisq.run(output="apart", measure=tables, checkpoints="all")
@@ -215,6 +220,7 @@ def test_a_list_of_masses_shares_one_krylov_space(hisq, monkeypatch):
         assert deviation(values, hisq.array(stage, "pion5")) < 1e-9
 
     command = "solve", hisq.folder, "--source", "point", "--target", "all"
+    assert "target 0 is not among 1 to 4" in call("solve", hisq.folder, "--target", 0)[2]
     apart = result_of(*command)["targets"]
     assert shared.call_count == 3
     at_once = result_of(*command, "--solver", "krylov")["targets"]
