@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mgsetup.kernels.cuda.cache import Binaries
 from mgsetup.kernels.cuda.sources import COMPILE_OPTIONS
 from mgsetup.kernels.records import Array, HostArray
 
@@ -51,6 +52,9 @@ class Device:
         self.description: str = cupy.cuda.runtime.getDeviceProperties(number)["name"].decode()
         self.location: str = cupy.cuda.runtime.deviceGetPCIBusId(number)
         self.architecture = int(self._device.compute_capability)
+        self._binaries = Binaries(self.architecture)
+        # As with CuPy's own modules, none is unloaded before the process ends.
+        self._loaded = cupy.memoize(for_each_device=True)(self._load)
 
     def _use_in_this_thread(self) -> None:
         """For good: switching a thread back to GPU 0 would open a context on another's card."""
@@ -124,15 +128,27 @@ class Device:
     def free_bytes(self) -> int:
         return int(self._device.mem_info[0] + self._pool.free_bytes())
 
-    def compile(self, source: str, name: str) -> Function:
-        """Safe in any thread. CuPy caches the binary on disk by its source."""
-        self._use_in_this_thread()
+    def _load(self, cubin: bytes) -> Any:
+        (module := self._cupy.cuda.Module()).load(cubin)
+        return module
+
+    def _kernel(self, source: str, name: str) -> Any:
+        """From our cache if it was compiled ahead. Else CuPy compiles it, and caches it itself."""
+        with suppress(Exception):
+            if cubin := self._binaries.find(source):
+                return self._loaded(cubin).get_function(name)
         kernel = self._cupy.RawKernel(source, name, COMPILE_OPTIONS)
         try:
             kernel.compile()
         except OSError:
             _do_without_disk_cache()
             kernel.compile()
+        return kernel
+
+    def compile(self, source: str, name: str) -> Function:
+        """Safe in any thread."""
+        self._use_in_this_thread()
+        kernel = self._kernel(source, name)
 
         def launch(blocks: int, threads: int, arguments: bytes) -> None:
             kernel((blocks,), (threads,), (np.frombuffer(arguments, f"V{len(arguments)}"),))

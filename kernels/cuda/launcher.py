@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+from mgsetup.kernels.cuda.cache import cache_folder
 from mgsetup.kernels.cuda.device import Device, Function
 from mgsetup.kernels.cuda.sources import source_text
-from mgsetup.kernels.cuda.tuner import Tuner, cache_folder
+from mgsetup.kernels.cuda.tuner import Tuner
 from mgsetup.kernels.records import Array, KernelUse
 
 PRECISION_CODES = {"double": 0, "single": 1, "half": 2}
@@ -45,7 +46,7 @@ class Launcher:
     def __init__(self, device: Device) -> None:
         self.device = device
         self.compile_seconds = 0.0
-        self.tuner = Tuner(device, cache_folder())
+        self.tuner = Tuner(device, cache_folder() / "tuning")
         self._functions: dict[tuple[str, str], Function] = {}
         self._ready: dict[tuple[Any, ...], tuple[Function, Shape, struct.Struct]] = {}
         self._recording: dict[int, list[Callable[[], None]]] = {}

@@ -33,3 +33,8 @@ def source_text(file: str, constants: Mapping[str, int]) -> str:
     """Headers are pasted in, so caches keyed by this text notice a change to any of them."""
     prelude = "".join(f"constexpr int {name} = {value:d};\n" for name, value in constants.items())
     return prelude + _with_includes(file)
+
+
+@cache
+def all_sources() -> str:
+    return "".join(path.read_text(encoding="utf-8") for path in sorted(SOURCE_FOLDER.glob("*.cu*")))

@@ -5,26 +5,18 @@ cannot change a result.
 """
 
 import json
-import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import platformdirs
 import xxhash
 
+from mgsetup.kernels.cuda.cache import write_entry
 from mgsetup.kernels.cuda.device import Device
 from mgsetup.kernels.records import Array
 
 FORMAT_VERSION = 1
 TRIALS = 3
-
-
-def cache_folder() -> Path:
-    return (
-        Path(os.environ.get("MGSETUP_CACHE") or platformdirs.user_cache_dir("mgsetup")) / "tuning"
-    )
 
 
 class Tuner:
@@ -66,7 +58,4 @@ class Tuner:
     def _remember(self, identity: str, entry: dict[str, object]) -> None:
         """A cache that cannot be written costs only the next run's tuning."""
         with suppress(OSError):
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with TemporaryDirectory(dir=self._folder) as scratch:
-                (written := Path(scratch) / "entry").write_text(json.dumps(entry), "ascii")
-                written.replace(self._file(identity))
+            write_entry(self._file(identity), json.dumps(entry).encode())

@@ -17,6 +17,7 @@ COMMANDS = {
     "generate": "make a quenched gauge field by heatbath",
     "run": "run or resume a set-up",
     "plan": "show the stages, what is reused, and the memory and disk needed",
+    "compile": "compile a set-up's GPU kernels into the cache, also without a GPU",
     "inspect": "describe a gauge file, a set-up, one stage or an ensemble",
     "report": "write an HTML page of plots on a set-up or an ensemble",
     "diff": "compare the settings, iterations and null spaces of two set-ups",

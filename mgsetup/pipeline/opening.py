@@ -4,7 +4,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from mgsetup.pipeline.folder_lock import locked, recorded, survey_work
 from mgsetup.pipeline.given_links import given_source
 from mgsetup.pipeline.loading import fine_lattice
 from mgsetup.pipeline.memory import memory_plan
+from mgsetup.pipeline.precompiling import compiling_beside
 from mgsetup.pipeline.session import Session
 from mgsetup.pipeline.sources import check_setup, hashed_record
 from mgsetup.pipeline.succession import Succession, gauge_share
@@ -92,7 +93,9 @@ def local_session(
                 stages=tuple(_first_status(stage, to_do, stored) for stage in record.stages),
             )
             work = Workspace(record, lattice, request.folder, stored)
-            with committing(work) as committer, serving:
+            is_helped = to_do and comm.rank == 0 and not gauge
+            helper = compiling_beside(record, grid, memory, device) if is_helped else nullcontext()
+            with helper, committing(work) as committer, serving:
                 if "gauge" not in to_do:
                     kept.ahead.begin()
                 session = Session(work, memory, reporter, committer, should_stop, gauge, {**stored})

@@ -50,7 +50,7 @@ def library(source, *flags):
 class EmulatedDevice:
     description = "CUDA emulated on the CPU"
     location = "host"
-    peak_bytes = 0
+    architecture = peak_bytes = 0
 
     def __init__(self):
         self._turn = threading.Lock()

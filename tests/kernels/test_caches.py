@@ -1,5 +1,6 @@
 """A cache of compiled kernels that is damaged, full or closed costs only a compilation."""
 
+import functools
 import os
 import resource
 import sys
@@ -10,8 +11,11 @@ from unittest.mock import MagicMock, patch
 import numba
 import pytest
 
+from mgsetup.kernels.cuda.cache import Binaries
 from mgsetup.kernels.cuda.device import open_device
+from mgsetup.kernels.cuda.sources import source_text
 from mgsetup.kernels.cuda.tuner import Tuner
+from tests.support.case import flip_bit
 
 SOURCE = """
 from mgsetup.kernels.cpu.jit import kernel
@@ -90,6 +94,7 @@ def cupy(tmp_path, monkeypatch):
         fake.compiled += 1
 
     fake = MagicMock(compiled=0, __spec__=sys.__spec__)
+    fake.memoize.return_value = functools.cache
     fake.cuda.runtime.getDeviceCount.return_value = 1
     fake.cuda.Device.return_value.compute_capability = "90"
     fake.RawKernel.return_value.compile = compile_kernel
@@ -106,6 +111,23 @@ def test_cupy_keeps_its_cache_until_the_disk_fills(cupy, tmp_path):
     with room_for(0):
         device.compile("source", "name")
     assert cupy.compiled == 2
+
+
+@pytest.mark.parametrize("fault", [None, "damaged", "refused", "another GPU"])
+def test_a_kernel_compiled_ahead_is_loaded_or_else_left_to_cupy(cupy, tmp_path, monkeypatch, fault):
+    monkeypatch.setenv("MGSETUP_CACHE", str(tmp_path / "ours"))
+    source, module = source_text("gather", {"WORD_BYTES": 4}), cupy.cuda.Module.return_value
+    binaries = Binaries(80 if fault == "another GPU" else 90)
+    assert binaries.add(source) and not binaries.add(source)
+    if fault == "damaged":
+        flip_bit(binaries.path(source))
+    if fault == "refused":
+        module.load.side_effect = RuntimeError("CUDA_ERROR_INVALID_IMAGE")
+    open_device(0).compile(source, "gather")(2, 32, bytes(8))
+    launched = cupy.RawKernel.return_value if fault else module.get_function.return_value
+    assert launched.call_args.args[:2] == ((2,), (32,)) and cupy.compiled == bool(fault)
+    loaded = [each.args[0][:4] for each in module.load.call_args_list]
+    assert loaded == [b"\x7fELF"] * (fault in (None, "refused"))
 
 
 @pytest.mark.parametrize("fault", ["full", "closed"])

@@ -9,7 +9,10 @@ import numpy as np
 import pytest
 
 from mgsetup.config.file import load_setup
+from mgsetup.kernels.cuda.backend import CudaBackend
+from mgsetup.kernels.cuda.stand_in import StandInBackend
 from mgsetup.pipeline.opening import run_setup
+from mgsetup.pipeline.rehearsal import rehearse
 from tests.conftest import backend_named
 from tests.reference import hadrons as twin
 from tests.reference import smearing
@@ -265,7 +268,13 @@ def test_the_cuda_sources_measure_the_same(tmp_path):
     case = measured(tmp_path, {"kappa": 0.05}, **table).set(max_iterations=3, checkpoints="results")
     case.run()
     expected = case.array("measure-m", "gamma5")
-    run_setup(load_setup(case.set(output="emulated").file), backend_named("emulated"))
+    emulated, foreseen = CudaBackend(backend_named("emulated").device), set()
+    session = run_setup(load_setup(case.set(output="emulated").file), emulated)
     np.testing.assert_allclose(
         case.array("measure-m", "gamma5"), expected, atol=1e-5 * abs(expected).max()
     )
+    # This is the only whole run of the CUDA back end without a GPU, so it also judges a rehearsal.
+    stand_in = StandInBackend(foreseen.add, 1 << 32, 0.0)
+    rehearse(session.work.record, (1, 1, 1, 1), session.memory, stand_in)
+    used = {source for source, _ in emulated.launch._functions}
+    assert len(used & foreseen) > 0.9 * len(used)
