@@ -143,6 +143,28 @@ class Checkpoint:
         write_document(self.directory / MANIFEST, manifest)
         return manifest
 
+    def supplement(self, slabs: Mapping[str, shards.Slab]) -> None:
+        """Adds whole arrays that follow from the others, so what was made from those stays valid.
+
+        They get a file of their own, and a crash leaves the stage as it was.
+        """
+        confirm_lock(self.directory)
+        manifest, name = self.committed(), f"{self.stage}.supplement.h5"
+        temporary = self._temporary(name, Team())
+        try:
+            file = shards.write_shard(temporary, name, slabs)
+            confirm_lock(self.directory)
+            temporary.replace(self.directory / name)
+        finally:
+            temporary.unlink(missing_ok=True)
+        sync_directory(self.directory)
+        changes = {
+            "arrays": manifest.arrays | {array: slab.array for array, slab in slabs.items()},
+            "files": (*manifest.files, file),
+            "stands_for": manifest.content,
+        }
+        write_document(self.directory / MANIFEST, manifest.model_copy(update=changes))
+
     def damage(self, *, deep: bool = True, rank: int = 0, ranks: int = 1) -> list[str]:
         """A sentence for each damaged file. Ranks can share the work and pool their findings.
 
@@ -174,7 +196,7 @@ class Checkpoint:
         """Every file here that we wrote, committed or not."""
         stage = re.escape(self.stage)
         ours = re.compile(
-            rf"({re.escape(MANIFEST)}|{stage}(\.shard-\d+)?\.h5)({TEMPORARY})?"
+            rf"({re.escape(MANIFEST)}|{stage}(\.shard-\d+|\.supplement)?\.h5)({TEMPORARY})?"
             rf"|{stage}\.shard-\d+\.h5\.receipt({TEMPORARY})+"
         )
         if not self.directory.is_dir():

@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from mgsetup.storage.documents import FORMAT_VERSION
-from mgsetup.storage.manifest import Shape, StoredArray, StoredFile
+from mgsetup.storage.manifest import Shape, StoredArray, StoredFile, version_for
 
 _PAGE = 4096
 
@@ -65,11 +64,11 @@ class Layout:
 
 
 @contextmanager
-def _new_file(image: SparseImage) -> Iterator[Any]:
+def _new_file(image: SparseImage, arrays: Mapping[str, StoredArray]) -> Iterator[Any]:
     import h5py
 
     with h5py.File(image, "w", alignment_threshold=16 * _PAGE, alignment_interval=_PAGE) as file:
-        file.attrs["format_version"] = FORMAT_VERSION
+        file.attrs["format_version"] = version_for(arrays.values())
         yield file
 
 
@@ -92,7 +91,7 @@ def contiguous_layout(
     """A file with room for each (origin, extent) box."""
     image = SparseImage()
     offsets = {}
-    with _new_file(image) as file:
+    with _new_file(image, arrays) as file:
         for name, (origin, extent) in boxes.items():
             dataset = reserve(file, name, extent, arrays[name].dtype)
             _label(dataset, arrays[name])
@@ -107,7 +106,7 @@ def virtual_layout(arrays: Mapping[str, StoredArray], shards: Sequence[StoredFil
     import h5py
 
     image = SparseImage()
-    with _new_file(image) as file:
+    with _new_file(image, arrays) as file:
         for name, array in arrays.items():
             whole = h5py.VirtualLayout(array.shape, array.dtype)
             whole.dcpl.set_obj_track_times(False)  # Equal fields must give equal files.

@@ -8,7 +8,7 @@ import secrets
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import xxhash
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -28,6 +28,11 @@ class Document(BaseModel):
     """A record that can be stored by `write_document`."""
 
     model_config = ConfigDict(frozen=True)
+    newest_version: ClassVar[int] = FORMAT_VERSION
+
+    def least_version(self) -> int:
+        """The oldest format that can hold it, so that earlier releases read all that they can."""
+        return FORMAT_VERSION
 
 
 D = TypeVar("D", bound=Document)
@@ -74,7 +79,7 @@ def write_document(path: Path, document: Document, *, durable: bool = True) -> N
         raise FileExistsError(
             errno.EEXIST, "it is not a file of mgsetup's; move it away", str(path)
         )
-    body = {"format_version": FORMAT_VERSION, **document.model_dump(mode="json")}
+    body = {"format_version": document.least_version(), **document.model_dump(mode="json")}
     text = json.dumps({**body, "checksum": fingerprint(body)}, indent=1)
     temporary = temporary_path(path, new_token())
     try:
@@ -116,9 +121,9 @@ def read_document(path: Path, kind: type[D]) -> D | None:
     if not isinstance(body, dict) or body.pop("checksum", None) != fingerprint(body):
         raise DamageError(f"{path} fails its checksum")
     version = body.pop("format_version", None)
-    if version != FORMAT_VERSION:
+    if version not in range(1, kind.newest_version + 1):
         raise FormatError(
-            f"{path} has format version {version}; this mgsetup reads version {FORMAT_VERSION}"
+            f"{path} has format version {version}; this mgsetup reads up to {kind.newest_version}"
         )
     try:
         return kind.model_validate(body)

@@ -1,14 +1,19 @@
 """What a committed stage says about itself: enough to inspect it without opening a field."""
 
 import math
+from collections.abc import Iterable
 from datetime import datetime
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import ConfigDict, Field
 
-from mgsetup.storage.documents import Document, fingerprint
+from mgsetup.storage.documents import FORMAT_VERSION, Document, fingerprint
 
 Shape = tuple[int, ...]
+HALF_X = "x/2"
+"""The axis of an array that holds one parity."""
+PARITY_VERSION = 2
+"""The format version that brought such arrays."""
 
 
 class StoredArray(Document):
@@ -17,6 +22,10 @@ class StoredArray(Document):
     axes: tuple[str, ...]
     shape: Shape
     dtype: str
+
+
+def version_for(arrays: Iterable[StoredArray]) -> int:
+    return PARITY_VERSION if any(HALF_X in array.axes for array in arrays) else FORMAT_VERSION
 
 
 class Segment(Document):
@@ -101,7 +110,12 @@ class Manifest(Provenance):
     dropped: bool = False
     """The fields were deleted on purpose; the manifest stays as a record."""
     stands_for: str = ""
-    """The `content` of the dropped fields that these bring back."""
+    """The `content` of the fields that these bring back, or that they had before a supplement."""
+
+    newest_version: ClassVar[int] = PARITY_VERSION
+
+    def least_version(self) -> int:
+        return version_for(self.arrays.values())
 
     @property
     def size(self) -> int:

@@ -119,6 +119,12 @@ class Action(Table):
         return Boundary()
 
     @property
+    def rebuilds_parity(self) -> bool:
+        """`EvenOdd.complete` gives the fine vectors' other half to rounding, on any device, from
+        the links within the stencil's depth. That half is then not stored."""
+        return False
+
+    @property
     def link_stages(self) -> dict[str, dict[str, Any]]:
         """The kinds of stage between `gauge` and `ghost`, with the settings in their keys."""
         return {}

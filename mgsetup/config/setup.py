@@ -65,6 +65,7 @@ class Setup(Relaxation):
     batch: Count | None = None
     force_partition: Annotated[Caseless, AfterValidator(_directions)] = ""
     checkpoints: Literal["all", "results"] = Field("all", exclude_if=lambda value: value == "all")
+    both_parities: bool = Field(default=False, exclude_if=lambda value: not value)
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 600.0
     action: Annotated[SerializeAsAny[Action], BeforeValidator(_of_its_kind)]
     vectors: Annotated[SerializeAsAny[Vectors], _extended("vectors_table")] = Field(

@@ -80,6 +80,10 @@ def _read(file: Path) -> Ensemble:
     shared = {key: data[key] for key in data.keys() - {"gauge", "output", "ensemble"}}
     pattern = Pattern.parse(data["gauge"], file.parent)
     setup = validated(Setup, shared, file)
+    links = ["gauge", *setup.action.link_stages][-1]
+    if setup.action.rebuilds_parity and links in settings.ensemble.drop:
+        # Or each drop would have to rebuild the other parity, on the login node.
+        setup = setup.model_copy(update={"both_parities": True})
     return Ensemble(pattern, settings.output, settings.ensemble, setup, _place(file))
 
 
@@ -98,7 +102,8 @@ def _holder(output: Path) -> Ensemble | None:
 
 
 def _work(ensemble: Ensemble) -> tuple[Path, Setup]:
-    return ensemble.pattern.root.resolve(), ensemble.shared.model_copy(update={"slurm": None})
+    unimportant = {"slurm": None, "both_parities": False}
+    return ensemble.pattern.root.resolve(), ensemble.shared.model_copy(update=unimportant)
 
 
 def load_ensemble(path: str | Path, trust_links: bool = False) -> Ensemble:

@@ -34,6 +34,7 @@ from mgsetup.storage.formats.quda_settings import (
 )
 from mgsetup.storage.formats.quda_vectors import quda_file_name, write_quda_vectors
 from mgsetup.workspace.progress import WARNING
+from mgsetup.workspace.rebuilding import whole_vectors
 from mgsetup.workspace.record import SetupRecord, checkpoint_of, given_up, read_record
 
 
@@ -105,7 +106,7 @@ def _write_vectors(
             write_quda_vectors(
                 pending.enter_context(replacing(file)),
                 dims,
-                checkpoint.read("vectors"),
+                whole_vectors(folder, record, level),
                 vectors=record.levels[level].vectors,
                 spins=shape.components // shape.axes[-1],
                 colours=shape.axes[-1],
@@ -121,11 +122,11 @@ def export_ddalphaamg(
     folder, stem = Folder(path), Path(f"{checked_prefix(prefix)}_test_vectors")
     record = read_record(folder)
     notes = _notes(record)
-    [checkpoint], doubts = _vector_checkpoints(folder, record, 1)
+    _, doubts = _vector_checkpoints(folder, record, 1)
     files = ddalphaamg_file_names(stem, record.levels[0].vectors)
     for file in files:
         make_room(file, overwrite, record.setup.input_files)
-    write_ddalphaamg_vectors(files, record.dims, checkpoint.read("vectors"), basis=basis)
+    write_ddalphaamg_vectors(files, record.dims, whole_vectors(folder, record, 0), basis=basis)
     settings = {f"DD-alphaAMG ({basis})": ddalphaamg_input(stem, record.dims, len(files))}
     return Export(files, settings, [*doubts, *ddalphaamg_warnings(files, basis), *notes.warnings])
 

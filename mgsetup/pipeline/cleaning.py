@@ -10,8 +10,10 @@ from mgsetup.errors import InputError
 from mgsetup.pipeline.guard import Guard
 from mgsetup.stages.registry import directory_pattern, hierarchy_stages, part_keys
 from mgsetup.storage.checkpoint import PARTIAL, Checkpoint
+from mgsetup.storage.errors import NO_ROOM
 from mgsetup.storage.folder import Folder
-from mgsetup.workspace.record import Stage, read_record
+from mgsetup.workspace.rebuilding import bytes_to_complete, store_both_parities
+from mgsetup.workspace.record import SetupRecord, Stage, checkpoint_of, read_record
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,23 @@ def _to_free(
     if manifest and manifest.dropped:
         return None
     return Freed(checkpoint.directory, manifest.size if manifest else 0, "fields dropped")
+
+
+def _detach_vectors(folder: Folder, record: SetupRecord, dry_run: bool) -> tuple[str, int]:
+    """Makes them do without the links. Gives why it cannot, or else the bytes that this takes."""
+    if not (added := bytes_to_complete(folder, record)):
+        return "", 0
+    need = "the vectors' other parity is rebuilt from these links, and cannot be stored"
+    if checkpoint_of(folder, record.find("null")).is_linked:
+        return f"{need} behind a symbolic link", 0
+    try:
+        if not dry_run:
+            store_both_parities(folder, record)
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        return f"{need} on this full disk", 0
+    return "", added
 
 
 def clean_folder(
@@ -63,12 +82,22 @@ def clean_folder(
         if drop and not guard.is_verified:
             raise InputError(f"{folder.path} is not verified yet, so no field is dropped")
         current = {(s.directory, key): s for s in record.stages for key in (s.key, *part_keys(s))}
-        freed, kept = [], defaultdict[str, list[str]](list)
-        for checkpoint in folder.checkpoints(directory_pattern()):
+        freed, kept = list[Freed](), defaultdict[str, list[str]](list)
+        links, vectors = record.stage("ghost").inputs[0], checkpoint_of(folder, record.find("null"))
+        # The links come last: whether the vectors need them depends on what else has gone.
+        checkpoints = sorted(
+            folder.checkpoints(directory_pattern()), key=lambda c: c.stage == links
+        )
+        for checkpoint in checkpoints:
             stage = current.get((checkpoint.stage, checkpoint.key.partition(PARTIAL)[0]))
             if not (found := _to_free(checkpoint, stage, drop, keep_earlier)):
                 continue
-            if objection := guard.objection(checkpoint, stage is not None):
+            objection = guard.objection(checkpoint, stage is not None)
+            have_gone = vectors.directory in (each.path for each in freed)
+            if stage and stage.name == links and not (objection or have_gone):
+                objection, added = _detach_vectors(folder, record, dry_run)
+                freed += [Freed(vectors.directory, -added, "other parity added")] * bool(added)
+            if objection:
                 kept[objection].append(checkpoint.stage)
                 continue
             freed.append(found)

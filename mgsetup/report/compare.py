@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from mgsetup.kernels.records import HostArray
@@ -9,8 +10,8 @@ from mgsetup.measure.correlators import chosen_names
 from mgsetup.parallel.grid import spell
 from mgsetup.report.overlap import Overlap, overlap_of
 from mgsetup.report.view import SetupView
-from mgsetup.storage.reading import read_box
-from mgsetup.workspace.record import SetupRecord, checkpoint_of, given_up
+from mgsetup.workspace.rebuilding import whole_vectors
+from mgsetup.workspace.record import SetupRecord, given_up
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,8 @@ def changed_settings(a: SetupRecord, b: SetupRecord) -> dict[str, tuple[Any, Any
     return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
 
-def _time_slices(view: SetupView, name: str) -> Iterator[HostArray]:
-    checkpoint = checkpoint_of(view.folder, view.record.stage(name))
-    manifest = checkpoint.committed()
-    for time in range(manifest.arrays["vectors"].shape[0]):
-        (chunk,) = read_box(checkpoint.directory, manifest, "vectors", (time,), (1,))
-        yield chunk[0]
+def _time_slices(view: SetupView, level: int) -> Iterator[HostArray]:
+    return chain.from_iterable(whole_vectors(view.folder, view.record, level))
 
 
 def _obstacle(a: SetupView, b: SetupView, level: int) -> str:
@@ -82,8 +79,8 @@ def compare_null_spaces(a: SetupView, b: SetupView) -> Iterator[LevelComparison]
         if obstacle := _obstacle(a, b, level):
             yield LevelComparison(level, None, obstacle)
             continue
-        name, shape = a.record.find("null", level).name, a.record.layout(level).shape
+        shape = a.record.layout(level).shape
         block = ours.block if ours.block == theirs.block else None
-        slices = zip(_time_slices(a, name), _time_slices(b, name), strict=True)
+        slices = zip(_time_slices(a, level), _time_slices(b, level), strict=True)
         note = "" if block else "the blocks differ, so there is no overlap within them"
         yield LevelComparison(level, overlap_of(slices, block, shape), note)

@@ -4,7 +4,7 @@ import math
 
 
 def _scaled(count: float, unit: str) -> str:
-    power = min(int(math.log10(max(count * 1.0005, 1))) // 3, 5)
+    power = min(int(math.log10(max(abs(count) * 1.0005, 1))) // 3, 5)
     return f"{count / 1000**power:.3g} {('', 'k', 'M', 'G', 'T', 'P')[power]}{unit}"
 
 

@@ -12,6 +12,8 @@ from mgsetup.lattice.field import from_slabs, squared_norms
 from mgsetup.lattice.noise import noise_key
 from mgsetup.multigrid.diagnostics import residual_ratios
 from mgsetup.multigrid.nullspace import NullSpace, Recipe, null_space
+from mgsetup.operators.even_odd import EvenOdd
+from mgsetup.operators.protocol import relaxed_form
 from mgsetup.solvers.state import IterationState
 from mgsetup.stages.kind import (
     Attempt,
@@ -24,10 +26,12 @@ from mgsetup.stages.kind import (
 )
 from mgsetup.storage.folder import Folder
 from mgsetup.storage.formats.quda_vectors import open_quda_vectors
-from mgsetup.workspace.arrays import field_slab, read_field
+from mgsetup.storage.shards import Slab
+from mgsetup.workspace.arrays import field_slab
 from mgsetup.workspace.fields import Workspace
+from mgsetup.workspace.parities import can_split, parity_slabs
 from mgsetup.workspace.reading import file_slabs
-from mgsetup.workspace.record import SetupRecord, Stage, checkpoint_of, read_record
+from mgsetup.workspace.record import SetupRecord, Stage, read_record
 
 ATTEMPTS = 3
 FURTHER_STEPS = 32
@@ -64,15 +68,14 @@ def _imported(stage: Stage, work: Workspace) -> Field:
     return vectors
 
 
-def _starting_vectors(stage: Stage, work: Workspace) -> Field:
+def _starting_vectors(stage: Stage, work: Workspace, needed: range | None = None) -> Field:
     source = work.record.sources[stage.name]
     folder = Folder(source.path)
-    checkpoint = checkpoint_of(folder, read_record(folder).stage(stage.name))
-    if checkpoint.committed().content != source.digest:
+    other = Workspace(read_record(folder), work.lattice(), folder, ())
+    if other.checkpoint(other.record.stage(stage.name)).committed().content != source.digest:
         raise ComputationError(f"{source.path} changed while this set-up was running")
     with work.stopwatch.counting("load_seconds"):
-        lattice, shape = work.lattice(stage.level), work.record.layout(stage.level).shape
-        return read_field(checkpoint, "vectors", lattice, sites=shape.vector_sites(lattice))
+        return other.stored_vectors(stage.level, needed)
 
 
 def _steps_taken(state: IterationState) -> int:
@@ -97,6 +100,7 @@ def _relaxed(stage: Stage, context: Context) -> tuple[NullSpace, Attempt, int]:
         recipe = replace(recipe, max_iterations=refreshing)
     precision = operator.at("half" if recipe.method == "filter" else "single").precision
     resume, attempt = context.resume(stage, operator, precision)
+    kept = EvenOdd(relaxed_form(operator)).kept
 
     def watch(state: IterationState, steps_of_batch: int, residual: float) -> None:
         fraction, steps = state.scalars["fraction"], _steps_taken(state)
@@ -120,7 +124,7 @@ def _relaxed(stage: Stage, context: Context) -> tuple[NullSpace, Attempt, int]:
                 level.vectors,
                 noise_key(seed, "null", stage.level),
                 batch=attempt.batch,
-                refresh=_starting_vectors(stage, work) if refreshing else None,
+                refresh=_starting_vectors(stage, work, kept) if refreshing else None,
                 resume=resume,
                 watch=watch,
             )
@@ -132,6 +136,31 @@ def _relaxed(stage: Stage, context: Context) -> tuple[NullSpace, Attempt, int]:
                 seeds = ", ".join(map(str, attempt.failed_seeds))
                 raise NumericalError(f"{stage.name}: {error}, with the seeds {seeds}") from error
             context.reporter.note(f"{stage.name}: {error} with seed {seed}; trying another")
+
+
+def _other_parity_follows(record: SetupRecord, stage: Stage) -> bool:
+    """Vectors from elsewhere need not fit our links, and coarse ones are small."""
+    is_ours = "imported" not in stage.settings and stage.settings.get("refresh_steps") != 0
+    is_rebuilt = stage.level == 0 and record.setup.action.rebuilds_parity
+    return is_ours and is_rebuilt and not any(extent % 2 for extent in record.dims)
+
+
+def _one_parity_will_do(record: SetupRecord, stage: Stage) -> bool:
+    has_no_other = record.layout(stage.level).shape.is_squared
+    return (has_no_other or _other_parity_follows(record, stage)) and not record.setup.both_parities
+
+
+def _slabs(stage: Stage, context: Context, vectors: Field) -> dict[str, Slab]:
+    work = context.work
+    record, lattice, kept = work.record, work.lattice(stage.level), vectors.sites
+    if _other_parity_follows(record, stage):
+        system = EvenOdd(work.operator(stage.level, record.setup.vector_point))
+        # Orthonormalising has rounded the other half. We go on with what a later run would rebuild.
+        system.complete(vectors)
+        kept = system.kept
+    if context.stores and _one_parity_will_do(record, stage) and can_split(lattice):
+        return parity_slabs(lattice, vectors, lattice.halves.index(kept))
+    return {"vectors": field_slab(lattice, vectors)}
 
 
 def _compute(stage: Stage, context: Context) -> Product:
@@ -148,18 +177,19 @@ def _compute(stage: Stage, context: Context) -> Product:
         diagnostics = {"iterations": steps, "histories": found.histories, **vars(attempt)}
     if context.remedy:
         diagnostics["remedy"] = int(context.remedy)
+    slabs = _slabs(stage, context, vectors)
     if context.stores:
         with work.stopwatch.counting("diagnostic_seconds"):
             operator = work.operator(stage.level, work.record.setup.vector_point)
             diagnostics["residual_ratios"] = residual_ratios(operator, vectors)
     work.new_vectors[stage.level] = vectors
-    slabs = {"vectors": field_slab(work.lattice(stage.level), vectors)}
     return Product(slabs, diagnostics, f"{vectors.vectors} vectors, {summary}", seed)
 
 
 def _stored_bytes(record: SetupRecord, stage: Stage) -> int:
     dims, shape, _ = record.layout(stage.level)
-    return prod(dims) * shape.components * record.levels[stage.level].vectors * COMPLEX_BYTES
+    sites = prod(dims) // (2 if _one_parity_will_do(record, stage) else 1)
+    return sites * shape.components * record.levels[stage.level].vectors * COMPLEX_BYTES
 
 
 KIND = StageKind("null", _define, _compute, _stored_bytes, per_level=True, repeatable=False)

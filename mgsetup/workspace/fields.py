@@ -24,12 +24,14 @@ from mgsetup.multigrid.race import Race, race
 from mgsetup.multigrid.solve import Guarded, Solver, SolverName, random_source
 from mgsetup.multigrid.transfer import Transfer, build_transfer
 from mgsetup.operators.coarse import CoarseOperator, coarse_operator
+from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.operators.protocol import Coarsenable, Retunable
 from mgsetup.storage.checkpoint import Checkpoint
 from mgsetup.storage.documents import fingerprint
 from mgsetup.storage.errors import DroppedError
 from mgsetup.storage.folder import Folder
 from mgsetup.workspace.arrays import read_field, read_links, read_matrices, read_rows
+from mgsetup.workspace.parities import is_split, missing_parity, read_parities
 from mgsetup.workspace.record import SetupRecord, Stage, checkpoint_of
 from mgsetup.workspace.stopwatch import Stopwatch
 
@@ -64,6 +66,8 @@ class Workspace:
         setup = self.record.setup.model_copy(update={"action": action})
         record = self.record.model_copy(update={"setup": setup})
         other = Workspace(record, self._lattice, self.folder, ())
+        if self.action.rebuilds_parity:
+            self.transfer(0)  # Loading takes our own links and action, which the branch may lack.
         other.gauges, other.transfers = gauges or dict(self.gauges), dict(self.transfers)
         of_vectors = {each.name for each in record.stages if each.kind in ("null", "transfer")}
         other.given_up = {name: why for name, why in self.given_up.items() if name in of_vectors}
@@ -125,13 +129,29 @@ class Workspace:
         """The operator's links, or those from which its fat links were made."""
         return self.gauge("gauge") if isinstance(last := self.gauge(), FatLinks) else last
 
-    def stored_vectors(self, level: int) -> Field:
-        """A fresh copy from the checkpoint, which the caller may overwrite."""
+    def stored_vectors(self, level: int, needed: range | None = None) -> Field:
+        """A fresh copy from the checkpoint, which the caller may overwrite.
+
+        If only some sites are `needed`, the others may be zero.
+        """
         self._require("null", level)
         with self._loading():
             checkpoint = self.checkpoint(self.record.find("null", level))
-            lattice, shape = self.lattice(level), self.record.layout(level).shape
-            return read_field(checkpoint, "vectors", lattice, sites=shape.vector_sites(lattice))
+            manifest, lattice = checkpoint.committed(), self.lattice(level)
+            sites = self.record.layout(level).shape.vector_sites(lattice)
+            if not is_split(manifest):
+                return read_field(checkpoint, "vectors", lattice, sites=sites)
+            vectors, missing = read_parities(checkpoint, lattice, sites), missing_parity(manifest)
+            if missing is not None and (needed or sites) != lattice.halves[1 - missing]:
+                EvenOdd(self._vectors_operator()).complete(vectors)
+            return vectors
+
+    def _vectors_operator(self) -> Coarsenable:
+        """The fine one where the vectors were made. Those of another point stay as they are."""
+        setup = self.record.setup
+        if self._point in (None, setup.vector_point):
+            return self.operator(0, setup.vector_point)
+        return self.action.operator(self.gauge(), setup.vector_point, setup.links)
 
     def orthonormalise(self, level: int, vectors: Field, in_place: bool) -> Transfer:
         shape, block = self.record.layout(level).shape, self.record.levels[level].block

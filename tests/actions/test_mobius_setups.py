@@ -93,12 +93,16 @@ def test_a_stopped_run_continues_to_the_same_vectors(walls, tmp_path):
             load_setup(walls.set(batch=4).file), BACKEND, should_stop=lambda: next(asked) > 34
         )
     assert computed(walls.run())[0] == "null-0"
-    np.testing.assert_array_equal(*(each.array("null-0", "vectors") for each in (walls, whole)))
+    np.testing.assert_array_equal(*(each.vectors() for each in (walls, whole)))
+    odd = np.indices(DIMS[::-1]).sum(axis=0) % 2 == 1
+    assert list(walls.manifest("null-0")["arrays"]) == ["vectors_even"]
+    assert not walls.vectors()[odd].any() and walls.vectors()[~odd].all()
     added = computed(walls.run(action=MOBIUS | {"mass": [0.1, 0.5]}))
     assert added == ["coarse-0@2", "deflate@2", "verify@2"]
     walls.run(output="next", action=MOBIUS, vectors={"start_from": str(whole.folder)})
     assert "spans within a block" in call("diff", walls.folder, whole.folder)[1]
     assert call("verify", walls.folder)[0] == 0
+    assert len(result_of("clean", whole.folder, "--drop", "gauge")["items"]) == 1
 
 
 def record_for(dims, **settings):

@@ -180,7 +180,7 @@ def test_retention_and_clean(campaign):
         toml({"gauge": "cfgs/cfg_2.h5", "action": ACTION})
     )
     assert "cfg_2 is not a set-up folder" in call("clean", other, "--drop", "null")[2]
-    assert len(list(campaign.output.glob("*/null-0/*/*.h5"))) == 1 and "gauge" not in kept()
+    assert len(list(campaign.output.glob("*/null-0/*/null-0.h5"))) == 1 and "gauge" not in kept()
     assert (campaign.states(), campaign.members()["cfg_1"].bytes) == ({"cfg_1": "done"}, size())
     assert call("clean", campaign.output, "--drop", "nul")[0] == 2
 

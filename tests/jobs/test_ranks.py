@@ -54,7 +54,7 @@ def test_ranks_match_one_rank(tmp_path, grid):
 
     for stage, array in [("gauge", "gauge"), *(("ghost", axis) for axis in "xyzt")]:
         np.testing.assert_array_equal(many.array(stage, array), one.array(stage, array))
-    for stage, array in [("null-0", "vectors"), ("coarse-0", "Y"), ("coarse-1", "X")]:
+    for stage, array in [("null-0", "vectors_even"), ("coarse-0", "Y"), ("coarse-1", "X")]:
         expected = one.array(stage, array)
         np.testing.assert_allclose(many.array(stage, array), expected, atol=1e-3 * expected.std())
     counts = [each.manifest("verify")["diagnostics"]["iterations"] for each in (one, many)]
@@ -191,7 +191,7 @@ def test_a_job_that_ends_early_waits_for_a_slow_disk(case, ending, patience, sta
         from mgsetup.storage import shards
 
         def slow(path, name, slabs, write=shards.write_shard):
-            time.sleep(5 * (rank == 0 and "vectors" in slabs))
+            time.sleep(5 * (rank == 0 and "vectors_even" in slabs))
             return write(path, name, slabs)
 
         def transfer(stage, context, compute=KINDS["transfer"].compute):

@@ -78,7 +78,7 @@ def test_imported_vectors_of_another_field_get_a_warning(unrelated, fresh, tmp_p
 def test_good_vectors_are_left_alone(tmp_path, fresh):
     case = Case(tmp_path, **LIGHT, vectors={"start_from": str(fresh.folder), "refresh_steps": 0})
     assert case.run(action={**ACTION, "kappa": 0.144})["notes"] == []
-    assert case.data_file("null-0").read_bytes() == fresh.data_file("null-0").read_bytes()
+    np.testing.assert_allclose(case.vectors(), fresh.vectors(), atol=1e-7)
 
 
 def test_a_slow_hierarchy_of_fresh_vectors_is_named_in_a_pass(campaign):

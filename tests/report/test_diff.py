@@ -97,7 +97,7 @@ def test_two_seeds(finished, case):
     assert found["iterations"] == solves
     fine, coarse = found["levels"]
     shares = fine["overlap"]["whole"], *map(fine["overlap"]["blocks"].get, ("spaces", "vectors"))
-    a, b = (each.array("null-0", "vectors") for each in (finished, case))
+    a, b = (each.vectors() for each in (finished, case))
     assert [s["a_in_b"] for s in shares] == pytest.approx(literal_overlaps(a, b, (2, 2, 2, 2)))
     assert coarse["overlap"] is None
     assert "bases differ" in coarse["note"]

@@ -112,7 +112,7 @@ def test_checkpoints_hold_global_arrays_and_manifests_the_rest(case):
     assert case.array("transfer-0", "factors").shape == (4, 2, 2, 2, 4, 8)
     assert case.array("verify", "residuals")[-1] < 1e-10
 
-    vectors = case.array("null-0", "vectors").reshape(8, 4, 4, 4, 4, 4, 3)
+    vectors = case.vectors().reshape(8, 4, 4, 4, 4, 4, 3)
     images = wilson.apply_m(case.links, vectors, kappa=0.13, csw_space=1, csw_time=1)
     manifest = case.manifest("null-0")
     lengths = np.sqrt((abs(images) ** 2).sum(axis=(0, 1, 2, 3, 5, 6)))

@@ -141,9 +141,9 @@ def test_an_edited_manifest_is_damage_and_a_newer_one_is_refused(tmp_path, monke
     path.write_text(path.read_text().replace('"seconds": 0.0', '"seconds": 1.0'))
     assert checkpoint.damage() == [f"{path} fails its checksum"]
     with monkeypatch.context() as patch:
-        patch.setattr("mgsetup.storage.documents.FORMAT_VERSION", 2)
+        patch.setattr("mgsetup.storage.manifest.FORMAT_VERSION", 3)
         commit(tmp_path)
-    with pytest.raises(FormatError, match="format version 2"):
+    with pytest.raises(FormatError, match="format version 3"):
         checkpoint.manifest()
 
 

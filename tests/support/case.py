@@ -10,9 +10,13 @@ from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import h5py
+import numpy as np
 import psutil
 
 from mgsetup.cli import main
+from mgsetup.storage.folder import Folder
+from mgsetup.workspace.rebuilding import whole_vectors
+from mgsetup.workspace.record import read_record
 from tests.reference.gauge import random_links
 
 BACKEND = os.environ.get("MGSETUP_TEST_BACKEND", "cpu")
@@ -177,6 +181,11 @@ class Case:
     def array(self, name, array):
         with h5py.File(self.data_file(name)) as file:
             return file[array][()]
+
+    def vectors(self, level=0):
+        """On both parities, however they are stored."""
+        folder = Folder(self.folder)
+        return np.concatenate([c.copy() for c in whole_vectors(folder, read_record(folder), level)])
 
     def is_in(self, name):
         """Whether a run has taken some steps of this stage."""

@@ -145,6 +145,11 @@ class WilsonFamily(Action):
         return NEAREST
 
     @property
+    def rebuilds_parity(self) -> bool:
+        """On an open boundary the vectors hold noise."""
+        return not self.boundary.is_open
+
+    @property
     def boundary(self) -> Boundary:
         return self.parameters(self.targets[0]).boundary
 

@@ -117,7 +117,7 @@ class SiteTerms:
             weight[[0, -1]], inside[[0, -1]] = 1, 0
         by_slice = (weight * inside, 1 - inside) if action.exponential else (inside, weight)
         times = lattice.origin[3] + lattice.order // (lattice.volume // lattice.local[3])
-        scale, offset = (each[times] for each in by_slice)
+        scale, offset = (each[times % lattice.dims[3]] for each in by_slice)
         offset[self._kept.start : self._kept.stop] += action.rho
         return scale, offset
 
