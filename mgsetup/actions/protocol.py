@@ -19,7 +19,7 @@ from mgsetup.measure.settings import Measure
 from mgsetup.multigrid.cycle import Cycle, yardstick_cycle
 from mgsetup.multigrid.hierarchy import Hierarchy
 from mgsetup.multigrid.krylov import Krylov, KrylovMethod
-from mgsetup.multigrid.settings import STANDARD_TOLERANCE, FullLevel, Level, Vectors
+from mgsetup.multigrid.settings import STANDARD_TOLERANCE, FullLevel, Level, Method, Vectors
 from mgsetup.multigrid.solve import Solver
 from mgsetup.operators.protocol import Coarsenable, Operator
 from mgsetup.storage.formats.quda_settings import ClientNotes
@@ -148,8 +148,8 @@ class Action(Table):
         """What is wrong with level 0's block, if anything, as the rest of a sentence."""
         return ""
 
-    def levels_objection(self, levels: Sequence[Level]) -> str:
-        """What is wrong with those that a set-up file lists, if anything."""
+    def levels_objection(self, levels: Sequence[Level], method: Method | None) -> str:
+        """What is wrong, if anything, with those that a set-up file lists, or with its method."""
         return ""
 
     def vector_point(self, pinned: Vectors) -> Point:

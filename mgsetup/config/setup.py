@@ -90,7 +90,7 @@ class Setup(Relaxation):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         self.action.vector_point(self.vectors)
-        if objection := self.action.levels_objection(self.level):
+        if objection := self.action.levels_objection(self.level, self.method):
             raise ValueError(objection)
         if any(level.deflate for level in self.level[:-1]):
             raise ValueError("deflate is for the coarsest lattice; give it in the last [[level]]")

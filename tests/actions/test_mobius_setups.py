@@ -151,6 +151,8 @@ SMEARED = {"name": "m", "correlators": "midpoint", "smear_steps": 2, "smear_weig
         ({}, {"level": [{"block": [2, 2, 2, 2]}]}, "2x2x2x2 block is too small"),
         ({}, {"level": [{}, {}]}, "take one"),
         ({}, {"level": [{"quda_file": "v"}]}, "QUDA has no domain-wall vectors"),
+        ({}, {"method": "bicgstab"}, "BiCGStab does not converge"),
+        ({}, {"method": "cg", "level": [{"method": "bicgstab"}]}, "BiCGStab does not converge"),
         ({}, {"links": 12}, "links = 12 is for Wilson fermions"),
         ({}, {"measure": [SMEARED]}, "midpoint has a local sink"),
     ],

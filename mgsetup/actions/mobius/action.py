@@ -26,7 +26,7 @@ from mgsetup.measure.settings import Measure
 from mgsetup.multigrid.cycle import Cycle
 from mgsetup.multigrid.hierarchy import Hierarchy
 from mgsetup.multigrid.krylov import KrylovMethod
-from mgsetup.multigrid.settings import Level, Vectors, tolerance_of
+from mgsetup.multigrid.settings import Level, Method, Vectors, tolerance_of
 from mgsetup.multigrid.squared import SquaredCycle
 from mgsetup.parallel.grid import spell
 from mgsetup.storage.tables import Real, Reals
@@ -161,9 +161,11 @@ class Mobius(Action):
             return ""
         return "is too small for M̂†M̂, whose four hops would skip a block; use sides of 4 or more"
 
-    def levels_objection(self, levels: Sequence[Level]) -> str:
+    def levels_objection(self, levels: Sequence[Level], method: Method | None) -> str:
         if len(levels) > 1:
             return "domain-wall fermions take one [[level]]; set its deflate in place of another"
+        if ((levels[0].method if levels else None) or method) == "bicgstab":
+            return 'BiCGStab does not converge for domain-wall fermions; use "filter" or "cg"'
         return "QUDA has no domain-wall vectors for quda_file" * any(n.quda_file for n in levels)
 
     def footprint(self, has_half: bool) -> Footprint:
