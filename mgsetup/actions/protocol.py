@@ -79,6 +79,7 @@ class Action(Table):
     """Multigrid may lose to `baseline` or fail. That is then no error, and the baseline solves."""
     multi_shift: ClassVar[bool] = False
     """Its `baseline` is a `MultiShift` solver."""
+    exports_vectors: ClassVar[bool] = True
     exports_to_milc: ClassVar[bool] = False
     """QUDA takes its vectors through MILC's parameter file, and needs no `client_notes`."""
     quark_layers: ClassVar[int] = 1

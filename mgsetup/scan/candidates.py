@@ -111,6 +111,8 @@ def _candidate(
         return Candidate(block, vectors, effort, setup, str(error))
     for index, level in enumerate(request.levels):
         setup = _with_level(setup, index, block=level.block, vectors=level.vectors)
+    if not setup.action.exports_vectors:
+        return Candidate(block, vectors, effort, setup)
     objections = (
         *rules.against_blocks(request.dims, request.levels),
         *vector_objections([level.vectors for level in request.levels]),
@@ -132,6 +134,8 @@ def candidates_of(
     Those that share their vectors come in a row.
     """
     setup = setup.model_copy(update={"output": None})
+    if rules.binding and not setup.action.exports_vectors:
+        raise InputError(f"QUDA takes no vectors of the action {setup.action.kind}")
     request = check_setup(setup)
     divide(request.dims, rules.grid, "the client's grid")
     if number >= len(request.levels):

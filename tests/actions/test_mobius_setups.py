@@ -13,6 +13,7 @@ from mgsetup.config.setup import Setup
 from mgsetup.errors import InputError, NoResourcesError, StoppedError
 from mgsetup.pipeline.memory import memory_plan
 from mgsetup.pipeline.opening import run_setup
+from mgsetup.scan.candidates import QudaRules, candidates_of
 from mgsetup.stages.registry import stage_graph
 from mgsetup.workspace.record import SetupRecord
 from tests.actions.examples import OMEGA
@@ -103,6 +104,13 @@ def test_a_stopped_run_continues_to_the_same_vectors(walls, tmp_path):
     assert "spans within a block" in call("diff", walls.folder, whole.folder)[1]
     assert call("verify", walls.folder)[0] == 0
     assert len(result_of("clean", whole.folder, "--drop", "gauge")["items"]) == 1
+
+
+def test_a_scan_has_no_advice_for_quda(walls):
+    setup = load_setup(walls.file)
+    assert {each.objections for each in candidates_of(setup)} == {()}
+    with pytest.raises(InputError, match="QUDA takes no vectors"):
+        candidates_of(setup, rules=QudaRules(binding=True))
 
 
 def record_for(dims, **settings):

@@ -87,6 +87,7 @@ class Mobius(Action):
     )
     usual_tolerance: ClassVar[float] = tolerance_of(2)
     falls_back: ClassVar[bool] = True
+    exports_vectors: ClassVar[bool] = False
     quark_layers: ClassVar[int] = 2
 
     @model_validator(mode="after")
