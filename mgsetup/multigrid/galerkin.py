@@ -3,14 +3,18 @@
 from mgsetup.kernels.records import Matrices
 from mgsetup.lattice.halo import Halo
 from mgsetup.multigrid.copies import galerkin_of_copies
-from mgsetup.multigrid.probing import probed
+from mgsetup.multigrid.probing import WaveWatch, probed
 from mgsetup.multigrid.transfer import Transfer
 from mgsetup.operators.coarse import CoarseOperator, coarse_operator
 from mgsetup.operators.protocol import Coarsenable, Projectable
 
 
 def coarsen(
-    fine: Coarsenable, transfer: Transfer, preconditioned: bool = True, shift: complex = 0j
+    fine: Coarsenable,
+    transfer: Transfer,
+    preconditioned: bool = True,
+    shift: complex = 0j,
+    watch: WaveWatch = lambda done, waves: None,
 ) -> tuple[CoarseOperator, Matrices]:
     """The coarse operator, and its Y, which only a checkpoint needs. Collective.
 
@@ -19,7 +23,7 @@ def coarsen(
     blocking, basis = transfer.blocking, transfer.basis
     stencil = fine.stencil.coarsened(blocking.block)
     if not isinstance(fine, Projectable):
-        links, site_matrix = probed(fine, transfer, stencil)
+        links, site_matrix = probed(fine, transfer, stencil, watch)
     elif fine.shape.copies > 1:
         links, site_matrix = galerkin_of_copies(fine, transfer, shift)
     else:

@@ -4,6 +4,7 @@ N is applied to all vectors times a plane wave on the coarse lattice. Each wave 
 sum of a block's couplings, and as many waves as there are couplings tell them apart.
 """
 
+from collections.abc import Callable
 from functools import reduce
 from itertools import product
 
@@ -21,6 +22,9 @@ PROBE_FIELDS = 3
 MOST_AT_ONCE = 32
 CHUNK_ENTRIES = 1 << 24
 
+WaveWatch = Callable[[int, int], None]
+"""Called before each wave with the number that are done, and of all. It may raise."""
+
 
 def _axis_waves(extent: int, steps: HostArray) -> tuple[HostArray, HostArray]:
     """Momenta, and the (slot, momentum) weights that single out each slot's step.
@@ -34,7 +38,7 @@ def _axis_waves(extent: int, steps: HostArray) -> tuple[HostArray, HostArray]:
     return momenta, (steps[:, None] == distinct) @ inverse
 
 
-def probed(fine: Operator, transfer: Transfer, stencil: Stencil) -> Projected:
+def probed(fine: Operator, transfer: Transfer, stencil: Stencil, watch: WaveWatch) -> Projected:
     """The couplings in the directions of the coarse `stencil`, and that of a block to itself."""
     lattice, backend, size = transfer.coarse, transfer.coarse.backend, transfer.basis.vectors
     slots = np.array([*stencil.displacements, (0, 0, 0, 0)])
@@ -45,6 +49,7 @@ def probed(fine: Operator, transfer: Transfer, stencil: Stencil) -> Projected:
     batch, normal = -(-size // -(-size // most)), EvenOdd(fine).apply_normal
     unit, sites = backend.to_device(np.eye(size, dtype=np.complex64)), lattice.device_sites
     for number, momentum in enumerate(product(*momenta)):
+        watch(number, unmixing.shape[1])
         angles = sum(p * lattice.coordinate(mu) for mu, p in enumerate(momentum))
         phases = np.exp(1j * angles).ravel()[lattice.order].astype(np.complex64)
         wave = backend.to_device(phases[:, None, None])
@@ -53,9 +58,8 @@ def probed(fine: Operator, transfer: Transfer, stencil: Stencil) -> Projected:
             coarse = backend.field(lattice.all, size, len(range(size)[columns]), "single")
             backend.load(coarse, wave * unit[columns], sites)
             image = transfer.restrict(normal(transfer.prolong(coarse)))
-            sums[:, number, :, columns] = (backend.unload(image, sites) * wave.conj()).swapaxes(
-                1, 2
-            )
+            unphased = backend.unload(image, sites) * wave.conj()
+            sums[:, number, :, columns] = unphased.swapaxes(1, 2)
     links, own = (backend.matrices(lattice.volume, count, size) for count in (len(stencil), 1))
     unmixing = backend.to_device(unmixing.astype(np.complex64))
     step = max(1, CHUNK_ENTRIES // (len(slots) * size**2))

@@ -18,7 +18,12 @@ def _define(graph: Graph, level: int, target: int) -> Definition:
 
 def _compute(stage: Stage, context: Context) -> Product:
     work = context.work
-    operator, links = work.coarsen(stage.level, work.action.targets[stage.target])
+
+    def watch(done: int, waves: int) -> None:
+        context.reporter.progress(stage.name, done / waves, f"{done} of {waves} plane waves")
+        context.stop_if_asked(f"in {stage.name}")
+
+    operator, links = work.coarsen(stage.level, work.action.targets[stage.target], watch)
     lattice, diagnostics = operator.lattice, {}
     if context.stores:
         with work.stopwatch.counting("diagnostic_seconds"):

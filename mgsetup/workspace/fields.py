@@ -20,6 +20,7 @@ from mgsetup.multigrid.cycle import Cycle
 from mgsetup.multigrid.deflation import FoundModes, Modes, lowest_modes, mode_space
 from mgsetup.multigrid.galerkin import coarsen
 from mgsetup.multigrid.hierarchy import Hierarchy
+from mgsetup.multigrid.probing import WaveWatch
 from mgsetup.multigrid.race import Race, race
 from mgsetup.multigrid.solve import Guarded, Solver, SolverName, random_source
 from mgsetup.multigrid.transfer import Transfer, build_transfer
@@ -189,10 +190,12 @@ class Workspace:
                 self.coarsen(level - 1, point)
         return self._operators[level]
 
-    def coarsen(self, level: int, point: Point) -> tuple[CoarseOperator, Matrices]:
+    def coarsen(
+        self, level: int, point: Point, watch: WaveWatch = lambda done, waves: None
+    ) -> tuple[CoarseOperator, Matrices]:
         """Computes the operator below `level`, and also returns its Y."""
         finer, shift = self.operator(level, point), self._shift(level, point)
-        operator, links = coarsen(finer, self.transfer(level), self._preconditioned, shift)
+        operator, links = coarsen(finer, self.transfer(level), self._preconditioned, shift, watch)
         self._operators[level + 1] = operator
         return operator, links
 

@@ -15,6 +15,7 @@ from mgsetup.pipeline.memory import memory_plan
 from mgsetup.pipeline.opening import run_setup
 from mgsetup.scan.candidates import QudaRules, candidates_of
 from mgsetup.stages.registry import stage_graph
+from mgsetup.workspace.progress import Reporter
 from mgsetup.workspace.record import SetupRecord
 from tests.actions.examples import OMEGA
 from tests.reference import mobius
@@ -85,6 +86,10 @@ def test_the_ward_identity_and_saved_propagators(walls, tmp_path, monkeypatch):
     assert "midpoint / gamma5" in (walls.folder / "report.html").read_text()
 
 
+def probing(reporter):
+    return any("plane waves" in stage.detail for stage in reporter.status.stages)
+
+
 def test_a_stopped_run_continues_to_the_same_vectors(walls, tmp_path):
     whole = Case(tmp_path / "whole", DIMS, action=MOBIUS, level=LEVELS, batch=4)
     whole.run()
@@ -98,8 +103,12 @@ def test_a_stopped_run_continues_to_the_same_vectors(walls, tmp_path):
     odd = np.indices(DIMS[::-1]).sum(axis=0) % 2 == 1
     assert list(walls.manifest("null-0")["arrays"]) == ["vectors_even"]
     assert not walls.vectors()[odd].any() and walls.vectors()[~odd].all()
-    added = computed(walls.run(action=MOBIUS | {"mass": [0.1, 0.5]}))
-    assert added == ["coarse-0@2", "deflate@2", "verify@2"]
+    with pytest.raises(StoppedError, match="in coarse-0@2"):
+        setup = load_setup(walls.set(action=MOBIUS | {"mass": [0.1, 0.5]}).file)
+        run_setup(
+            setup, BACKEND, reporter=(seen := Reporter("")), should_stop=lambda: probing(seen)
+        )
+    assert computed(walls.run()) == ["coarse-0@2", "deflate@2", "verify@2"]
     walls.run(output="next", action=MOBIUS, vectors={"start_from": str(whole.folder)})
     assert "spans within a block" in call("diff", walls.folder, whole.folder)[1]
     assert call("verify", walls.folder)[0] == 0
