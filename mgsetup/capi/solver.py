@@ -27,8 +27,8 @@ from mgsetup.pipeline.session import Session
 from mgsetup.stages.registry import KINDS
 from mgsetup.workspace.fields import Workspace
 
-SOURCE_FIELDS = 30
-"""Single-precision vectors: a solve's, and a source, guess and solution in double precision."""
+HOST_FIELDS = 6
+"""Single-precision quark fields: a source, a guess and a solution in double precision."""
 
 
 class Solver:
@@ -102,8 +102,10 @@ class Solver:
     def sources_that_fit(self) -> int:
         """At least one, after `multigrid`."""
         assert self._made
-        work = self._made[0]
-        return max(1, fields_that_fit(work.operator(0, work.action.targets[0])) // SOURCE_FIELDS)
+        work, action = self._made[0], self._made[0].action
+        each = action.footprint(has_half=True).solve_fields
+        each += -(-HOST_FIELDS * action.quark_shape.components // action.shape.components)
+        return max(1, fields_that_fit(work.operator(0, action.targets[0])) // each)
 
     def multigrid(self, refresh_steps: int = 0) -> Multigrid:
         """For the present links and action. If there are no vectors, it makes them."""

@@ -41,7 +41,8 @@ def _refresh(work: Workspace, level: int, steps: int) -> None:
         settings.vectors,
         len(EvenOdd(relaxed_form(operator)).kept) / operator.lattice.volume,
     )
-    room = (fields_that_fit(operator) - count) / (RELAXING_FIELDS * share)
+    taken = count * len(old.basis.sites) / operator.lattice.volume
+    room = (fields_that_fit(operator) - taken) / (RELAXING_FIELDS * share)
     # Ranks of odd volume differ in their shares.
     batch = min(operator.lattice.comm.allgather(setup.batch or max(1, int(room))))
     boundary = work.action.boundary.coarsened(work.lattice(), operator.lattice)

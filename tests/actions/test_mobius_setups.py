@@ -11,6 +11,7 @@ from mgsetup.config.file import load_setup, validated
 from mgsetup.config.levels import full_levels
 from mgsetup.config.setup import Setup
 from mgsetup.errors import InputError, NoResourcesError, StoppedError
+from mgsetup.library import updating
 from mgsetup.pipeline.memory import memory_plan
 from mgsetup.pipeline.opening import run_setup
 from mgsetup.scan.candidates import QudaRules, candidates_of
@@ -18,9 +19,10 @@ from mgsetup.stages.registry import stage_graph
 from mgsetup.workspace.progress import Reporter
 from mgsetup.workspace.record import SetupRecord
 from tests.actions.examples import OMEGA
+from tests.capi import test_calls as capi
 from tests.reference import mobius
 from tests.reference.gauge import gaussian, random_links
-from tests.support.case import BACKEND, Case, call, computed, result_of
+from tests.support.case import BACKEND, Case, call, computed, result_of, toml
 from tests.support.engine import deviation
 
 SETTINGS = {"mass": 0.1, "m5": 1.8, "ls": 4, "b": 1.5, "c": 0.5}
@@ -120,6 +122,28 @@ def test_a_scan_has_no_advice_for_quda(walls):
     assert {each.objections for each in candidates_of(setup)} == {()}
     with pytest.raises(InputError, match="QUDA takes no vectors"):
         candidates_of(setup, rules=QudaRules(binding=True))
+
+
+def test_the_c_library_fills_the_memory_that_there_is(monkeypatch):
+    """Vectors take half a field, and the program's fields lack the fifth dimension."""
+    batches, relax = [], updating.null_space
+
+    def relaxing(*arguments, batch, **more):
+        batches.append(batch)
+        return relax(*arguments, batch=batch, **more)
+
+    monkeypatch.setattr(updating, "null_space", relaxing)
+    for module in ("library.updating", "capi.solver"):
+        monkeypatch.setattr(f"mgsetup.{module}.fields_that_fit", lambda operator: 28)
+    text = toml({"action": MOBIUS | {"omega": OMEGA}, "level": LEVELS}).encode()
+    solver = capi.created(setup_text=text, backend=capi.native.BACKENDS.index(BACKEND))
+    capi.succeed("native.set_links", solver, np.ascontiguousarray(LINKS), 0)
+    for refresh_steps in (0, 2):
+        capi.succeed("native.setup", solver, refresh_steps)
+    assert (batches, capi.native._handles[solver].solver.sources_that_fit()) == ([6], 2)
+    assert capi.solve(solver, found := np.zeros_like(SOURCES), SOURCES)[0] == capi.OK
+    assert deviation(found, SOURCES.reshape(2, -1) @ propagator(0.1).T) < 1e-9
+    capi.succeed("native.destroy", solver)
 
 
 def record_for(dims, **settings):
