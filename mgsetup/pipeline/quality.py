@@ -86,11 +86,9 @@ def inherited_yardstick(record: SetupRecord, stage: Stage, links: Provenance) ->
             was_fresh = list(fresh_record(other).stages) == hierarchy_stages(other.stages)
             figures = manifest.diagnostics
             count = multigrid_iterations(figures) if was_fresh else figures.get("fresh_iterations")
-            return (
-                Yardstick(count, WORST_INHERITED_RATIO)
-                if count and count <= MANY_ITERATIONS / 2
-                else None
-            )
+            # Where multigrid races CG, good vectors may well take more.
+            if count and (count <= MANY_ITERATIONS / 2 or "solver" in figures):
+                return Yardstick(count, WORST_INHERITED_RATIO)
     return None
 
 
