@@ -8,8 +8,8 @@ from mgsetup.bench.setups import run_once
 from mgsetup.bench.timing import Figure, seconds_of
 from mgsetup.lattice.field import to_array
 from mgsetup.lattice.gauge import GaugeField
+from mgsetup.lattice.noise import noise
 from mgsetup.library.multigrid import Multigrid
-from mgsetup.multigrid.solve import random_source
 
 MASS_STEP = 0.999
 """A factor for the mass parameter. It makes a κ slightly heavier."""
@@ -20,8 +20,9 @@ def library_figures(gauge: GaugeField, settings: Mapping[str, Any]) -> Iterator[
     """With the arrays on the device, and no refresh."""
     work = run_once(gauge, settings)[1]
     lattice, point, multigrid = work.lattice(), work.action.targets[0], Multigrid(work)
-    source = to_array(lattice, random_source(work.operator(0, point))).reshape(multigrid.shape())
-    del work
+    drawn = noise(lattice, lattice.all, work.action.quark_shape.components, range(1), "double", 1)
+    source = to_array(lattice, drawn).reshape(multigrid.shape())
+    del work, drawn
 
     def inversion(name: str, dagger: bool = False) -> Figure:
         inverting = partial(multigrid.invert, source, dagger=dagger)

@@ -2,6 +2,7 @@
 
 import itertools
 from functools import cache
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from mgsetup.config.file import load_setup, validated
 from mgsetup.config.levels import full_levels
 from mgsetup.config.setup import Setup
 from mgsetup.errors import InputError, NoResourcesError, StoppedError
-from mgsetup.library import updating
+from mgsetup.multigrid.nullspace import null_space
 from mgsetup.pipeline.memory import memory_plan
 from mgsetup.pipeline.opening import run_setup
 from mgsetup.scan.candidates import QudaRules, candidates_of
@@ -89,10 +90,12 @@ def test_the_ward_identity_and_saved_propagators(walls, tmp_path, monkeypatch):
 
 
 def probing(reporter):
-    return any("plane waves" in stage.detail for stage in reporter.status.stages)
+    return any(
+        (stage.name, stage.status) == ("coarse-0@2", "running") for stage in reporter.status.stages
+    )
 
 
-def test_a_stopped_run_continues_to_the_same_vectors(walls, tmp_path):
+def test_a_stopped_run_continues_to_the_same_vectors(walls, tmp_path, monkeypatch):
     whole = Case(tmp_path / "whole", DIMS, action=MOBIUS, level=LEVELS, batch=4)
     whole.run()
     asked = itertools.count()
@@ -111,7 +114,11 @@ def test_a_stopped_run_continues_to_the_same_vectors(walls, tmp_path):
             setup, BACKEND, reporter=(seen := Reporter("")), should_stop=lambda: probing(seen)
         )
     assert computed(walls.run()) == ["coarse-0@2", "deflate@2", "verify@2"]
+    # However many iterations fresh vectors took, they spare a set-up for comparison.
+    monkeypatch.setattr("mgsetup.pipeline.quality.MANY_ITERATIONS", 2)
+    monkeypatch.setattr("mgsetup.stages.null.null_space", relaxing := Mock(wraps=null_space))
     walls.run(output="next", action=MOBIUS, vectors={"start_from": str(whole.folder)})
+    assert relaxing.call_count == 1
     assert "spans within a block" in call("diff", walls.folder, whole.folder)[1]
     assert call("verify", walls.folder)[0] == 0
     assert len(result_of("clean", whole.folder, "--drop", "gauge")["items"]) == 1
@@ -126,13 +133,7 @@ def test_a_scan_has_no_advice_for_quda(walls):
 
 def test_the_c_library_fills_the_memory_that_there_is(monkeypatch):
     """Vectors take half a field, and the program's fields lack the fifth dimension."""
-    batches, relax = [], updating.null_space
-
-    def relaxing(*arguments, batch, **more):
-        batches.append(batch)
-        return relax(*arguments, batch=batch, **more)
-
-    monkeypatch.setattr(updating, "null_space", relaxing)
+    monkeypatch.setattr("mgsetup.library.updating.null_space", relaxing := Mock(wraps=null_space))
     for module in ("library.updating", "capi.solver"):
         monkeypatch.setattr(f"mgsetup.{module}.fields_that_fit", lambda operator: 28)
     text = toml({"action": MOBIUS | {"omega": OMEGA}, "level": LEVELS}).encode()
@@ -140,10 +141,16 @@ def test_the_c_library_fills_the_memory_that_there_is(monkeypatch):
     capi.succeed("native.set_links", solver, np.ascontiguousarray(LINKS), 0)
     for refresh_steps in (0, 2):
         capi.succeed("native.setup", solver, refresh_steps)
-    assert (batches, capi.native._handles[solver].solver.sources_that_fit()) == ([6], 2)
+    assert relaxing.call_args.kwargs["batch"] == 6
+    assert capi.native._handles[solver].solver.sources_that_fit() == 2
     assert capi.solve(solver, found := np.zeros_like(SOURCES), SOURCES)[0] == capi.OK
     assert deviation(found, SOURCES.reshape(2, -1) @ propagator(0.1).T) < 1e-9
     capi.succeed("native.destroy", solver)
+
+
+def test_the_library_benchmark_takes_its_set_up_file(walls):
+    found = result_of("bench", "--setup", walls.file, "--parts", "library", "--backend", BACKEND)
+    assert "invert, dagger" in [figure["name"] for figure in found["figures"]]
 
 
 def record_for(dims, **settings):
