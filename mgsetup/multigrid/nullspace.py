@@ -101,8 +101,9 @@ class _Relaxation:
         self.lattice, self.system = operator.lattice, EvenOdd(self.operator)
         self.filtering = recipe.method == "filter"
         # A skew operator's other half is H x, in which the rounding of x outweighs its low modes.
+        # It outweighs them in P†M̂†M̂P too.
         narrow = self.filtering and operator.at("half").precision == "half"
-        self.polishing = narrow and isinstance(operator, Skew)
+        self.polishing = narrow and (isinstance(operator, Skew) or operator.shape.is_squared)
 
     def _start(self, from_noise: bool) -> Field:
         lattice, kept, components = self.lattice, self.system.kept, self.operator.shape.components
@@ -168,7 +169,7 @@ class _Relaxation:
             self._finish_batch()
         if self.polishing:
             kept = self.state.fields["vectors"].part(self.system.kept)
-            polish(self.operator, kept, scalars["bound"])
+            polish(self.operator, kept, scalars["bound"], max(1, self.batch // 2))
         self.system.complete(self.state.fields["vectors"])
         fill_idle_sites(self.lattice, self.state.fields["vectors"], self.recipe.boundary, self.key)
         return self.state.fields["vectors"]

@@ -52,11 +52,14 @@ def normal_bound(operator: Operator, key: int) -> float:
     return spectral_bound(lattice, system.normal, probe)
 
 
-def polish(operator: Operator, kept: Field, bound: float) -> None:
-    """Damps the rounding that 16 bits have left, by a short filter in single precision."""
+def polish(operator: Operator, kept: Field, bound: float, room: int) -> None:
+    """Damps the rounding that 16 bits have left, by a short filter in single precision.
+
+    Memory has `room` for relaxing so many vectors at once.
+    """
     lattice, normal = operator.lattice, EvenOdd(operator.at("single")).normal
-    for first in range(0, kept.vectors, POLISH_BATCH):
-        some = like(lattice, kept, vectors=min(POLISH_BATCH, kept.vectors - first))
+    for first in range(0, kept.vectors, batch := min(POLISH_BATCH, room)):
+        some = like(lattice, kept, vectors=min(batch, kept.vectors - first))
         lattice.backend.copy(some, kept, source_start=first)
         state = filter_start(lattice, some, bound)
         for _ in islice(filter_steps(lattice, normal, state, 0), POLISH_STEPS):

@@ -5,8 +5,10 @@ import pytest
 
 from mgsetup.lattice.field import combine, like
 from mgsetup.multigrid.deflation import lowest_modes
+from mgsetup.multigrid.diagnostics import residual_ratios
 from mgsetup.multigrid.galerkin import coarsen
 from mgsetup.multigrid.hierarchy import Hierarchy
+from mgsetup.multigrid.nullspace import Recipe, null_space
 from mgsetup.multigrid.solve import random_source, solve
 from mgsetup.multigrid.squared import SquaredCycle
 from mgsetup.multigrid.transfer import build_transfer
@@ -45,6 +47,19 @@ def test_the_fused_normal_operator(backend, name, accuracy, cut):
     operator.normal(fields[2], fields[0], -0.25, list(zip(weights, fields, strict=True)))
     found = values_of(operator.lattice, fields[2])
     assert deviation(found, expected) < TOLERANCES[operator.precision]
+
+
+def test_vectors_from_16_bits_are_polished(monkeypatch):
+    """A long filter leaves them so alike that orthonormalising magnifies their rounding."""
+    fine = EXAMPLES["mobius"].operator(gauge_on(backend_named("emulated"), LINKS))
+
+    def roughness():
+        found = null_space(fine, Recipe(max_iterations=4), 4, 1)
+        return max(residual_ratios(fine, found.vectors))
+
+    polished = roughness()
+    monkeypatch.setattr("mgsetup.multigrid.vectors.POLISH_STEPS", 0)
+    assert polished < 0.9 * roughness()
 
 
 def hierarchy_on(backend):
