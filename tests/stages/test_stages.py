@@ -197,20 +197,23 @@ def test_the_memory_plan_counts_ghosts_and_halos(tmp_path):
     levels = [{"block": [4, 4, 4, 4], "vectors": 16}]
     case = Case(tmp_path, (8, 8, 8, 8), level=levels, method="cg", max_iterations=2)
 
-    def planned_and_used(directions):
-        setup = load_setup(case.set(force_partition=directions).file)
-        plan = memory_plan(check_setup(setup).unhashed_record(), (1, 1, 1, 1), False, 10**12)
-        unstored = setup.model_copy(update={"output": None})
-        run_setup(unstored, "cpu")  # Loading kernels allocates too.
+    def peak_bytes(setup):
         tracemalloc.start()
         try:
-            run_setup(unstored, "cpu")
-            return np.array([plan.peak_bytes, tracemalloc.get_traced_memory()[1]])
+            run_setup(setup.model_copy(update={"output": None}), "cpu")
+            return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 
+    def planned_and_used(directions):
+        setup = load_setup(case.set(force_partition=directions).file)
+        plan = memory_plan(check_setup(setup).unhashed_record(), (1, 1, 1, 1), False, 10**12)
+        # The lesser of two leaves out what a process allocates only once.
+        return np.array([plan.peak_bytes, min(peak_bytes(setup) for _ in range(2))])
+
+    run_setup(load_setup(case.set(force_partition="xyzt").file), "cpu")  # Loads the kernels.
     planned, used = planned_and_used("xyzt") - planned_and_used("")
-    assert planned == pytest.approx(used, rel=0.25)
+    assert used < planned < 1.3 * used
 
 
 @pytest.mark.parametrize("method", ["filter", "cg", "bicgstab"])
