@@ -18,7 +18,7 @@ from mgsetup.measure.correlators import Contraction, Correlator, overlap
 from mgsetup.measure.settings import Measure
 from mgsetup.multigrid.cycle import Cycle, yardstick_cycle
 from mgsetup.multigrid.hierarchy import Hierarchy
-from mgsetup.multigrid.krylov import Krylov, KrylovMethod
+from mgsetup.multigrid.krylov import Krylov
 from mgsetup.multigrid.settings import STANDARD_TOLERANCE, FullLevel, Level, Method, Vectors
 from mgsetup.multigrid.solve import Solver
 from mgsetup.operators.protocol import Coarsenable, Operator
@@ -177,13 +177,9 @@ class Action(Table):
     def cycle(self, hierarchy: Hierarchy) -> Cycle:
         return yardstick_cycle(hierarchy)
 
-    def krylov_methods(self, point: Point) -> tuple[KrylovMethod, ...]:
-        """Those that solve without a hierarchy: the fastest, and then the safer ones."""
-        return "bicgstab", "cg"
-
     def baseline(self, operator: Operator, point: Point) -> Solver:
         """The best solver without a hierarchy."""
-        return Krylov(operator, self.krylov_methods(point))
+        return Krylov(operator, bicgstab_first=True)
 
     def contractions(
         self,

@@ -14,7 +14,6 @@ from mgsetup.bench.timing import Figure, seconds_of
 from mgsetup.lattice.field import like
 from mgsetup.lattice.gauge import GaugeField, checked_gauge
 from mgsetup.lattice.noise import noise
-from mgsetup.multigrid.krylov import Krylov
 from mgsetup.multigrid.solve import SolverName, random_source, solve
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.operators.protocol import Accuracy
@@ -62,7 +61,7 @@ def _hop_figures(name: str, own: list[float], usual: list[float], of: str) -> It
 def _krylov_iterations(gauge: GaugeField, table: Settings) -> int:
     action = _action(table)
     operator = action.operator(gauge, point := action.targets[0], "auto")
-    return solve(Krylov(operator, action.krylov_methods(point)), random_source(operator)).iterations
+    return solve(action.baseline(operator, point), random_source(operator)).iterations
 
 
 def _as_hard(gauge: GaugeField, table: Settings, wanted: int) -> tuple[Settings, int]:

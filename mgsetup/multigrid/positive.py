@@ -1,8 +1,7 @@
-"""The baseline for a `Skew` operator: CG on its positive even-odd system, with reliable updates.
+"""Baselines by CG on a positive even-odd system, with reliable updates.
 
-At a light mass the system's right side is far larger than M's, and single precision drifts quickly.
-So a pass is given double-precision fields, and takes the true residual every so often without
-losing the direction.
+At a light mass single precision drifts quickly, and the drift costs iterations. So a pass is given
+double-precision fields, and takes the true residual every so often without losing the direction.
 """
 
 from dataclasses import dataclass
@@ -10,9 +9,9 @@ from itertools import islice
 
 import numpy as np
 
-from mgsetup.kernels.records import Field, HostArray
+from mgsetup.kernels.records import Field, HostArray, Precision
 from mgsetup.lattice.field import combine, copy_of, dots, like, ratio, squared_norms
-from mgsetup.multigrid.solve import MOST_ITERATIONS, Pass
+from mgsetup.multigrid.solve import MOST_ITERATIONS, Pass, steps_needed
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.operators.protocol import Operator
 from mgsetup.solvers.cg import cg_steps
@@ -20,21 +19,31 @@ from mgsetup.solvers.state import IterationState
 
 UPDATE_REDUCTION = 0.03
 """Of any vector's residual, from its peak since the last update."""
-WORST_DRIFT = 3.0
-"""A true residual so far above the iterated one has reached rounding, and ends the pass."""
 PATIENCE = 200
 
 
 class ReliableCG:
-    """For M†M of a parity form in double precision, on either parity or on both."""
+    """For M†M of a `Skew` operator's parity form in double precision, on one parity or both."""
+
+    worst_drift = 3.0
+    """A true residual so far above the iterated one has reached rounding, and ends the pass."""
 
     def __init__(self, operator: Operator) -> None:
         self._lattice, self._exact = operator.lattice, EvenOdd(operator)
         self._rough = EvenOdd(operator.at("single"))
+        self._precision: Precision = "single"
 
     def _normal(self, source: Field) -> Field:
         self._rough.normal(image := like(self._lattice, source), source)
         return image
+
+    def _residual(self, out: Field, right: Field, solution: Field | None) -> HostArray:
+        """Sets the positive system's true residual. Gives the lengths that the goal is set on."""
+        if solution is None:
+            self._lattice.backend.copy(out, right)
+        else:
+            self._exact.normal(out, solution, -1, [(1, right)])
+        return np.sqrt(squared_norms(self._lattice, out))
 
     def _stretch(self, fields: dict[str, Field], active: HostArray, goal: HostArray) -> HostArray:
         """Iterates from unit residuals until an update is due. Gives them as (step, vector)."""
@@ -45,10 +54,11 @@ class ReliableCG:
         lattice.backend.zero(fields["x"])
         state = IterationState(fields, {"first_norms": 1.0 * active, "norms": 1.0 * active})
         history, peak = [], 1.0 * active
-        for _ in islice(cg_steps(lattice, self._normal, state, goal), MOST_ITERATIONS):
+        # A vector that stopped at its own goal would lose its direction, and may yet need it.
+        for _ in islice(cg_steps(lattice, self._normal, state, 0), MOST_ITERATIONS):
             history.append(left := np.sqrt(state.scalars["norms"]))
             peak = np.maximum(peak, left)
-            if not (left >= UPDATE_REDUCTION * peak).all():
+            if (left <= goal).all() or not (left >= UPDATE_REDUCTION * peak).all():
                 break
         return np.array(history)
 
@@ -60,40 +70,66 @@ class ReliableCG:
         A `direction` comes with a solution from earlier steps. Without one, it starts from zero.
         """
         lattice, history = self._lattice, list[HostArray]()
-        residual = copy_of(lattice, right)
+        residual = like(lattice, right)
+        errors = self._residual(residual, right, direction and solution)
         if direction is None:
             lattice.backend.zero(solution)
-            lattice.backend.zero(direction := like(lattice, right, precision="single"))
-        else:
-            self._exact.normal(residual, solution, -1, [(1, right)])
+            lattice.backend.zero(direction := like(lattice, right, precision=self._precision))
         fields = {name: like(lattice, direction) for name in ("x", "residual")}
         fields["direction"] = direction
-        active = (lengths := np.sqrt(squared_norms(lattice, residual))) > wanted
+        active, lengths = errors > wanted, np.sqrt(squared_norms(lattice, residual))
         combine(lattice, direction, (1.0 * active, direction))
         while active.any() and len(history) < PATIENCE * MOST_ITERATIONS:
             combine(lattice, fields["residual"], (ratio(1.0 * active, lengths), residual))
-            steps = self._stretch(fields, active, 0.9 * ratio(wanted, lengths))
-            history += list(steps * lengths)
+            steps = self._stretch(fields, active, 0.9 * ratio(wanted, errors))
+            history += list(steps * errors)
             step = copy_of(lattice, fields["x"], "double")
             combine(lattice, solution, (1, solution), (lengths, step))
             del step
-            self._exact.normal(residual, solution, -1, [(1, right)])
+            errors = self._residual(residual, right, solution)
             expected, lengths = steps[-1] * lengths, np.sqrt(squared_norms(lattice, residual))
-            active &= (lengths > wanted) & (lengths < WORST_DRIFT * expected)
+            active &= (errors > wanted) & (lengths < self.worst_drift * expected)
             combine(lattice, direction, (ratio(1.0 * active, steps[-1]), direction))
         return history
+
+    def _steps(self, solution: Field, source: Field, wanted: HostArray) -> list[HostArray]:
+        """The lengths of M's residuals, which are M̂'s."""
+        lattice = self._lattice
+        self._exact.operator.diagonal(right := like(lattice, source), source)
+        sizes, lengths = (np.sqrt(squared_norms(lattice, each)) for each in (source, right))
+        steps = self.improve(solution, right, wanted * ratio(lengths, sizes))
+        return [step * ratio(sizes, lengths) for step in steps]
 
     def __call__(
         self, source: Field, wanted: HostArray
     ) -> tuple[Field, list[HostArray], HostArray]:
-        """A `Pass`. M̂'s residual is M's, which it is given at unit length: `wanted` is absolute."""
-        lattice, solution = self._lattice, like(self._lattice, source)
-        self._exact.operator.diagonal(right := like(lattice, source), source)
-        sizes, lengths = (np.sqrt(squared_norms(lattice, each)) for each in (source, right))
-        steps = self.improve(solution, right, wanted * ratio(lengths, sizes))
-        history = [step * ratio(sizes, lengths) for step in steps]
-        unfinished = np.reshape(history, (-1, len(wanted))) > wanted
-        return solution, history, np.minimum(unfinished.sum(axis=0) + 1, len(history))
+        """A `Pass`. It is given M's residual at unit length, so `wanted` is absolute."""
+        history = self._steps(solution := like(self._lattice, source), source, wanted)
+        return solution, history, steps_needed(history, wanted)
+
+
+class ReliableNormalCG(ReliableCG):
+    """For M̂†M̂ x = M̂†b, of any operator in double precision."""
+
+    # Sound passes stay below 1.001. Beyond this, modes are too low for single precision.
+    worst_drift = 1.02
+
+    def _residual(self, out: Field, right: Field, solution: Field | None) -> HostArray:
+        """The goal is set on M's residual, which M̂† would shrink by an unknown factor."""
+        lattice, system, left = self._lattice, self._exact, right
+        if solution is not None:
+            combine(lattice, left := system.apply(solution), (1, right), (-1, left))
+        if symmetric := system.operator.symmetric:
+            system.operator.diagonal(out, left)
+        errors = np.sqrt(squared_norms(lattice, out if symmetric else left))
+        system.reduced_adjoint(out, left)
+        return errors
+
+    def _steps(self, solution: Field, source: Field, wanted: HostArray) -> list[HostArray]:
+        steps = self.improve(solution, source, wanted)
+        # Only drift leaves work for another pass.
+        self._rough, self._precision = self._exact, "double"
+        return steps
 
 
 @dataclass(eq=False)

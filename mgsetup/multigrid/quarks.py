@@ -27,7 +27,7 @@ def solve_quarks(
     if isinstance(operator, Embedding):
         closely = max(tolerance / 10, LEAST_GUESS_TOLERANCE)
         guess = guess and operator.embedded_guess(
-            source, guess, lambda easy, right: solve(Krylov(easy, ["cg"]), right, closely).x
+            source, guess, lambda easy, right: solve(Krylov(easy), right, closely).x
         )
         source = operator.embedded(source)
     found = solve(solver, source, tolerance, guess)

@@ -99,6 +99,13 @@ class MultiShift(Solver, Protocol):
         """Each as `solve` would give it."""
 
 
+def steps_needed(history: Sequence[HostArray], wanted: HostArray) -> HostArray:
+    """The last result of a `Pass`, from the one before it."""
+    unfinished = np.reshape(history, (-1, len(wanted))) > wanted
+    needed: HostArray = np.minimum(unfinished.sum(axis=0) + 1, len(history))
+    return needed
+
+
 def fields_that_fit(operator: Operator) -> int:
     """Single-precision full-lattice vectors."""
     lattice = operator.lattice

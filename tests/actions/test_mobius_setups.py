@@ -135,7 +135,7 @@ def test_the_c_library_fills_the_memory_that_there_is(monkeypatch):
     """Vectors take half a field, and the program's fields lack the fifth dimension."""
     monkeypatch.setattr("mgsetup.library.updating.null_space", relaxing := Mock(wraps=null_space))
     for module in ("library.updating", "capi.solver"):
-        monkeypatch.setattr(f"mgsetup.{module}.fields_that_fit", lambda operator: 28)
+        monkeypatch.setattr(f"mgsetup.{module}.fields_that_fit", lambda operator: 30)
     text = toml({"action": MOBIUS | {"omega": OMEGA}, "level": LEVELS}).encode()
     solver = capi.created(setup_text=text, backend=capi.native.BACKENDS.index(BACKEND))
     capi.succeed("native.set_links", solver, np.ascontiguousarray(LINKS), 0)

@@ -4,12 +4,17 @@ import numpy as np
 import pytest
 
 import mgsetup
+from mgsetup.actions.mobius.action import Mobius
 from mgsetup.multigrid.krylov import STALLED_STEPS, Krylov
-from mgsetup.multigrid.solve import solve
+from mgsetup.multigrid.solve import random_source, solve
 from tests.library.hierarchies import LINKS, SETTINGS, SOURCES, residuals, twin_d, twin_d_dagger
+from tests.reference.gauge import charged_links
 from tests.reference.wilson import apply_m
 from tests.support.case import Case, computed, result_of
-from tests.support.engine import deviation, field_of, operator_on, spinors, values_of
+from tests.support.engine import deviation, field_of, gauge_on, operator_on, spinors, values_of
+
+CHARGED = charged_links(4, 3, 0.1)
+ZERO_MODE_KAPPA = 0.13967792
 
 
 @pytest.fixture(scope="module")
@@ -47,25 +52,48 @@ def test_both_solvers_give_one_result_and_one_key(tmp_path):
     assert computed(case.run(measure=[{"name": "m"}])) == []
 
 
-def solved(backend, methods, **action):
-    operator = operator_on(backend, LINKS, **action)
-    source = spinors(LINKS, 2)
-    found = solve(Krylov(operator, methods), field_of(operator.lattice, source, "double"))
+def solved(backend, bicgstab_first, links=LINKS, **action):
+    operator = operator_on(backend, links, **action)
+    source = spinors(links, 2)
+    found = solve(Krylov(operator, bicgstab_first), field_of(operator.lattice, source, "double"))
     x = values_of(operator.lattice, found.x).reshape(source.shape)
-    assert deviation(apply_m(LINKS, x, **action), source) < 1e-10
+    assert deviation(apply_m(links, x, **action), source) < 1e-10
     return found.iterations
 
 
-@pytest.mark.parametrize("method", ["bicgstab", "cg"])
-def test_taking_true_residuals_costs_few_iterations(real_backend, method, monkeypatch):
+@pytest.mark.parametrize("bicgstab", [True, False])
+def test_taking_true_residuals_costs_few_iterations(real_backend, bicgstab, monkeypatch):
     action = {"kappa": 0.14, "mu": 0.01}
-    usual = solved(real_backend, [method], **action)
+    usual = solved(real_backend, bicgstab, **action)
     monkeypatch.setattr("mgsetup.multigrid.krylov.PASS_REDUCTION", 0.1)
-    assert solved(real_backend, [method], **action) < 1.15 * usual
+    monkeypatch.setattr("mgsetup.multigrid.positive.UPDATE_REDUCTION", 0.3)
+    assert solved(real_backend, bicgstab, **action) < 1.15 * usual
 
 
 def test_cg_takes_over_where_bicgstab_fails(real_backend):
     beyond_critical = {"kappa": 0.3, "mu": 0.2}
-    alone = solved(real_backend, ["cg"], **beyond_critical)
-    wasted = solved(real_backend, ["bicgstab", "cg"], **beyond_critical) - alone
+    alone = solved(real_backend, False, **beyond_critical)
+    wasted = solved(real_backend, True, **beyond_critical) - alone
     assert 0 < wasted < 1.5 * STALLED_STEPS
+
+
+@pytest.mark.parametrize("symmetric", [True, False])
+@pytest.mark.parametrize("mu", [1e-3, 3e-5, 1e-6])
+def test_a_twist_on_a_zero_mode(real_backend, mu, symmetric):
+    """CG in double precision throughout takes 80 to 130 iterations."""
+    action = {"kappa": ZERO_MODE_KAPPA, "mu": mu}
+    operator = operator_on(real_backend, CHARGED, symmetric=symmetric, **action)
+    source = spinors(CHARGED, 2)
+    found = solve(Krylov(operator), field_of(operator.lattice, source, "double"), 1e-9)
+    x = values_of(operator.lattice, found.x).reshape(source.shape)
+    assert deviation(apply_m(CHARGED, x, **action), source) < 1e-8
+    assert found.iterations < 300
+
+
+@pytest.mark.parametrize("mass", [1e-3, 1e-4])
+def test_light_domain_walls_on_a_charged_field(real_backend, mass):
+    """CG in double precision throughout takes 150 iterations."""
+    action = Mobius(kind="mobius", mass=mass, m5=1.8, ls=12, b=1.5, c=0.5)
+    operator = action.operator(gauge_on(real_backend, CHARGED), action.targets[0], "auto")
+    found = solve(action.baseline(operator, action.targets[0]), random_source(operator))
+    assert found.residual < 1e-10 and found.iterations < 300

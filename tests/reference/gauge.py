@@ -30,6 +30,15 @@ def random_links(dims, seed, disorder=1.0):
     return exp_of_projection(disorder * gaussian((*dims[::-1], 4, 3, 3), seed))
 
 
+def charged_links(extent, seed, disorder):
+    """Random links times one unit of flux through the xy and zt planes: topological charge 2."""
+    t, z, y, x = np.indices((extent,) * 4)
+    last = extent - 1
+    turns = np.stack([-extent * y * (x == last), x, -extent * t * (z == last), z], axis=-1)
+    phases = np.exp(2j * np.pi / extent**2 * turns[..., None] * [1, -1, 0])
+    return phases[..., None] * random_links((extent,) * 4, seed, disorder)
+
+
 def random_transform(dims, seed):
     """A gauge transformation (T, Z, Y, X, 3, 3)."""
     return exp_of_projection(2 * gaussian((*dims[::-1], 3, 3), seed))

@@ -25,14 +25,16 @@ from mgsetup.measure.correlators import Contraction, Correlator, overlap
 from mgsetup.measure.settings import Measure
 from mgsetup.multigrid.cycle import Cycle
 from mgsetup.multigrid.hierarchy import Hierarchy
-from mgsetup.multigrid.krylov import KrylovMethod
+from mgsetup.multigrid.krylov import Krylov
 from mgsetup.multigrid.settings import Level, Method, Vectors, tolerance_of
+from mgsetup.multigrid.solve import Solver
 from mgsetup.multigrid.squared import SquaredCycle
+from mgsetup.operators.protocol import Operator
 from mgsetup.parallel.grid import spell
 from mgsetup.storage.tables import Real, Reals
 
 SITES_PER_MODE, FEWEST_MODES, MOST_MODES = 4096, 4, 512
-SOLVE_FIELDS = 12
+SOLVE_FIELDS = 13
 MIDPOINT_LAYER = 1
 
 
@@ -183,8 +185,8 @@ class Mobius(Action):
     def cycle(self, hierarchy: Hierarchy) -> Cycle:
         return SquaredCycle(hierarchy)
 
-    def krylov_methods(self, point: Point) -> tuple[KrylovMethod, ...]:
-        return ("cg",)
+    def baseline(self, operator: Operator, point: Point) -> Solver:
+        return Krylov(operator)
 
     def contractions(
         self,

@@ -16,8 +16,10 @@ from mgsetup.lattice.boundary import Boundary
 from mgsetup.lattice.gauge import LINK_SITE_BYTES, GaugeField
 from mgsetup.lattice.shape import FieldShape
 from mgsetup.lattice.stencil import NEAREST, Stencil
-from mgsetup.multigrid.krylov import KrylovMethod
+from mgsetup.multigrid.krylov import Krylov
 from mgsetup.multigrid.settings import FullLevel, Level, Vectors
+from mgsetup.multigrid.solve import Solver
+from mgsetup.operators.protocol import Operator
 from mgsetup.storage.tables import Angles, Positive, Positives, Real, Reals
 
 CLOVER_SITE_BYTES = 72 * 8
@@ -216,10 +218,10 @@ class WilsonFamily(Action):
     def normalisation(self, point: Point) -> float:
         return 2 * point["kappa"]
 
-    def krylov_methods(self, point: Point) -> tuple[KrylovMethod, ...]:
+    def baseline(self, operator: Operator, point: Point) -> Solver:
         """A twist spreads the spectrum along the imaginary axis, where BiCGStab stalls."""
         given = self.parameters(point)
-        return super().krylov_methods(point) if given == given.mirrored else ("cg",)
+        return Krylov(operator, bicgstab_first=given == given.mirrored)
 
     def footprint(self, has_half: bool) -> Footprint:
         """Spinors travel spin-projected, at half their size."""
