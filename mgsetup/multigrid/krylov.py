@@ -11,7 +11,7 @@ import numpy as np
 from mgsetup.kernels.records import Field, HostArray
 from mgsetup.lattice.field import combine, copy_of, like, ratio, squared_norms
 from mgsetup.multigrid.positive import ReliableNormalCG
-from mgsetup.multigrid.solve import Pass, steps_needed
+from mgsetup.multigrid.solve import PASS_MARGIN, Pass, random_source, steps_needed
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.operators.protocol import Operator
 from mgsetup.solvers.bicgstab import bicgstab_start, bicgstab_steps
@@ -20,6 +20,8 @@ from mgsetup.solvers.state import IterationState
 PASS_REDUCTION = 1e-3
 STALLED_STEPS = 1000
 """BiCGStab is given up if so many have not halved its residual."""
+FRUITLESS_PASS = 0.3
+"""And if a pass leaves this share of the true residual, with less than half the digits sought."""
 
 
 class _BiCGStabFirst:
@@ -30,6 +32,15 @@ class _BiCGStabFirst:
         self._rough = EvenOdd(operator.at("single"))
         self._state: IterationState | None = None
         self._cg: Pass | None = None
+        self._last_wanted: HostArray | None = None
+
+    def _drifted(self, wanted: HostArray) -> bool:
+        """`wanted` goes as one over the true residual, so it tells what the last pass left."""
+        last, self._last_wanted = self._last_wanted, wanted
+        if last is None:
+            return False
+        allowed = np.maximum(FRUITLESS_PASS, np.sqrt(last))
+        return bool(((wanted < PASS_MARGIN) & (last > allowed * wanted)).any())
 
     def _continued(self, source: Field) -> IterationState:
         lattice, state = self._lattice, self._state
@@ -67,8 +78,9 @@ class _BiCGStabFirst:
         history: list[HostArray] = []
         if self._cg is None:
             with np.errstate(all="ignore"):
-                if (x := self._iterate(source, wanted, history)) is not None:
-                    return x, history, steps_needed(history, wanted)
+                x = None if self._drifted(wanted) else self._iterate(source, wanted, history)
+            if x is not None:
+                return x, history, steps_needed(history, wanted)
             self._state, self._cg = None, ReliableNormalCG(self._operator)
         x, steps, _ = self._cg(source, wanted)
         return x, history + steps, steps_needed(history + steps, wanted)
@@ -86,7 +98,13 @@ class Krylov:
 
     def __post_init__(self) -> None:
         # Rounding a pass's source or solution would feed the near-zero modes.
-        self.operator = self.operator.at("double")
+        self.operator = operator = self.operator.at("double")
+        # Links and terms are made on first use, and must have their memory before a batch is sized.
+        lattice, probe = operator.lattice, random_source(operator)
+        operator.apply(like(lattice, probe), probe)
+        for each in (operator, operator.at("single")):
+            probe = copy_of(lattice, probe, each.precision)
+            EvenOdd(each).operator.diagonal(like(lattice, probe), probe, inverse=True)
 
     def passes(self, vectors: int) -> Pass:
         return (_BiCGStabFirst if self.bicgstab_first else ReliableNormalCG)(self.operator)

@@ -19,6 +19,8 @@ from mgsetup.operators.protocol import Operator
 from mgsetup.parallel.comm import available_memory
 
 MOST_ITERATIONS = 1000
+PASS_MARGIN = 0.8
+"""A pass aims at this share of the tolerance."""
 SOLUTION_FIELDS = 5
 """Single-precision full-lattice vectors, beside the solver's."""
 
@@ -202,7 +204,7 @@ def _solve(
         combine(lattice, unit, (ratio(np.ones_like(lengths), lengths), residual))
         reduced = system.reduce(unit)
         del residual, unit
-        wanted = 0.8 * tolerance / np.maximum(relative, 0.8 * tolerance)
+        wanted = PASS_MARGIN * tolerance / np.maximum(relative, PASS_MARGIN * tolerance)
         correction, steps, needed = one_pass(system.to_own_form(reduced.part(system.kept)), wanted)
         counts += needed * (relative > tolerance)
         history += [float((step * relative).max()) for step in steps]

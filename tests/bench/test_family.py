@@ -8,7 +8,7 @@ from tests.support.engine import gauge_on
 
 def test_each_action_is_compared_with_the_standard(real_backend, monkeypatch):
     monkeypatch.setattr(timing, "REPEATS", 1)
-    gauge = gauge_on(real_backend, random_links((2, 2, 2, 4), 1, 0.3))
+    gauge = gauge_on(real_backend, random_links((4, 4, 4, 8), 1, 0.3))
     levels = [{"block": [2, 2, 2, 2], "vectors": 4, "max_iterations": 8}]
     settings = {"action": {"kappa": 0.12, "csw": 2.0}, "level": levels}
     figures = {figure.name: figure for figure in family_figures(gauge, settings)}

@@ -1,5 +1,7 @@
 """Solves without the hierarchy, from the library, the command and a measurement."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ import mgsetup
 from mgsetup.actions.mobius.action import Mobius
 from mgsetup.multigrid.krylov import STALLED_STEPS, Krylov
 from mgsetup.multigrid.solve import random_source, solve
+from tests.conftest import backend_named
 from tests.library.hierarchies import LINKS, SETTINGS, SOURCES, residuals, twin_d, twin_d_dagger
 from tests.reference.gauge import charged_links
 from tests.reference.wilson import apply_m
@@ -52,9 +55,9 @@ def test_both_solvers_give_one_result_and_one_key(tmp_path):
     assert computed(case.run(measure=[{"name": "m"}])) == []
 
 
-def solved(backend, bicgstab_first, links=LINKS, **action):
+def solved(backend, bicgstab_first, links=LINKS, sources=2, **action):
     operator = operator_on(backend, links, **action)
-    source = spinors(links, 2)
+    source = spinors(links, sources)
     found = solve(Krylov(operator, bicgstab_first), field_of(operator.lattice, source, "double"))
     x = values_of(operator.lattice, found.x).reshape(source.shape)
     assert deviation(apply_m(links, x, **action), source) < 1e-10
@@ -75,6 +78,28 @@ def test_cg_takes_over_where_bicgstab_fails(real_backend):
     alone = solved(real_backend, False, **beyond_critical)
     wasted = solved(real_backend, True, **beyond_critical) - alone
     assert 0 < wasted < 1.5 * STALLED_STEPS
+
+
+@pytest.mark.parametrize(("kappa", "sources"), [(0.139677, 3), (0.1396775, 1)])
+def test_cg_takes_over_where_bicgstab_only_seems_to_converge(real_backend, kappa, sources):
+    assert solved(real_backend, True, CHARGED, sources, kappa=kappa) < 5 * STALLED_STEPS
+
+
+def test_links_and_terms_hold_their_memory_before_batches_are_sized():
+    operator = operator_on(
+        backend_named("cpu"), CHARGED, kappa=0.1, csw_space=1, csw_time=1, mu=0.1
+    )
+    source = random_source(operator)
+    solve(Krylov(operator), source)
+    operator = operator_on(
+        backend_named("cpu"), CHARGED, kappa=0.1, csw_space=1, csw_time=1, mu=0.1
+    )
+    solver = Krylov(operator)
+    tracemalloc.start()
+    solve(solver, source)
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < 576 * operator.lattice.volume
 
 
 @pytest.mark.parametrize("symmetric", [True, False])
