@@ -23,6 +23,8 @@ from mpi4py import MPI
 
 T = TypeVar("T")
 
+FORWARDING_SECONDS = 0.5
+"""On an abort, a launcher may drop the output that it has not yet passed on."""
 AGREEMENT_SECONDS = 3.0
 
 
@@ -112,4 +114,6 @@ class MpiRanks:
 
     def abort(self, status: int) -> NoReturn:
         """Ends every rank of the job. Not collective."""
+        sys.stdout.flush()
+        time.sleep(FORWARDING_SECONDS)
         self._world.Abort(status)
