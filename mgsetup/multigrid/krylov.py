@@ -88,7 +88,7 @@ class _BiCGStabFirst:
 
 @dataclass(eq=False)
 class Krylov:
-    """A `Solver`, by CG on the normal equations."""
+    """A `Solver`, by CG on the normal equations, or by BiCGStab for as long as that works."""
 
     operator: Operator
     bicgstab_first: bool = False

@@ -31,19 +31,21 @@ class ReliableCG:
     def __init__(self, operator: Operator) -> None:
         self._lattice, self._exact = operator.lattice, EvenOdd(operator)
         self._rough = EvenOdd(operator.at("single"))
-        self._precision: Precision = "single"
 
     def _normal(self, source: Field) -> Field:
         self._rough.normal(image := like(self._lattice, source), source)
         return image
 
-    def _residual(self, out: Field, right: Field, solution: Field | None) -> HostArray:
-        """Sets the positive system's true residual. Gives the lengths that the goal is set on."""
+    def _residual(
+        self, out: Field, right: Field, solution: Field | None
+    ) -> tuple[HostArray, HostArray]:
+        """Sets the system's true residual. Gives its lengths, and those that the goal is set on."""
         if solution is None:
             self._lattice.backend.copy(out, right)
         else:
             self._exact.normal(out, solution, -1, [(1, right)])
-        return np.sqrt(squared_norms(self._lattice, out))
+        lengths = np.sqrt(squared_norms(self._lattice, out))
+        return lengths, lengths
 
     def _stretch(self, fields: dict[str, Field], active: HostArray, goal: HostArray) -> HostArray:
         """Iterates from unit residuals until an update is due. Gives them as (step, vector)."""
@@ -71,13 +73,14 @@ class ReliableCG:
         """
         lattice, history = self._lattice, list[HostArray]()
         residual = like(lattice, right)
-        errors = self._residual(residual, right, direction and solution)
+        lengths, errors = self._residual(residual, right, direction and solution)
         if direction is None:
             lattice.backend.zero(solution)
-            lattice.backend.zero(direction := like(lattice, right, precision=self._precision))
+            precision: Precision = "double" if self._rough is self._exact else "single"
+            lattice.backend.zero(direction := like(lattice, right, precision=precision))
         fields = {name: like(lattice, direction) for name in ("x", "residual")}
         fields["direction"] = direction
-        active, lengths = errors > wanted, np.sqrt(squared_norms(lattice, residual))
+        active = errors > wanted
         combine(lattice, direction, (1.0 * active, direction))
         while active.any() and len(history) < PATIENCE * MOST_ITERATIONS:
             combine(lattice, fields["residual"], (ratio(1.0 * active, lengths), residual))
@@ -86,8 +89,8 @@ class ReliableCG:
             step = copy_of(lattice, fields["x"], "double")
             combine(lattice, solution, (1, solution), (lengths, step))
             del step
-            errors = self._residual(residual, right, solution)
-            expected, lengths = steps[-1] * lengths, np.sqrt(squared_norms(lattice, residual))
+            expected = steps[-1] * lengths
+            lengths, errors = self._residual(residual, right, solution)
             active &= (errors > wanted) & (lengths < self.worst_drift * expected)
             combine(lattice, direction, (ratio(1.0 * active, steps[-1]), direction))
         return history
@@ -114,7 +117,9 @@ class ReliableNormalCG(ReliableCG):
     # Sound passes stay below 1.001. Beyond this, modes are too low for single precision.
     worst_drift = 1.02
 
-    def _residual(self, out: Field, right: Field, solution: Field | None) -> HostArray:
+    def _residual(
+        self, out: Field, right: Field, solution: Field | None
+    ) -> tuple[HostArray, HostArray]:
         """The goal is set on M's residual, which M̂† would shrink by an unknown factor."""
         lattice, system, left = self._lattice, self._exact, right
         if solution is not None:
@@ -123,12 +128,12 @@ class ReliableNormalCG(ReliableCG):
             system.operator.diagonal(out, left)
         errors = np.sqrt(squared_norms(lattice, out if symmetric else left))
         system.reduced_adjoint(out, left)
-        return errors
+        return np.sqrt(squared_norms(lattice, out)), errors
 
     def _steps(self, solution: Field, source: Field, wanted: HostArray) -> list[HostArray]:
         steps = self.improve(solution, source, wanted)
         # Only drift leaves work for another pass.
-        self._rough, self._precision = self._exact, "double"
+        self._rough = self._exact
         return steps
 
 

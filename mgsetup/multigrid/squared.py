@@ -14,7 +14,7 @@ from mgsetup.lattice.field import combine, like, ratio, squared_norms
 from mgsetup.lattice.noise import noise_key
 from mgsetup.multigrid.deflation import Deflation
 from mgsetup.multigrid.hierarchy import Hierarchy
-from mgsetup.multigrid.solve import MOST_ITERATIONS, Pass
+from mgsetup.multigrid.solve import MOST_ITERATIONS, Pass, steps_needed
 from mgsetup.multigrid.vectors import normal_bound
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.solvers.cg import cg_start, cg_steps
@@ -101,7 +101,6 @@ class SquaredCycle:
                 history.append(left)
                 if not (left > goal).any():
                     break
-            unfinished = np.array(history) > wanted
-            return x, history, np.minimum(unfinished.sum(axis=0) + 1, len(history))
+            return x, history, steps_needed(history, wanted)
 
         return one_pass
