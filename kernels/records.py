@@ -126,6 +126,8 @@ class Projection:
     blocks: Blocks
     weight: float
     shift: complex
+    rough: bool = False
+    """Whether the rounding of 16-bit numbers will do."""
 
 
 Projected: TypeAlias = tuple[Matrices, Matrices]

@@ -1,5 +1,6 @@
 """The CUDA back end, assembled from its parts."""
 
+from mgsetup.kernels.cuda.galerkin import CudaGalerkin
 from mgsetup.kernels.cuda.gauge import CudaGauge
 from mgsetup.kernels.cuda.measure import CudaMeasure
 from mgsetup.kernels.cuda.mobius import CudaMobius
@@ -10,6 +11,13 @@ from mgsetup.kernels.cuda.wilson import CudaWilson
 
 
 class CudaBackend(
-    CudaGauge, CudaWilson, CudaStaggered, CudaMobius, CudaTransfers, CudaStencils, CudaMeasure
+    CudaGauge,
+    CudaWilson,
+    CudaStaggered,
+    CudaMobius,
+    CudaTransfers,
+    CudaStencils,
+    CudaGalerkin,
+    CudaMeasure,
 ):
     """See `Backend`."""

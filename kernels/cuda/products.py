@@ -1,6 +1,5 @@
-"""Launches the tensor-core kernels: batches of small products, and UV/VUV."""
+"""Launches batches of small products on the tensor cores."""
 
-from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -13,7 +12,6 @@ from mgsetup.kernels.records import (
     Field,
     Matrices,
     Neighbours,
-    Projection,
     Terms,
 )
 
@@ -43,7 +41,7 @@ def also_read(out: Field, plus: Terms) -> Array | None:
     return out.data if any(field.data is out.data for _, field in plus) else None
 
 
-def _even_split(tiles: int, most: int) -> int:
+def even_split(tiles: int, most: int) -> int:
     """The tiles per warp, at most `most`, that leave the fewest idle."""
     return -(-tiles // -(-tiles // most))
 
@@ -53,8 +51,8 @@ def _product_shapes(jobs: int, rows: int, lanes: int, whole_rows: bool) -> list[
     limits = [(3, 4), (6, 3), (2, 4), (1, 4)] if jobs > 1024 else [(1, 4), (2, 4), (3, 4)]
     shapes = {}
     for most_rows, most_lanes in limits:
-        across = lane_tiles if whole_rows else _even_split(lane_tiles, most_lanes)
-        down = _even_split(row_tiles, max(1, min(most_rows, 18 // across)))
+        across = lane_tiles if whole_rows else even_split(lane_tiles, most_lanes)
+        down = even_split(row_tiles, max(1, min(most_rows, 18 // across)))
         warps = jobs * -(-row_tiles // down) * -(-lane_tiles // across)
         unrolled = 2 if down * across > 9 else 3 if down * across > 3 else 6
         constants = {"ROW_TILES": down, "LANE_TILES": across, "UNROLLED_STEPS": unrolled}
@@ -129,51 +127,3 @@ class CudaProducts(CudaFields):
             jobs,
             overwritten,
         )
-
-    def _galerkin(
-        self, job: Projection, links: Array, diagonal: Sequence[Any], kind: dict[str, int]
-    ) -> tuple[Matrices, Matrices]:
-        """See galerkin.cu. `kind` holds the constants that describe the fine operator."""
-        basis, neighbours, blocks = job.basis, job.neighbours, job.blocks
-        (count, width), vectors = blocks.members.shape, basis.vectors
-        slots, size = len(blocks.hops), blocks.chiralities * vectors
-        coarse = self.matrices(count, slots - 1, size), self.matrices(count, 1, size)
-        colour = kind.get("COLOUR", False)
-        constants = {
-            "COLOUR": colour,
-            **kind,
-            "DIRECTIONS": neighbours.table.shape[1],
-            "INSIDE": slots - 1,
-            "CHIRALITIES": blocks.chiralities,
-            "FINE_QUADS": half_quads(basis.components) * (1 + colour),
-            "VECTORS": vectors,
-            "GHOSTS": neighbours.ghost is not None,
-        }
-        tables = neighbours.table, blocks.members, blocks.hops
-        pointers = (basis.data, neighbours.ghost, links, *tables)
-        volume = len(basis.sites)
-        sizes = (count, width, volume, neighbours.first_ghost)
-        numbers = (float(job.weight), float(job.shift.real), float(job.shift.imag))
-
-        def shapes() -> list[Shape]:
-            dense = blocks.chiralities**2, 4, (8, 6)
-            warps, most_tiles, residents = (2, 3, (6, 7)) if kind["WILSON"] else dense
-            tiles = _even_split(-(-vectors // TILE), most_tiles)
-            threads = count * slots * warps * (-(-vectors // (TILE * tiles))) ** 2 * WARP
-            return [
-                cover(threads, 64, TILES=tiles, THREADS=64, RESIDENT_BLOCKS=n) for n in residents
-            ]
-
-        # UV in eight directions, and VUV for X and for the two faces that a site has on average.
-        link_entries = 36 if kind["WILSON"] else basis.components**2
-        site_flops = 8 * vectors * (8 * link_entries + 3 * 2 * basis.components * vectors)
-        moved = basis.data.nbytes + links.nbytes + coarse[0].data.nbytes + coarse[1].data.nbytes
-        self.launch(
-            "galerkin",
-            constants,
-            (coarse[0].data, coarse[1].data, *pointers, *sizes, *numbers, *diagonal),
-            shapes,
-            Cost(volume * site_flops, moved, f"{basis.components}→{size}", tensor_cores=True),
-            count,
-        )
-        return coarse

@@ -5,15 +5,13 @@ import numpy as np
 from mgsetup.kernels.cuda.gauge import PRODUCT_FLOPS, link_array_arguments
 from mgsetup.kernels.cuda.launcher import PRECISION_CODES, Cost, Shape, cover
 from mgsetup.kernels.cuda.memory import REAL_TYPES
-from mgsetup.kernels.cuda.products import NO_TERM, CudaProducts, added_arguments, also_read
+from mgsetup.kernels.cuda.products import CudaProducts, added_arguments, also_read
 from mgsetup.kernels.records import (
     Array,
     Field,
     GaugeLinks,
     Neighbours,
     Precision,
-    Projected,
-    Projection,
     Terms,
 )
 from mgsetup.kernels.staggered import ColourLinks
@@ -105,8 +103,3 @@ class CudaStaggered(CudaProducts):
             count,
             also_read(out, plus),
         )
-
-    def colour_galerkin(self, job: Projection, left: Field, links: ColourLinks) -> Projected:
-        kind = {"WILSON": False, "DIRECT": False, "BLOCKS": 0, "SHIFTED": False}
-        kind |= {"COLOUR": True}
-        return self._galerkin(job, links.data, (left.data, *NO_TERM[1:]), kind)

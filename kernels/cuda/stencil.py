@@ -5,14 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from mgsetup.kernels.cuda.launcher import PRECISION_CODES, Cost, Shape, cover
-from mgsetup.kernels.cuda.products import NO_TERM, CudaProducts, Mode, also_read
+from mgsetup.kernels.cuda.products import CudaProducts, Mode, also_read
 from mgsetup.kernels.cuda.transfer import SHARED_BYTES
 from mgsetup.kernels.records import (
     Array,
     Field,
     Matrices,
     Neighbours,
-    Projection,
     Terms,
 )
 
@@ -128,10 +127,3 @@ class CudaStencils(CudaProducts):
             plus=plus,
             overwritten=also_read(out, plus),
         )
-
-    def stencil_galerkin(
-        self, job: Projection, links: Matrices, diagonal: Matrices | None
-    ) -> tuple[Matrices, Matrices]:
-        kind = {"WILSON": False, "DIRECT": diagonal is not None, "BLOCKS": 0, "SHIFTED": False}
-        term = (diagonal and diagonal.data, *NO_TERM[1:])
-        return self._galerkin(job, links.data, term, kind)

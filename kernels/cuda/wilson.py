@@ -17,8 +17,6 @@ from mgsetup.kernels.records import (
     LinkSites,
     Neighbours,
     Precision,
-    Projected,
-    Projection,
     complex_type,
 )
 from mgsetup.kernels.wilson import SPINOR, HopForm, HopLinks, SiteTerm
@@ -37,7 +35,7 @@ HOP_SHAPES = {
 """(threads, resident blocks), which together set the registers that a thread may use."""
 
 
-def _term_kind(term: SiteTerm | None, prefix: str = "") -> dict[str, int]:
+def term_kind(term: SiteTerm | None, prefix: str = "") -> dict[str, int]:
     blocks, shifted = NO_BLOCKS, term is not None and term.shift != 1
     if term and term.blocks is not None:
         blocks, shifted = HERMITIAN if term.hermitian else GENERAL, term.shift != 0
@@ -48,7 +46,7 @@ def _parts(number: complex) -> tuple[float, float]:
     return float(number.real), float(number.imag)
 
 
-def _term_arguments(term: SiteTerm | None) -> tuple[Any, ...]:
+def term_arguments(term: SiteTerm | None) -> tuple[Any, ...]:
     if term is None:
         return NO_TERM
     if term.coupling is None:
@@ -59,7 +57,7 @@ def _term_arguments(term: SiteTerm | None) -> tuple[Any, ...]:
 
 
 def _factor_kind(term: SiteTerm | None) -> int:
-    return _term_kind(term.coupling.factor)["BLOCKS"] if term and term.coupling else UNCOUPLED
+    return term_kind(term.coupling.factor)["BLOCKS"] if term and term.coupling else UNCOUPLED
 
 
 def _blocks_read(*terms: SiteTerm | None) -> list[Array]:
@@ -109,7 +107,7 @@ class CudaWilson(CudaProducts):
         coefficients: Sequence[float],
         weights: tuple[Array, Array] | None = None,
     ) -> SiteTerm:
-        arguments = _term_arguments(term)
+        arguments = term_arguments(term)
         volume, degree = len(arguments[0]) * GROUP, len(coefficients) - 1
         out = self._grouped(volume, 18, "double")
         tables = self.to_device(np.array(coefficients, np.float64)), *(weights or (None, None))
@@ -124,7 +122,7 @@ class CudaWilson(CudaProducts):
 
     def convert_term(self, term: SiteTerm, precision: Precision, inverse: bool) -> SiteTerm:
         hermitian = not inverse or term.shift.imag == 0
-        arguments = _term_arguments(term)
+        arguments = term_arguments(term)
         volume, singular = len(arguments[0]) * GROUP, self._new_flag()
         out = self._grouped(volume, 18 if hermitian else 36, precision)
         constants = {
@@ -143,7 +141,7 @@ class CudaWilson(CudaProducts):
     def general_term(
         self, term: SiteTerm, precision: Precision, inverse: bool, more: complex, on: range
     ) -> SiteTerm:
-        arguments = _term_arguments(term)
+        arguments = term_arguments(term)
         volume, singular = len(arguments[0]) * GROUP, self._new_flag()
         out = self._grouped(volume, 36, precision)
         self.launch(
@@ -159,7 +157,7 @@ class CudaWilson(CudaProducts):
 
     def apply_term(self, out: Field, source: Field, term: SiteTerm, dagger: bool) -> None:
         count, lanes = len(out.sites), out.data.shape[2]
-        constants = _term_kind(term) | {"DAGGER": dagger, "FIELD": PRECISION_CODES[out.precision]}
+        constants = term_kind(term) | {"DAGGER": dagger, "FIELD": PRECISION_CODES[out.precision]}
         constants["MATRIX"] = PRECISION_CODES[term.precision]
         flavours = out.components // SPINOR
         constants |= {"FLAVOURS": flavours, "FACTOR": _factor_kind(term)}
@@ -167,7 +165,7 @@ class CudaWilson(CudaProducts):
         self.launch(
             "site_term",
             constants,
-            (out.data, source.data, count, lanes, out.sites.start, *_term_arguments(term)),
+            (out.data, source.data, count, lanes, out.sites.start, *term_arguments(term)),
             cover(count * lanes * flavours),
             Cost(TERM_FLOPS * count * out.vectors * flavours, moved),
         )
@@ -201,9 +199,9 @@ class CudaWilson(CudaProducts):
             "LISTED": neighbours.sites is not None,
             "GHOSTS": neighbours.ghost is not None,
             "PLUS": len(plus),
-            **_term_kind(after, "AFTER_"),
+            **term_kind(after, "AFTER_"),
             "DIAGONAL": diagonal is not None,
-            **_term_kind(term, "DIAGONAL_"),
+            **term_kind(term, "DIAGONAL_"),
             "ADJOINT_LAST": adjoint_last,
             "FLAVOURS": flavours,
             "AFTER_FACTOR": _factor_kind(after),
@@ -213,8 +211,8 @@ class CudaWilson(CudaProducts):
             *(out.data, source.data, neighbours.ghost, neighbours.table, neighbours.sites),
             *(links.data, links.third_row, count, out.sites.start, source.sites.start),
             *(neighbours.first_ghost, len(neighbours.table), float(scale)),
-            *_term_arguments(after),
-            *_term_arguments(term),
+            *term_arguments(after),
+            *term_arguments(term),
             *(local and local.data, float(weight)),
             *added_arguments(plus),
         )
@@ -239,10 +237,3 @@ class CudaWilson(CudaProducts):
             count,
             also_read(out, added),
         )
-
-    def wilson_galerkin(
-        self, job: Projection, links: HopLinks, term: SiteTerm, preconditioned: bool
-    ) -> Projected:
-        kind = _term_kind(term) | {"SHIFTED": term.shift != 0}
-        kind |= {"WILSON": True, "DIRECT": not preconditioned}
-        return self._galerkin(job, links.data, _term_arguments(term), kind)

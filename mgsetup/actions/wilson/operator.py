@@ -130,7 +130,8 @@ class WilsonOperator:
     def galerkin(
         self, basis: Field, blocks: Blocks, preconditioned: bool, shift: complex
     ) -> Projected:
-        job = Projection(basis, self.halo.ghosts(basis.data), blocks, self.kappa, shift)
+        neighbours, rough = self.halo.ghosts(basis.data), self._accuracy == "half"
+        job = Projection(basis, neighbours, blocks, self.kappa, shift, rough)
         links = self._links.stored_as("single", False)
         term = replace(self._terms.stored_as("single", preconditioned), coupling=None)
         return self._backend.wilson_galerkin(job, links, term, preconditioned)
