@@ -86,6 +86,11 @@ class Halo:
         self.lattice, self.stencil = lattice, stencil
         self._tables = lattice.kept(("halo", stencil), lambda: _Tables(lattice, stencil))
 
+    @property
+    def replayable(self) -> bool:
+        """Whether a sweep only launches kernels, so that `Backend.replayable` may record it."""
+        return not any(self.lattice.partitioned)
+
     def coordinates(self) -> HostArray:
         """Local (x, y, z, t), as four rows, of the sites and then the ghost sites."""
         local = np.unravel_index(self.lattice.order, self.lattice.shape)[::-1]

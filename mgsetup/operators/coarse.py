@@ -110,7 +110,7 @@ class CoarseOperator:
             hop(between, image, dagger=True)
 
         # The filter comes back to the same two fields, and on a small level launches are the cost.
-        if self.accuracy == "half" and len(self._replays) < 2 and not any(lattice.partitioned):
+        if self.accuracy == "half" and len(self._replays) < 2 and self.halo.replayable:
             self._links(dagger=True)
             self._replays[source] = lattice.backend.replayable(hops), image, between
         else:
