@@ -3,7 +3,13 @@
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
+
+from mgsetup.kernels.protocol import Backend
 from mgsetup.kernels.records import Array
+
+DLPACK_CUDA, DLPACK_MANAGED = 2, 13
+VIEW_ERRORS = BufferError, RuntimeError, TypeError, ValueError
 
 
 @runtime_checkable
@@ -25,3 +31,27 @@ class GpuGuest(Protocol):
 
     def give_back(self) -> None:
         """Returns unused memory to the driver."""
+
+
+def _dlpack_device(given: Any) -> tuple[int, int]:
+    """The kind and the number."""
+    kind, number = given.__dlpack_device__() if hasattr(given, "__dlpack_device__") else (0, 0)
+    return int(kind), int(number)
+
+
+def gpu_number(given: Any) -> int | None:
+    """Of the GPU on which DLPack says that an array lies."""
+    kind, number = _dlpack_device(given)
+    return number if kind == DLPACK_CUDA else None
+
+
+def viewed(given: Any, backend: Backend) -> Array:
+    """Any library's array as NumPy's or CuPy's, where it lies; or one of `VIEW_ERRORS`."""
+    on_gpu = _dlpack_device(given)[0] in (DLPACK_CUDA, DLPACK_MANAGED)
+    if on_gpu or hasattr(given, "__cuda_array_interface__"):
+        if not isinstance(backend, GpuGuest):
+            raise ValueError("an array on a GPU needs the cuda back end")
+        return backend.adopt(given)
+    if hasattr(given, "__dlpack__") and not isinstance(given, np.ndarray):
+        return np.from_dlpack(given)
+    return np.asarray(given)

@@ -16,13 +16,13 @@ from mgsetup.errors import InputError
 from mgsetup.jobs.ranks import launched_local_rank, launched_place
 from mgsetup.jobs.session import open_session as open_session
 from mgsetup.kernels import BackendName, open_backend
-from mgsetup.kernels.guest import CpuGuest
+from mgsetup.kernels.guest import CpuGuest, gpu_number
 from mgsetup.kernels.protocol import Backend
 from mgsetup.kernels.records import Array, Dims
 from mgsetup.lattice.gauge import GaugeField, checked_gauge
 from mgsetup.lattice.geometry import Lattice
 from mgsetup.library.agreement import agreed, public_call
-from mgsetup.library.arrays import adopted, gpu_number, own_links
+from mgsetup.library.arrays import adopted, own_links
 from mgsetup.library.multigrid import Multigrid as Multigrid
 from mgsetup.library.team import four_numbers, placed, ranks_of
 from mgsetup.parallel.comm import Communicator, own_cores

@@ -7,44 +7,20 @@ from typing import Any
 import numpy as np
 
 from mgsetup.errors import InputError
-from mgsetup.kernels.guest import GpuGuest
+from mgsetup.kernels.guest import VIEW_ERRORS, viewed
 from mgsetup.kernels.protocol import Backend
 from mgsetup.kernels.records import Array, Field, HostArray, Precision, complex_type
 from mgsetup.lattice.field import from_array, to_array
 from mgsetup.lattice.geometry import Lattice
 
 SINGLE_RANGE = 1e32
-DLPACK_CUDA, DLPACK_MANAGED = 2, 13
-
-
-def _dlpack_device(given: Any) -> tuple[int, int]:
-    """The kind and the number."""
-    kind, number = given.__dlpack_device__() if hasattr(given, "__dlpack_device__") else (0, 0)
-    return int(kind), int(number)
-
-
-def gpu_number(given: Any) -> int | None:
-    """Of the GPU on which DLPack says that an array lies."""
-    kind, number = _dlpack_device(given)
-    return number if kind == DLPACK_CUDA else None
-
-
-def _viewed(given: Any, backend: Backend) -> Array:
-    on_gpu = _dlpack_device(given)[0] in (DLPACK_CUDA, DLPACK_MANAGED)
-    if on_gpu or hasattr(given, "__cuda_array_interface__"):
-        if not isinstance(backend, GpuGuest):
-            raise ValueError("an array on a GPU needs the cuda back end")
-        return backend.adopt(given)
-    if hasattr(given, "__dlpack__") and not isinstance(given, np.ndarray):
-        return np.from_dlpack(given)
-    return np.asarray(given)
 
 
 def adopted(given: Any, backend: Backend, name: str) -> Array:
     """A NumPy or CuPy array of numbers, which may share the argument's memory."""
     try:
-        array = _viewed(given, backend)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        array = viewed(given, backend)
+    except VIEW_ERRORS as error:
         raise InputError(f"{name} cannot be used: {error}") from error
     if array.dtype.kind not in "biufc":
         raise InputError(f"{name} must hold numbers, not {array.dtype}")

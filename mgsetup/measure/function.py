@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from mgsetup.errors import ComputationError, InputError
-from mgsetup.kernels.guest import GpuGuest
+from mgsetup.kernels.guest import VIEW_ERRORS, viewed
 from mgsetup.kernels.records import Array, Dims, HostArray
 from mgsetup.lattice.geometry import Lattice
 
@@ -38,10 +38,11 @@ class SolvedSource:
 
 
 def on_host(lattice: Lattice, values: Any) -> HostArray:
-    backend = lattice.backend
-    if hasattr(values, "__cuda_array_interface__") and isinstance(backend, GpuGuest):
-        return backend.to_host(backend.adopt(values))
-    return np.asarray(values)
+    """Also of nested lists, since a sum over a device array is itself an array on the device."""
+    if isinstance(values, list | tuple):
+        return np.array([on_host(lattice, each) for each in values])
+    array = viewed(values, lattice.backend)
+    return array if isinstance(array, np.ndarray) else lattice.backend.to_host(array)
 
 
 def check_function(function: str) -> None:
@@ -122,7 +123,7 @@ class UserFunction:
             raise InputError(f"{self._name} must name its arrays as variables, not {name!r:.60}")
         try:
             array = on_host(self._lattice, values)
-        except (TypeError, ValueError) as error:
+        except VIEW_ERRORS as error:
             raise InputError(f"{self._name} returns no array as {name}: {error}") from None
         if array.dtype.kind not in "biufc" or not array.size:
             raise InputError(f"{self._name} returns no numbers as {name}")

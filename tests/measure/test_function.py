@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from mgsetup.lattice.geometry import Lattice
+from mgsetup.measure.function import on_host
 from tests.support.case import ROOT, computed, finish, start
 
 EXAMPLE = f"{ROOT}/examples/three_point.py:pion_charge"
@@ -97,3 +99,9 @@ def test_the_antiquark_is_an_array_of_its_own_at_equal_masses(case):
         case, body + "return {'x': [same, source.propagator.any(), source.antiquark.any()]}"
     ).run()
     assert case.array("measure-m", "function_x").tolist() == [[1, 1, 0]] * 2
+
+
+def test_device_numbers_may_come_in_lists(backend):
+    values = backend.to_device(np.arange(3.0))
+    nested = [(values.sum(), 5), [values.max(), values.any()], values[1:]]
+    assert on_host(Lattice((2, 2, 2, 2), backend), nested).tolist() == [[3, 5], [2, 1], [1, 2]]
