@@ -1,8 +1,10 @@
 /* A program like MILC: even sites first, gamma5 between the bases, M, and links with phases.
- * Its fields have the components slowest, and a gap after each. */
+ * Its fields have the components slowest, and a gap after each.
+ * Compiled with -DON_GPU, it keeps its later links and fields in device memory. */
 #include "client.h"
 
 // client.h must come first.
+#include <dlfcn.h>
 #include <mgsetup.h>
 
 #define OK(call) \
@@ -24,6 +26,40 @@ static void clear(double* field) {
   for (int n = 0; n < 24 * STRIDE; n++) field[n] = UNTOUCHED;
 }
 
+#ifdef ON_GPU
+enum { BACKEND = MGSETUP_GPU, MEMORY = MGSETUP_DEVICE };
+
+/* The driver is found at run time, so that the test needs no CUDA toolkit. */
+#define DRIVER(name, ...) \
+  CHECK(!((int (*)(void*, ...))dlsym(dlopen("libcuda.so.1", RTLD_NOW), name))(__VA_ARGS__))
+
+static double* placed(double* field, size_t bytes) {
+  double* copy;
+  DRIVER("cuMemAlloc_v2", &copy, bytes);
+  DRIVER("cuMemcpyHtoD_v2", copy, field, bytes);
+  DRIVER("cuStreamSynchronize", NULL);
+  return copy;
+}
+
+static void fetch(double* field, double* copy, size_t bytes) {
+  DRIVER("cuMemcpyDtoH_v2", field, copy, bytes);
+}
+#else
+enum { BACKEND = MGSETUP_CPU, MEMORY = MGSETUP_HOST };
+
+static double* placed(double* field, size_t bytes) { return field; }
+
+static void fetch(double* field, double* copy, size_t bytes) {}
+#endif
+
+static void solve_first_in_memory(mgsetup_solver* solver, mgsetup_system system) {
+  double* solution = placed(x[0], sizeof x[0]);
+  system.memory = MEMORY, system.x = &solution;
+  system.b = (const double*[]){placed(b[0], sizeof b[0])};
+  OK(mgsetup_solve(solver, &system));
+  fetch(x[0], solution, sizeof x[0]);
+}
+
 int main(void) {
   mgsetup_solver* solver;
   mgsetup_options options = {
@@ -36,7 +72,7 @@ int main(void) {
       .spin_map = MGSETUP_GAMMA_5,
       .normalisation = MGSETUP_M,
       .links_have_phases = 1,
-      .backend = MGSETUP_CPU,
+      .backend = BACKEND,
       .threads = 1,
   };
   if (mgsetup_create(&solver, MPI_COMM_WORLD, &options) != MGSETUP_BAD_INPUT) return 1;
@@ -64,7 +100,9 @@ int main(void) {
   REFUSED(mgsetup_setup(solver, 0), "no links");
   transfer("phased_links", 0, links, link_offsets, 4, 9, 1);
   REFUSED(mgsetup_set_links(solver, is_last ? NULL : links, MGSETUP_HOST), "null pointer");
+#ifndef ON_GPU
   REFUSED(mgsetup_set_links(solver, links, MGSETUP_DEVICE), "runs on the CPU");
+#endif
   OK(mgsetup_set_links(solver, links, MGSETUP_HOST));
   OK(mgsetup_setup(solver, 0));
   REFUSED(mgsetup_set_action(solver, is_last ? "kapa = 0.1" : "kappa = 0.1"), "kapa");
@@ -95,18 +133,18 @@ int main(void) {
   system.use_guess = 0;
 
   transfer("other_phased_links", 0, links, link_offsets, 4, 9, 1);
-  OK(mgsetup_set_links(solver, links, MGSETUP_HOST));
+  OK(mgsetup_set_links(solver, placed(links, sizeof links), MEMORY));
   memset(links, 0, sizeof links);
   REFUSED(mgsetup_set_links(solver, links, MGSETUP_HOST), "not unitary");
   OK(mgsetup_set_action(solver, "mass = 0.25\nmu = -0.1"));
   system.dagger = 1;
-  OK(mgsetup_solve(solver, &system));
+  solve_first_in_memory(solver, system);
   save("dagger", x[0]);
 
   OK(mgsetup_setup(solver, 4));
   system.dagger = 0, system.sites = MGSETUP_ODD_SITES;
   clear(x[0]);
-  OK(mgsetup_solve(solver, &system));
+  solve_first_in_memory(solver, system);
   save("odd", x[0]);
 
   OK(mgsetup_destroy(solver));

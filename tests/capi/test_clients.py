@@ -65,12 +65,22 @@ def schur(apply, fields):
     return (image - apply(even)) * ODD
 
 
+@pytest.fixture
+def on_gpu(real_backend, monkeypatch):
+    """libDDalphaAMG takes any GPU that it sees."""
+    if real_backend.name == "cpu":
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    return real_backend.name == "cuda"
+
+
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_a_native_client_that_is_a_plug_in(program, ranks):
+def test_a_native_client_that_is_a_plug_in(program, on_gpu, ranks):
     phased = (hopping_links(links, angles=ANGLES) for links in (LINKS, OTHER_LINKS))
     program.write(phased_links=next(phased), other_phased_links=next(phased))
     (program.folder / "setup.toml").write_text(SETUP)
-    program.compile("native_client.c", "-lmgsetup", "-shared", "-fPIC")
+    program.compile(
+        "native_client.c", "-lmgsetup", "-shared", "-fPIC", *["-DON_GPU", "-ldl"] * on_gpu
+    )
     loader = [Path(__file__).with_name("loader.c"), "-ldl", "-o", program.folder / "loader"]
     subprocess.run(["cc", *loader], check=True)
     done = program.run(ranks, "./loader", "./client")
@@ -107,20 +117,15 @@ def squared_schur(apply, mirror, fields):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_tmlqcds_order_of_calls(program, ranks):
+def test_tmlqcds_order_of_calls(program, real_backend, on_gpu, ranks):
     program.write(links=LINKS, other_links=OTHER_LINKS)
     write_gauge(program.folder / "links.ildg", "ildg", DIMS, [LINKS], plaquette(LINKS))
     program.compile("tmlqcd_client.c", "-lDDalphaAMG")
     done = program.run(ranks)
     assert done.stdout.count("all is well") == ranks
-    causes = [
-        "set up 2 levels on CPU",
-        "not unitary",
-        "set_configuration has not",
-        "kappa",
-        "kappa",
-    ]
-    causes.append("set up 2 levels on CPU, 1 thread")
+    device = real_backend.description if on_gpu else "CPU, 1 thread"
+    causes = [f"set up 2 levels on {device}", "kappa"] * 2
+    causes += ["not unitary", "set_configuration has not"]
     lines = sorted(done.stderr.splitlines())
     assert len(lines) == len(causes), lines
     assert all(cause in done.stderr for cause in causes)
