@@ -35,6 +35,13 @@ def real_backend(request):
     return backend_named(request.param)
 
 
+@pytest.fixture(params=["cuda"])
+def cupy(request):
+    """Its parameter lets `-k cuda` find the tests that only a GPU can run."""
+    backend_named(request.param)
+    return pytest.importorskip("cupy")
+
+
 @pytest.fixture
 def case(tmp_path, monkeypatch):
     """Syncing would take most of a small run's time; the storage tests check it."""

@@ -49,10 +49,7 @@ def test_the_example_in_the_docs_runs():
     assert all(f"`mgsetup.{name}" in page for name in mgsetup.__all__)
 
 
-def test_cupy_arrays_stay_on_the_gpu():
-    cupy = pytest.importorskip("cupy")
-    if not cupy.is_available():
-        pytest.skip("there is no GPU")
+def test_cupy_arrays_stay_on_the_gpu(cupy):
     multigrid = mgsetup.build(SETTINGS, gauge=cupy.asarray(LINKS), backend="cuda")
     image = multigrid.apply(cupy.asarray(SOURCE))
     assert deviation(image.get(), reference_m(SOURCE)) < 1e-13

@@ -27,14 +27,6 @@ def multigrid():
     return mgsetup.build(SETTINGS, gauge=OnlyDLPack(LINKS), backend="cpu")
 
 
-@pytest.fixture
-def cupy():
-    cupy = pytest.importorskip("cupy")
-    if not cupy.is_available():
-        pytest.skip("there is no GPU")
-    return cupy
-
-
 def test_host_arrays_of_any_kind_are_read_and_left_alone(multigrid):
     frozen, expected = SOURCES[0].copy(), 0.24 * twin_d(SOURCES[:1], angles=ANGLES)[0]
     frozen.flags.writeable = False
@@ -88,10 +80,10 @@ def test_gpu_arrays_stay_on_the_gpu(cupy, wrapped, monkeypatch):
     links, sources = cupy.asarray(OTHER_LINKS), cupy.asarray(SOURCES)
     backend, fetched = multigrid._lattice.backend, []
     to_host = backend.to_host
-    monkeypatch.setattr(backend, "to_host", lambda a: fetched.append(a.shape) or to_host(a))
+    monkeypatch.setattr(backend, "to_host", lambda a: fetched.append(a.nbytes) or to_host(a))
     multigrid.update(wrapped(links))
     found = multigrid.invert(wrapped(sources), guess=wrapped(0 * sources), dagger=True)
-    assert not any(len(shape) > 4 for shape in fetched)
+    assert max(fetched) < SOURCES[0].nbytes
     assert isinstance(found.field, cupy.ndarray)
     assert deviation(multigrid.apply(found.field, dagger=True).get(), 0.24 * SOURCES) < 1e-9
     expected = 0.24 * twin_d(SOURCES, OTHER_LINKS, angles=ANGLES)
