@@ -50,4 +50,4 @@ class MobiusKernels(Protocol):
     def mobius_hop(
         self, out: Field, source: Field, links: HopLinks, neighbours: Neighbours, form: MobiusForm
     ) -> None:
-        """The Wilson hop of every slice. Ghosts come from `pack_spinors`."""
+        """The Wilson hop of every slice. Ghosts come from `spinor_packer`."""

@@ -18,6 +18,7 @@ from mgsetup.kernels.records import (
     LinkSites,
     Matrices,
     Neighbours,
+    Packer,
     Precision,
     Products,
     Projection,
@@ -56,12 +57,15 @@ class Memory(Protocol):
     def gather(self, array: Array, rows: Array, first: int = 0) -> Array:
         """array[rows − first]."""
 
+    def row_packer(self, array: Array, first: int = 0) -> Packer:
+        """The ghost row of a site is array[site − first]."""
+
     def synchronize(self) -> None: ...
 
     def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
         """Runs `work`, and returns the cheapest way to run it again on the same arrays.
 
-        It must only launch kernels: no allocation, no copy, no communication.
+        It must only launch kernels: no copy, no communication. The replay keeps their arrays.
         """
 
     def side_stream(self) -> AbstractContextManager[object]:

@@ -5,7 +5,7 @@ are the opposites of the first: for nearest neighbours, 0..3 step forward in x, 
 backward. A site's components lie in two halves, of which the first takes an odd one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -98,6 +98,25 @@ class Neighbours:
     ghost: Array | None = None
     """Row i belongs to ghost site `first_ghost + i`. None when no listed site has a ghost."""
     first_ghost: int = 0
+
+
+class Delivery(NamedTuple):
+    """Which rows a pack kernel makes, and where it stores them."""
+
+    table: Array
+    """int32 (rows, 4): a site, a direction in which it is fetched, a rank and a row there."""
+    distances: Array
+    """int64, by rank: the bytes from the array given to the kernel to that rank's. 0 on a CPU."""
+    first_row: int = 0
+    """The row with which those arrays begin."""
+
+
+class Packer(NamedTuple):
+    """Makes the ghost rows of one array."""
+
+    row_shape: tuple[int, ...]
+    dtype: Any
+    pack: Callable[[Array, Delivery], None]
 
 
 @dataclass(frozen=True, slots=True, eq=False)

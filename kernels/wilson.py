@@ -10,6 +10,7 @@ from mgsetup.kernels.records import (
     HostArray,
     LinkSites,
     Neighbours,
+    Packer,
     Precision,
     Projected,
     Projection,
@@ -115,13 +116,13 @@ class WilsonKernels(Protocol):
     def apply_term(self, out: Field, source: Field, term: SiteTerm, dagger: bool) -> None:
         """out = term · source, or its adjoint. `out` may be `source`."""
 
-    def pack_spinors(self, source: Field, sites: Array, directions: Array, dagger: bool) -> Array:
-        """Row i is the half spinors that a hop in directions[i] needs from sites[i]."""
+    def spinor_packer(self, source: Field, dagger: bool) -> Packer:
+        """The ghost row of a site is the half spinors that a hop in its direction needs."""
 
     def wilson_hop(
         self, out: Field, source: Field, links: HopLinks, neighbours: Neighbours, form: HopForm
     ) -> None:
-        """Ghosts come from `pack_spinors`."""
+        """Ghosts come from `spinor_packer`."""
 
     def wilson_galerkin(
         self, job: Projection, links: HopLinks, term: SiteTerm, preconditioned: bool

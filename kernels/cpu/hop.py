@@ -216,17 +216,26 @@ def apply_sites(
 
 @kernel
 def pack_sites(
-    start: int, stop: int, out: Array, source: Array, rows: Array, directions: Array, dagger: bool
+    start: int,
+    stop: int,
+    out: Array,
+    source: Array,
+    table: Array,
+    first_row: int,
+    first_site: int,
+    dagger: bool,
 ) -> None:
     vectors, flavours = out.shape[2], out.shape[1] // 6
     for half_spinor in range(flavours * start, flavours * stop):
         index, flavour = divmod(half_spinor, flavours)
-        if not 0 <= rows[index] < len(source):
-            raise IndexError("a listed site lies outside the source")
-        sign = 1.0 if (directions[index] >= 4) != dagger else -1.0
+        site, row = table[index, 0] - first_site, table[index, 3] - first_row
+        if not (0 <= site < len(source) and 0 <= row < len(out)):
+            raise IndexError("a listed site lies outside the source, or its row outside the output")
+        direction = table[index, 1]
+        sign = 1.0 if (direction >= 4) != dagger else -1.0
         for vector in range(0, vectors, width(out)):
             chunk = (vectors, vectors - vector)
-            spinor = at(source, 12 * (flavours * rows[index] + flavour) * vectors + vector)
+            spinor = at(source, 12 * (flavours * site + flavour) * vectors + vector)
             lower = load_half(at(spinor, 6 * vectors), chunk)
-            half = add_sigma(load_half(spinor, chunk), directions[index] & 3, sign, lower)
-            store_half(half, at(out, 6 * half_spinor * vectors + vector), chunk)
+            half = add_sigma(load_half(spinor, chunk), direction & 3, sign, lower)
+            store_half(half, at(out, 6 * (flavours * row + flavour) * vectors + vector), chunk)

@@ -14,9 +14,10 @@ import psutil
 from mgsetup.kernels.cpu import jit
 from mgsetup.kernels.cpu.allowance import allowances
 from mgsetup.kernels.cpu.threads import Threaded
-from mgsetup.kernels.records import Array, HostArray, Precision
+from mgsetup.kernels.records import Array, Delivery, HostArray, Packer, Precision
 
 CACHE_LINE = 64
+PIECE_BYTES = 1 << 17
 
 
 class CpuMemory(Threaded):
@@ -48,6 +49,16 @@ class CpuMemory(Threaded):
 
     def gather(self, array: Array, rows: Array, first: int = 0) -> Array:
         return array.take(rows - first, axis=0)
+
+    def row_packer(self, array: Array, first: int = 0) -> Packer:
+        def pack(out: Array, delivery: Delivery) -> None:
+            # In pieces, since NumPy makes a copy of the rows on their way.
+            step = max(1, PIECE_BYTES // max(1, array[:1].nbytes))
+            for start in range(0, len(delivery.table), step):
+                sites, _, _, rows = delivery.table[start : start + step].T
+                out[rows - delivery.first_row] = self.gather(array, sites, first)
+
+        return Packer(array.shape[1:], array.dtype, pack)
 
     def synchronize(self) -> None:
         """Every kernel has finished when its call returns."""

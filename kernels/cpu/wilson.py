@@ -16,10 +16,12 @@ from mgsetup.kernels.cpu.stencil import CpuStencil, invert_into
 from mgsetup.kernels.cpu.su3 import PRODUCT_COST
 from mgsetup.kernels.records import (
     Array,
+    Delivery,
     Field,
     HostArray,
     LinkSites,
     Neighbours,
+    Packer,
     Precision,
     Projected,
     Projection,
@@ -143,11 +145,13 @@ class CpuWilson(CpuStencil):
         arguments = (out.data, out.sites.start, values, prepared(term, out), dagger)
         self._spread(apply, len(values), _cost(out, TERM_COST), *arguments)
 
-    def pack_spinors(self, source: Field, sites: Array, directions: Array, dagger: bool) -> Array:
-        out = self.empty((len(sites), source.components // 2, source.vectors), source.data.dtype)
-        arguments = (out, source.data, sites - source.sites.start, directions, dagger)
-        self._spread(pack_sites, len(sites), _cost(source, TERM_COST), *arguments)
-        return out
+    def spinor_packer(self, source: Field, dagger: bool) -> Packer:
+        def pack(out: Array, delivery: Delivery) -> None:
+            table, firsts = delivery.table, (delivery.first_row, source.sites.start)
+            arguments = (out, source.data, table, *firsts, dagger)
+            self._spread(pack_sites, len(table), _cost(source, TERM_COST), *arguments)
+
+        return Packer((source.components // 2, source.vectors), source.data.dtype, pack)
 
     def wilson_hop(
         self, out: Field, source: Field, links: HopLinks, neighbours: Neighbours, form: HopForm

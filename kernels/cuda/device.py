@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -11,7 +12,9 @@ from typing import Any
 import numpy as np
 
 from mgsetup.kernels.cuda.cache import Binaries
+from mgsetup.kernels.cuda.ipc import IpcInbox
 from mgsetup.kernels.cuda.sources import COMPILE_OPTIONS
+from mgsetup.kernels.inbox import Inbox
 from mgsetup.kernels.records import Array, HostArray
 
 Function = Callable[[int, int, bytes], None]
@@ -40,6 +43,11 @@ def _check_disk_cache() -> None:
             probe.write(os.urandom(CACHE_ROOM))
     except (OSError, RuntimeError):
         _do_without_disk_cache()
+
+
+@cache
+def _blob(size: int) -> np.dtype[np.void]:
+    return np.dtype(f"V{size}")
 
 
 class Device:
@@ -102,6 +110,9 @@ class Device:
         with self.serving():
             self._pool.free_all_blocks()
 
+    def inbox(self, size: int) -> Inbox:
+        return IpcInbox(self._cupy, size)
+
     def to_host(self, array: Array) -> HostArray:
         large = 1 << 20 <= array.nbytes <= 1 << 28
         host: HostArray = array.get(out=self.staging(array.shape, array.dtype) if large else None)
@@ -151,7 +162,7 @@ class Device:
         kernel = self._kernel(source, name)
 
         def launch(blocks: int, threads: int, arguments: bytes) -> None:
-            kernel((blocks,), (threads,), (np.frombuffer(arguments, f"V{len(arguments)}"),))
+            kernel((blocks,), (threads,), (np.frombuffer(arguments, _blob(len(arguments))),))
 
         return launch
 

@@ -17,6 +17,7 @@ from mgsetup.kernels.cuda.tuner import Tuner
 from mgsetup.kernels.records import Array, KernelUse
 
 PRECISION_CODES = {"double": 0, "single": 1, "half": 2}
+NUMBERS = (int, float)
 WORTH_TUNING = 50e6
 """Bytes moved. Below this a launch is too short for its shape to matter."""
 
@@ -42,6 +43,16 @@ def cover(count: int, threads: int = 128, **constants: int) -> Shape:
     return Shape(-(-count // threads), threads, constants)
 
 
+@dataclass(frozen=True)
+class _Replay:
+    graph: Callable[[], None]
+    arrays: object
+    """The graph knows only their addresses."""
+
+    def __call__(self) -> None:
+        self.graph()
+
+
 class Launcher:
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -49,7 +60,7 @@ class Launcher:
         self.tuner = Tuner(device, cache_folder() / "tuning")
         self._functions: dict[tuple[str, str], Function] = {}
         self._ready: dict[tuple[Any, ...], tuple[Function, Shape, struct.Struct]] = {}
-        self._recording: dict[int, list[Callable[[], None]]] = {}
+        self._recording: dict[int, list[tuple[Callable[[], None], Sequence[Any]]]] = {}
         self._watched: list[tuple[str, Cost, Callable[[], float]]] | None = None
 
     def __call__(
@@ -70,22 +81,23 @@ class Launcher:
         """
         address = self.device.address
         values = [
-            value if isinstance(value, int | float) else 0 if value is None else address(value)
+            0 if value is None else value if isinstance(value, NUMBERS) else address(value)
             for value in arguments
         ]
         key = (kernel, size, *constants.values())
-        if key not in self._ready:
+        if (ready := self._ready.get(key)) is None:
             candidates = [shapes] if isinstance(shapes, Shape) else list(shapes())
             candidates = candidates[: 1 if cost.bytes < WORTH_TUNING else None]
-            self._ready[key] = self._prepare(kernel, constants, values, candidates, overwritten)
-        function, shape, layout = self._ready[key]
+            ready = self._prepare(kernel, constants, values, candidates, overwritten)
+            self._ready[key] = ready
+        function, shape, layout = ready
         if isinstance(shapes, Shape):
             shape = shapes
         if shape.blocks == 0:
             return
         launch = partial(function, shape.blocks, shape.threads, layout.pack(*values))
-        if (recorded := self._recording.get(threading.get_ident())) is not None:
-            recorded.append(launch)
+        if self._recording and (recorded := self._recording.get(threading.get_ident())) is not None:
+            recorded.append((launch, arguments))
         if self._watched is None:
             launch()
         else:
@@ -127,12 +139,14 @@ class Launcher:
 
     def replayable(self, work: Callable[[], None]) -> Callable[[], None]:
         """See `Backend.replayable`. A profile keeps the launches apart, to time each."""
-        launches = self._recording[threading.get_ident()] = []
+        recorded = self._recording[threading.get_ident()] = []
         try:
             work()
         finally:
             del self._recording[threading.get_ident()]
-        return self.device.graph(launches) if self._watched is None else work
+        if self._watched is not None:
+            return work
+        return _Replay(self.device.graph([launch for launch, _ in recorded]), recorded)
 
     @contextmanager
     def profile(self) -> Iterator[list[KernelUse]]:

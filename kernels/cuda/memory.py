@@ -8,7 +8,8 @@ import numpy as np
 
 from mgsetup.kernels.cuda.device import Device
 from mgsetup.kernels.cuda.launcher import Cost, Launcher, cover
-from mgsetup.kernels.records import Array, Precision
+from mgsetup.kernels.inbox import Inbox
+from mgsetup.kernels.records import Array, Delivery, Packer, Precision
 
 REAL_TYPES = {"double": np.float64, "single": np.float32, "half": np.float16}
 
@@ -16,6 +17,12 @@ REAL_TYPES = {"double": np.float64, "single": np.float32, "half": np.float16}
 def signed(bits: int) -> int:
     """An unsigned 64-bit number as the launcher packs it."""
     return bits - (bits >> 63 << 64)
+
+
+def delivery_arguments(out: Array, delivery: Delivery) -> tuple[Any, ...]:
+    """See delivery.cuh."""
+    table, distances, first_row = delivery
+    return out, table, distances, len(table), first_row
 
 
 class CudaMemory:
@@ -46,6 +53,9 @@ class CudaMemory:
     def give_back(self) -> None:
         self.device.give_back()
 
+    def inbox(self, size: int) -> Inbox:
+        return self.device.inbox(size)
+
     def gather(self, array: Array, rows: Array, first: int = 0) -> Array:
         out = self.empty((len(rows), *array.shape[1:]), array.dtype)
         row_bytes = prod(array.shape[1:]) * array.itemsize
@@ -54,6 +64,17 @@ class CudaMemory:
         shape, cost = cover(out.nbytes // word, 256), Cost(0, 2 * out.nbytes)
         self.launch("gather", {"WORD_BYTES": word}, arguments, shape, cost)
         return out
+
+    def row_packer(self, array: Array, first: int = 0) -> Packer:
+        def pack(out: Array, delivery: Delivery) -> None:
+            row_bytes = prod(row_shape) * array.itemsize
+            word, moved = gcd(row_bytes, 16), len(delivery.table) * row_bytes
+            arguments = (*delivery_arguments(out, delivery), array, row_bytes // word, first)
+            shape, cost = cover(moved // word, 256), Cost(0, 2 * moved)
+            self.launch("row_pack", {"WORD_BYTES": word}, arguments, shape, cost)
+
+        row_shape = array.shape[1:]
+        return Packer(row_shape, array.dtype, pack)
 
     def _new_flag(self) -> Array:
         """An int that a kernel sets to report a failure."""

@@ -8,14 +8,16 @@ import numpy as np
 
 from mgsetup.kernels.cuda.gauge import PRODUCT_FLOPS, link_array_arguments
 from mgsetup.kernels.cuda.launcher import PRECISION_CODES, Cost, cover
-from mgsetup.kernels.cuda.memory import REAL_TYPES
+from mgsetup.kernels.cuda.memory import REAL_TYPES, delivery_arguments
 from mgsetup.kernels.cuda.products import NO_TERM, CudaProducts, added_arguments, also_read
 from mgsetup.kernels.records import (
     Array,
+    Delivery,
     Field,
     HostArray,
     LinkSites,
     Neighbours,
+    Packer,
     Precision,
     complex_type,
 )
@@ -170,18 +172,22 @@ class CudaWilson(CudaProducts):
             Cost(TERM_FLOPS * count * out.vectors * flavours, moved),
         )
 
-    def pack_spinors(self, source: Field, sites: Array, directions: Array, dagger: bool) -> Array:
-        count, lanes = len(sites), source.data.shape[2]
-        flavours = source.components // SPINOR
-        out = self.empty((count, 3 * flavours, *source.data.shape[2:]), source.data.dtype)
-        self.launch(
-            "wilson_pack",
-            {"FIELD": PRECISION_CODES[source.precision], "DAGGER": dagger, "SPINORS": flavours},
-            (out, source.data, sites, directions, count, lanes, source.sites.start),
-            cover(count * lanes * flavours),
-            Cost(source.components * count * source.vectors, 3 * out.nbytes),
-        )
-        return out
+    def spinor_packer(self, source: Field, dagger: bool) -> Packer:
+        data, flavours = source.data, source.components // SPINOR
+
+        def pack(out: Array, delivery: Delivery) -> None:
+            count, lanes = len(delivery.table), data.shape[2]
+            quads = 3 * flavours * count * lanes
+            quad_bytes = data.shape[3] * data.itemsize
+            self.launch(
+                "wilson_pack",
+                {"FIELD": PRECISION_CODES[source.precision], "DAGGER": dagger, "SPINORS": flavours},
+                (*delivery_arguments(out, delivery), data, lanes, source.sites.start),
+                cover(quads, 256),
+                Cost(source.components * count * source.vectors, 3 * quads * quad_bytes),
+            )
+
+        return Packer((3 * flavours, *data.shape[2:]), data.dtype, pack)
 
     def wilson_hop(
         self, out: Field, source: Field, links: HopLinks, neighbours: Neighbours, form: HopForm

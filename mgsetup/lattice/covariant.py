@@ -32,7 +32,7 @@ class CovariantShifts:
         self._halo.sweep(
             out.sites,
             source.sites,
-            lambda sites, _: backend.gather(source.data, sites),
+            backend.row_packer(source.data),
             lambda found: backend.covariant_sum(out, source, self._sites, found, weights, own),
         )
         return out

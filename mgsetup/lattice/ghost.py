@@ -4,8 +4,8 @@ import numpy as np
 
 from mgsetup.kernels.records import Array, Dims
 from mgsetup.lattice.geometry import Lattice, array_axis
-from mgsetup.parallel.comm import Message
 from mgsetup.parallel.grid import as_dims
+from mgsetup.parallel.route import Message
 
 
 def _layers(mu: int, start: int, count: int) -> tuple[slice, ...]:

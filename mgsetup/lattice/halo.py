@@ -5,26 +5,13 @@ lexicographically. A halo may be deeper than a rank's box. `ghosts` and `sweep` 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mgsetup.kernels.records import Array, Dims, HostArray, Neighbours
+from mgsetup.kernels.records import Array, Dims, HostArray, Neighbours, Packer
 from mgsetup.lattice.geometry import Lattice
 from mgsetup.lattice.stencil import Stencil
-from mgsetup.parallel.comm import Message
-
-Pack = Callable[[Array, Array], Array]
-"""Makes the rows to send from the sites and a direction in which each is fetched."""
-
-
-@dataclass(frozen=True)
-class _Plan:
-    sites: Array
-    directions: Array
-    sends: list[Message]
-    receives: list[Message]
-    ghosts: range
+from mgsetup.parallel.route import Message, Route
 
 
 class _Tables:
@@ -43,7 +30,7 @@ class _Tables:
             shifted = np.roll(numbers[self._window(steps)], tuple(-wrapping), (0, 1, 2, 3))
             table[:, direction] = shifted.ravel()[lattice.order]
         self.neighbours = Neighbours(lattice.backend.to_device(table))
-        self.plans: dict[range, _Plan] = {}
+        self.routes: dict[range, tuple[Route, int]] = {}
         self.splits: dict[range, tuple[Array, Array]] = {}
 
     def _window(self, steps: Dims) -> tuple[slice, ...]:
@@ -81,6 +68,36 @@ class _Tables:
         self.sent_directions = fetched_in[padded][sent].astype(np.int32)
 
 
+def _route(lattice: Lattice, tables: _Tables, source: range) -> tuple[Route, int]:
+    count = len(tables.boxes)
+    parities = [p for p in (0, 1) if source in (lattice.all, lattice.halves[p])]
+    wanted = range(parities[0] * count, (parities[-1] + 1) * count)
+
+    def edges(tags: HostArray) -> HostArray:
+        return np.searchsorted(tags, np.arange(2 * count + 1))
+
+    def messages(starts: HostArray, sign: int, first: int) -> list[Message]:
+        ranks = {tag: lattice.neighbour_rank(sign * tables.boxes[tag % count]) for tag in wanted}
+        rows = (starts - first).tolist()
+        filled = (tag for tag in wanted if rows[tag] < rows[tag + 1])
+        return [Message(slice(rows[tag], rows[tag + 1]), ranks[tag], tag) for tag in filled]
+
+    arriving = edges(tables.arriving_tags)
+    sizes = np.diff(arriving).reshape(2, count)
+
+    def landing(tag: int) -> int:
+        """A rank whose origin has the other parity has the two parities' sizes exchanged."""
+        is_swapped = lattice.bipartite and tables.boxes[tag % count] @ lattice.local % 2
+        return int((sizes[::-1] if is_swapped else sizes).ravel()[wanted.start : tag].sum())
+
+    sends = [(each, landing(each.tag)) for each in messages(edges(tables.sent_tags), -1, 0)]
+    receives = messages(arriving, 1, first := int(arriving[wanted.start]))
+    most_rows = int(sizes.sum() if source == lattice.all else sizes.sum(axis=1).max())
+    fetched = tables.sent, tables.sent_directions
+    route = Route(lattice.backend, lattice.grid, fetched, sends, receives, most_rows)
+    return route, lattice.volume + first
+
+
 class Halo:
     def __init__(self, lattice: Lattice, stencil: Stencil) -> None:
         self.lattice, self.stencil = lattice, stencil
@@ -89,70 +106,55 @@ class Halo:
     @property
     def replayable(self) -> bool:
         """Whether a sweep only launches kernels, so that `Backend.replayable` may record it."""
-        return not any(self.lattice.partitioned)
+        return self.lattice.comm.size == 1
 
     def coordinates(self) -> HostArray:
         """Local (x, y, z, t), as four rows, of the sites and then the ghost sites."""
         local = np.unravel_index(self.lattice.order, self.lattice.shape)[::-1]
         return np.concatenate([np.array(local, np.int32), self._tables.positions], axis=1)
 
-    def _messages(self, tags: HostArray, sites: range, sign: int) -> tuple[slice, list[Message]]:
-        """Which of the tagged rows a field on these sites has, and where they go or come from."""
-        lattice, count = self.lattice, len(self._tables.boxes)
-        parities = [p for p in (0, 1) if sites in (lattice.all, lattice.halves[p])]
-        wanted = range(parities[0] * count, (parities[-1] + 1) * count)
-        edges = np.searchsorted(tags, [*wanted, wanted.stop]).tolist()
-        messages = [
-            Message(
-                slice(start - edges[0], stop - edges[0]),
-                lattice.neighbour_rank(sign * self._tables.boxes[tag % count]),
-                tag,
-            )
-            for tag, start, stop in zip(wanted, edges, edges[1:], strict=False)
-            if stop > start
-        ]
-        return slice(edges[0], edges[-1]), messages
+    def _route(self, source: range) -> tuple[Route, int]:
+        """That of a field on these sites, and its first ghost site."""
+        if source not in self._tables.routes:
+            self._tables.routes[source] = _route(self.lattice, self._tables, source)
+        return self._tables.routes[source]
 
-    def _start(self, source: range, pack: Pack) -> tuple[Neighbours, Callable[[], None]]:
-        lattice, backend = self.lattice, self.lattice.backend
-        if source not in self._tables.plans:
-            sent, sends = self._messages(self._tables.sent_tags, source, -1)
-            arriving, receives = self._messages(self._tables.arriving_tags, source, 1)
-            ghosts = range(lattice.volume + arriving.start, lattice.volume + arriving.stop)
-            sites, directions = map(
-                backend.to_device, (self._tables.sent[sent], self._tables.sent_directions[sent])
-            )
-            self._tables.plans[source] = _Plan(sites, directions, sends, receives, ghosts)
-        plan = self._tables.plans[source]
-        outgoing = pack(plan.sites, plan.directions)
-        ghost = backend.empty((len(plan.ghosts), *outgoing.shape[1:]), outgoing.dtype)
-        finish = lattice.comm.exchange(backend, (outgoing, plan.sends), (ghost, plan.receives))
-        return replace(self._tables.neighbours, ghost=ghost, first_ghost=plan.ghosts.start), finish
-
-    def ghosts(self, rows: Array) -> Neighbours:
-        """Those of all sites, with the ghost rows of an array that has a row for each site."""
-        if not any(self.lattice.partitioned):
-            return self._tables.neighbours
-        gather = self.lattice.backend.gather
-        neighbours, finish = self._start(self.lattice.all, lambda sites, _: gather(rows, sites))
-        finish()
-        return neighbours
-
-    def sweep(
-        self, out: range, source: range, pack: Pack, kernel: Callable[[Neighbours], None]
-    ) -> None:
-        """Runs a stencil kernel: on the interior while the ghosts travel, then on the border."""
-        if not any(self.lattice.partitioned):
-            kernel(self._tables.neighbours)
-            return
+    def _split(self, out: range) -> tuple[Array, Array]:
+        """The sites that have no ghost neighbour, and the others."""
         if out not in self._tables.splits:
             sites = np.arange(out.start, out.stop, dtype=np.int32)
             border, to_device = self._tables.at_border[sites], self.lattice.backend.to_device
             self._tables.splits[out] = to_device(sites[~border]), to_device(sites[border])
-        interior, exterior = self._tables.splits[out]
-        neighbours, finish = self._start(source, pack)
+        return self._tables.splits[out]
+
+    def ghosts(self, rows: Array) -> Neighbours:
+        """Those of all sites, with the ghost rows of an array that has a row for each site."""
+        lattice, alone = self.lattice, self._tables.neighbours
+        if not any(lattice.partitioned):
+            return alone
+        route, first = self._route(lattice.all)
+        ghost, finish = lattice.comm.deliver(route, lattice.backend.row_packer(rows), True)
+        if finish:
+            finish()
+        return Neighbours(alone.table, None, ghost, first)
+
+    def sweep(
+        self, out: range, source: range, packer: Packer, kernel: Callable[[Neighbours], None]
+    ) -> None:
+        """Runs a stencil kernel: at once on all sites, or on the interior while messages travel."""
+        lattice, alone = self.lattice, self._tables.neighbours
+        if not any(lattice.partitioned):
+            kernel(alone)
+            return
+        route, first = self._route(source)
+        ghost, finish = lattice.comm.deliver(route, packer, False)
+        if finish is None:
+            kernel(Neighbours(alone.table, None, ghost, first))
+            return
+        # The interior reads no ghost. It gets them so that one compiled kernel serves both parts.
+        interior, border = self._split(out)
         if len(interior):
-            kernel(replace(self._tables.neighbours, sites=interior))
+            kernel(Neighbours(alone.table, interior, ghost, first))
         finish()
-        if len(exterior):
-            kernel(replace(neighbours, sites=exterior))
+        if len(border):
+            kernel(Neighbours(alone.table, border, ghost, first))

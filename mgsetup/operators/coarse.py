@@ -62,7 +62,7 @@ class CoarseOperator:
         self.halo.sweep(
             out.sites,
             source.sites,
-            lambda sites, _: backend.gather(source.data, sites, source.sites.start),
+            backend.row_packer(source.data, source.sites.start),
             lambda found: backend.stencil_hop(out, source, links, found, scale, plus, rough),
         )
 

@@ -2,28 +2,15 @@
 
 import os
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from mgsetup.kernels.protocol import Backend
-from mgsetup.kernels.records import Array, HostArray
+from mgsetup.kernels.records import HostArray, Packer
+from mgsetup.parallel.route import Arrival, Parcel, Route
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Message:
-    """Some rows of a buffer, to or from one rank."""
-
-    rows: slice
-    rank: int
-    tag: int
-
-
-Parcel = tuple[Array, Sequence[Message]]
-"""A buffer, and where its rows go or come from."""
 
 
 class Communicator(Protocol):
@@ -40,6 +27,9 @@ class Communicator(Protocol):
 
     def exchange(self, backend: Backend, sent: Parcel, received: Parcel) -> Callable[[], None]:
         """Starts the messages. `received` is filled once the returned function has been called."""
+
+    def deliver(self, route: Route, packer: Packer, lasting: bool) -> Arrival:
+        """Starts a halo on its way. Unless it is `lasting`, the next one may overwrite it."""
 
     def after_failure(self) -> "Communicator | None":
         """For a rank that has failed: ranks to talk to if all fail within seconds, else None.
@@ -72,6 +62,9 @@ class SingleRank:
         for message in receives:
             incoming[message.rows] = outgoing[rows_by_tag[message.tag]]
         return lambda: None
+
+    def deliver(self, route: Route, packer: Packer, lasting: bool) -> Arrival:
+        return route.loop_back(packer, lasting)
 
     def after_failure(self) -> "SingleRank":
         return self

@@ -5,7 +5,7 @@ import os
 
 import psutil
 
-from mgsetup.errors import InputError
+from mgsetup.parallel.overrides import override
 
 OVERRIDE = "MGSETUP_CUDA_AWARE_MPI"
 
@@ -19,10 +19,8 @@ def _ucx_lacks_cuda() -> bool:
 
 def is_cuda_aware(library: ctypes.CDLL, vendor: str, version: tuple[int, ...]) -> bool:
     """For an MPI that has been started."""
-    if said := os.environ.get(OVERRIDE):
-        if said not in ("0", "1"):
-            raise InputError(f"{OVERRIDE} must be 0 or 1, not {said!r}")
-        return said == "1"
+    if (said := override(OVERRIDE)) is not None:
+        return said
     query = getattr(library, "MPIX_Query_cuda_support", None)
     if query is None or query() != 1:
         return False

@@ -15,9 +15,9 @@ from mpi4py import MPI
 
 from mgsetup.errors import InputError
 from mgsetup.kernels.records import Array, HostArray
-from mgsetup.parallel.comm import Message
 from mgsetup.parallel.faults import Fault, raise_first
 from mgsetup.parallel.mpi import MpiRanks, T
+from mgsetup.parallel.route import Message
 
 SPINNING_SECONDS = 2e-4
 """A longer wait takes naps, or it would starve a rank on the same core."""
@@ -128,6 +128,8 @@ class GuestRanks(MpiRanks):
     def _recover(self, fault: Fault | None) -> Sequence[Fault | None]:
         """Leaves no request and no message behind, and gives each rank's fault."""
         self.after_failure()
+        for courier in self.couriers.values():
+            courier.start_over()
         state = fault, bool(self._alarms_sent), (self._gathers_begun, self._gather_bytes)
         faults, alarmers, gathers = zip(*self._spare.allgather(state), strict=True)
         # A gather cannot be cancelled. No rank is more than one behind, and joins it with zeros.

@@ -3,7 +3,8 @@
 import ctypes
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, cached_property
 from typing import NoReturn, TypeVar
@@ -12,9 +13,10 @@ import mpi4py
 import numpy as np
 
 from mgsetup.kernels.protocol import Backend
-from mgsetup.kernels.records import Array, HostArray
-from mgsetup.parallel.comm import Message, Parcel
+from mgsetup.kernels.records import Array, HostArray, Packer
 from mgsetup.parallel.cuda_aware import is_cuda_aware
+from mgsetup.parallel.route import Arrival, Message, Parcel, Route, joined_rows
+from mgsetup.parallel.ways import Courier
 
 # Only the thread that starts MPI calls it. Some libraries are slow with more, or refuse to start.
 if "mpi4py.MPI" not in sys.modules:
@@ -26,6 +28,7 @@ T = TypeVar("T")
 FORWARDING_SECONDS = 0.5
 """On an abort, a launcher may drop the output that it has not yet passed on."""
 AGREEMENT_SECONDS = 3.0
+NOTHING, MEETING_TAG = np.empty(0, np.int32), 32767
 
 
 @cache
@@ -36,6 +39,8 @@ def takes_device_buffers() -> bool:
 class MpiRanks:
     """See `Communicator`."""
 
+    takes_device_buffers = staticmethod(takes_device_buffers)
+
     def __init__(self, world: MPI.Intracomm = MPI.COMM_WORLD) -> None:
         self._world = world
         self.rank = world.Get_rank()
@@ -43,7 +48,10 @@ class MpiRanks:
         node = world.Split_type(MPI.COMM_TYPE_SHARED)
         self.local_rank = node.Get_rank()
         self.local_size = node.Get_size()
+        self.node_ranks: list[int] = node.allgather(self.rank)
         node.Free()
+        self.couriers = defaultdict[str, Courier](Courier)
+        """By device. They outlive back ends, so that set-ups share their connections."""
         # Its collectives never meet those in which other ranks may be blocked.
         self._spare = world.Dup()
 
@@ -76,10 +84,20 @@ class MpiRanks:
     def _wait(self, requests: list[MPI.Request]) -> None:
         MPI.Request.Waitall(requests)
 
-    def exchange(self, backend: Backend, sent: Parcel, received: Parcel) -> Callable[[], None]:
+    def meet(self, ranks: Collection[int]) -> None:
+        notes = [Message(slice(None), rank, MEETING_TAG) for rank in ranks]
+        self._wait(self._start(NOTHING, notes, NOTHING, notes))
+
+    def deliver(self, route: Route, packer: Packer, lasting: bool) -> Arrival:
+        return self.couriers[route.backend.location].deliver(self, route, packer, lasting)
+
+    def exchange(
+        self, backend: Backend, sent: Parcel, received: Parcel, cuda_aware: bool | None = None
+    ) -> Callable[[], None]:
         (outgoing, sends), (incoming, receives) = sent, received
         landing = incoming
-        if isinstance(outgoing, np.ndarray) or takes_device_buffers():
+        is_on_host = isinstance(outgoing, np.ndarray)
+        if is_on_host or (takes_device_buffers() if cuda_aware is None else cuda_aware):
             backend.synchronize()
         else:
             outgoing = outgoing.get(out=backend.staging(outgoing.shape, outgoing.dtype))
@@ -89,7 +107,9 @@ class MpiRanks:
         def finish() -> None:
             self._wait(requests)
             if landing is not incoming:
-                incoming.set(landing)
+                # Peers may have filled the other rows.
+                for rows in joined_rows(receives):
+                    incoming[rows].set(landing[rows])
                 # The copy is asynchronous, and the checkpoint writer may get this buffer next.
                 backend.synchronize()
 

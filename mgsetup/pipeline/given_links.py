@@ -9,7 +9,7 @@ import xxhash
 
 from mgsetup.kernels.records import Dims, HostArray
 from mgsetup.lattice.gauge import GaugeField
-from mgsetup.parallel.comm import Message
+from mgsetup.parallel.route import Message
 from mgsetup.workspace.record import Source
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import prod
 
 from mgsetup.errors import NoResourcesError
+from mgsetup.kernels.inbox import INBOX_BYTES
 from mgsetup.kernels.records import COMPLEX_BYTES, Dims
 from mgsetup.lattice.gauge import LINK_SITE_BYTES
 from mgsetup.multigrid.bootstrap import bootstrap_block
@@ -13,6 +14,7 @@ from mgsetup.workspace.record import SetupRecord
 
 TABLES_SITE_BYTES = 24
 """Beside the neighbour table."""
+GHOST_TABLES_BYTES = 96
 WORK_FIELDS = {"filter": 4, "cg": 6, "bicgstab": 7}
 """Batches on the kept sites that each method holds."""
 WRITER_BYTES = 128 << 20
@@ -39,6 +41,8 @@ class _Model:
         self.fine = record.setup.action.footprint(has_half)
         forced = record.setup.forced_partition
         self.cut = [n > 1 or cut for n, cut in zip(grid, forced, strict=True)]
+        self.halo_copies = 1 + (prod(grid) > 1)
+        """Messages are held twice: to send and to receive."""
 
     def _local(self, level: int) -> Dims:
         return divide(self.record.layout(level).dims, self.grid, "grid")
@@ -49,7 +53,7 @@ class _Model:
         return prod(self._local(level)) * shape.components * COMPLEX_BYTES // (1 + shape.is_squared)
 
     def _surface(self, level: int) -> float:
-        """Ghost sites for each local site. An exchange holds them twice: to send and to receive."""
+        """Ghost sites for each local site."""
         depth = (self.record.layout(level) if level else self.record.setup.action).stencil.depth
         return sum(2 * depth * cut / n for n, cut in zip(self._local(level), self.cut, strict=True))
 
@@ -68,7 +72,7 @@ class _Model:
         narrow = self.has_half and level.method == "filter" and not number
         vectors = level.vectors * vector
         field = vector // (1 + narrow) // (1 + stencil.joins_parities)
-        halos = 2 * surface * (1 if number else self.fine.halo_share)
+        halos = self.halo_copies * surface * (1 if number else self.fine.halo_share)
         fewest = min(fixed or 1, level.vectors)
         for batch in range(fewest if fixed else level.vectors, fewest - 1, -1):
             work = round(batch * field * (WORK_FIELDS[level.method] + shape.is_squared + halos))
@@ -79,7 +83,7 @@ class _Model:
         block = bootstrap_block(self._local(number), dims, shape, stencil, products, level.vectors)
         if block and level.method == "filter":
             matrix, links = self._matrices(number, block)
-            temporary = max(4 * matrix + 2 * links, round(2 * surface * vectors))
+            temporary = max(4 * matrix + 2 * links, round(self.halo_copies * surface * vectors))
             needed = max(needed, vectors + temporary)
         return batch, needed
 
@@ -91,7 +95,11 @@ class _Model:
         in_double = sites * fine.in_double + ghosts * fine.ghost_in_double
         if any(self.cut):
             extended = (n + 2 * stencil.depth * cut for n, cut in zip(local, self.cut, strict=True))
-            held += prod(extended) * LINK_SITE_BYTES + ghosts * fine.ghost_held
+            held += prod(extended) * LINK_SITE_BYTES + ghosts * (
+                GHOST_TABLES_BYTES + fine.ghost_held
+            )
+        if has_half and prod(self.grid) > 1:
+            held += INBOX_BYTES
         if not has_half:
             held += min(WRITER_BYTES, 4 * self._vector_bytes(0) * self.record.levels[0].vectors)
         copies, squared = (shape := self.record.setup.action.shape).copies, shape.is_squared
@@ -107,7 +115,9 @@ class _Model:
             narrowed = squared and has_half
             held += basis // (1 + narrowed) + factors + 2 * matrix + links + has_half * links // 2
             unwritten += 0 if in_place else basis + links
-            exchanging = round(2 * self._surface(number) * basis) - 2 * matrix - links
+            exchanging = (
+                round(self.halo_copies * self._surface(number) * basis) - 2 * matrix - links
+            )
             if squared:
                 exchanging = narrowed * basis - links
             if not number and fine.coarsening_bases:

@@ -13,12 +13,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mgsetup.kernels.protocol import Backend
-from mgsetup.kernels.records import Dims, Field, HostArray, Precision
+from mgsetup.kernels.records import Dims, Field, HostArray, Packer, Precision
 from mgsetup.lattice.gauge import GaugeField
 from mgsetup.lattice.geometry import Lattice
 from mgsetup.measure.settings import Measure
 from mgsetup.operators.protocol import Operator
-from mgsetup.parallel.comm import Parcel
+from mgsetup.parallel.route import Arrival, Parcel, Route
 from mgsetup.pipeline.memory import MemoryPlan
 from mgsetup.solvers.state import IterationState
 from mgsetup.stages.kind import Attempt, Remedy
@@ -39,8 +39,8 @@ class _Echo:
     rank = local_rank = 0
     local_size = 1
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, size: int, has_peers: bool) -> None:
+        self.size, self._has_peers = size, has_peers
 
     def allgather(self, value: T) -> list[T]:
         return [value] * self.size
@@ -50,6 +50,10 @@ class _Echo:
 
     def exchange(self, backend: Backend, sent: Parcel, received: Parcel) -> Callable[[], None]:
         return lambda: None
+
+    def deliver(self, route: Route, packer: Packer, lasting: bool) -> Arrival:
+        arrival = route.post(packer, self.exchange)
+        return Arrival(arrival.ghost) if self._has_peers else arrival
 
     def after_failure(self) -> None:
         return None
@@ -143,8 +147,18 @@ def rehearse(
     record: SetupRecord, grid: Dims, memory: MemoryPlan, stand_in: Backend
 ) -> dict[str, str]:
     """Gives the stages that did not get to their end, each with the reason."""
-    record, cut_short = _self_contained(record), {}
-    lattice = Lattice(record.dims, stand_in, _Echo(prod(grid)), grid, record.setup.forced_partition)
+    record, cut_short = _self_contained(record), dict[str, str]()
+    # Halos that travel as messages take other kernels, and only the run finds out which it has.
+    for has_peers in (True, False)[: prod(grid)]:
+        ranks, forced = _Echo(prod(grid), has_peers), record.setup.forced_partition
+        cut_short |= _rehearse_on(
+            Lattice(record.dims, stand_in, ranks, grid, forced), record, memory
+        )
+    return cut_short
+
+
+def _rehearse_on(lattice: Lattice, record: SetupRecord, memory: MemoryPlan) -> dict[str, str]:
+    stand_in, cut_short = lattice.backend, {}
     work = _BlankWorkspace(record, lattice, None, ())
     work.link_defect = max(stand_in.link_defects(work.blank_gauge().links))
     context = _Rehearsal(work, work.blank_gauge(), memory)

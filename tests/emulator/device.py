@@ -4,6 +4,8 @@ This checks indexing, layouts and launch arguments. It says nothing about PTX, r
 """
 
 import ctypes
+import mmap
+import os
 import platform
 import shutil
 import subprocess
@@ -47,10 +49,35 @@ def library(source, *flags):
     return path
 
 
+class FileInbox:
+    """An `Inbox` in a mapped file. Kernels end as they are launched, so marks need nothing."""
+
+    def __init__(self, size):
+        self._file, self._others = tempfile.NamedTemporaryFile(), []  # noqa: SIM115
+        os.truncate(self._file.name, size)
+        self.handle = self._file.name
+        self.memory = DeviceArray(self._mapped(self.handle))
+
+    def _mapped(self, path):
+        with Path(path).open("r+b") as file:
+            return np.frombuffer(mmap.mmap(file.fileno(), 0), np.uint8)
+
+    def open(self, rank, handle):
+        self._others.append(other := self._mapped(handle))
+        return other.ctypes.data - self.memory.memory.ctypes.data
+
+    def mark(self, slot):
+        pass
+
+    def wait_for(self, rank, slot):
+        pass
+
+
 class EmulatedDevice:
     description = "CUDA emulated on the CPU"
     location = "host"
     architecture = peak_bytes = 0
+    inbox = FileInbox
 
     def __init__(self):
         self._turn = threading.Lock()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mgsetup.kernels.records import Blocks, GaugeLinks, Neighbours, complex_type
+from mgsetup.kernels.records import Blocks, Delivery, GaugeLinks, Neighbours, complex_type
 from tests.reference.coarse import to_blocks
 from tests.reference.gauge import fetch, gaussian
 
@@ -23,6 +23,16 @@ def supported(backend, precision):
 
 def table(backend, values):
     return backend.to_device(np.array(values, np.int32))
+
+
+def packed(backend, packer, sites, directions):
+    """The ghost rows of these sites, which the kernel is given in another order."""
+    rows = np.arange(len(sites))
+    listed = np.column_stack([sites, directions, 0 * rows, rows + 5])[::-1]
+    out = backend.empty((len(sites), *packer.row_shape), packer.dtype)
+    distances = backend.to_device(np.zeros(1, np.int64))
+    packer.pack(out, Delivery(table(backend, listed).copy(), distances, 5))
+    return out
 
 
 def field_from(backend, values, precision="single", start=0):
@@ -112,21 +122,21 @@ class Box:
         is_last = self.coordinates % self.dims == np.subtract(self.dims, 1)
         return table(self.backend, is_last @ (1 << np.arange(4)))
 
-    def reach(self, held=None, ghost_rows=None, sites=None):
-        """With the ghosts of the `held` sites, which ghost_rows(origins, directions) makes."""
+    def reach(self, held=None, packer=None, sites=None):
+        """With the ghosts of the `held` sites, which the packer makes."""
         neighbours = table(self.backend, self.neighbours)
         sites = None if sites is None else table(self.backend, sites)
         if held is None or not any(self.depth):
             return Neighbours(neighbours, sites)
         first, stop = np.searchsorted(self.ghost_origins, [held.start, held.stop])
         lists = (self.ghost_origins[first:stop], self.ghost_directions[first:stop])
-        ghost = ghost_rows(*(table(self.backend, values) for values in lists))
+        ghost = packed(self.backend, packer, *lists)
         return Neighbours(neighbours, sites, ghost, self.volume + int(first))
 
     def reach_of(self, data, held=None, sites=None):
         """With ghosts that are rows of this array, whose first row is the first `held` site."""
         held = self.sites if held is None else held
-        return self.reach(held, lambda rows, _: self.backend.gather(data, rows, held.start), sites)
+        return self.reach(held, self.backend.row_packer(data, held.start), sites)
 
     def inner_and_edge(self, sites):
         """The sites with no ghost neighbour, and the others."""

@@ -13,7 +13,7 @@ from mgsetup.kernels.cpu.allowance import allowances
 from mgsetup.kernels.cpu.backend import CpuBackend
 from mgsetup.kernels.records import Projection
 from mgsetup.kernels.wilson import HopForm
-from tests.kernels.harness import Box, entries_of, table, values_of
+from tests.kernels.harness import Box, entries_of, packed, values_of
 from tests.kernels.wilson_inputs import KAPPA, WilsonInputs
 
 
@@ -79,7 +79,7 @@ def test_arguments_that_would_run_out_of_bounds_are_refused():
     with pytest.raises(IndexError, match="outside the output"):
         backend.wilson_hop(even, odd, links, box.reach(sites=odd.sites), HopForm(1.0))
     with pytest.raises(IndexError, match="outside the source"):
-        backend.pack_spinors(odd, table(backend, [0]), table(backend, [3]), False)
+        packed(backend, backend.spinor_packer(odd, False), [0], [3])
     with pytest.raises(ValueError, match="expected contiguous complex64"):
         backend.wilson_hop(
             even, box.field(box.random(4, 12, 0), "double"), links, box.reach(), HopForm(1.0)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mgsetup.kernels.wilson import HopForm, SiteTerm
-from tests.kernels.harness import Box, assert_close, supported, table, values_of
+from tests.kernels.harness import Box, assert_close, packed, supported, values_of
 from tests.kernels.wilson_inputs import WilsonInputs
 from tests.reference import wilson
 from tests.reference.coarse import apply_diagonal
@@ -90,13 +90,13 @@ def test_hop(backend, case):
     if case.adjoint_last:
         expected = _term_twin(after, expected, True)
 
-    def packed(sites, directions):
-        return backend.pack_spinors(source, sites, directions, dagger)
-
     reaches = [box.reach()]
     if case.cut:
         inner, edge = box.inner_and_edge(written)
-        reaches = [box.reach(sites=inner), box.reach(read, packed, edge)]
+        reaches = [
+            box.reach(sites=inner),
+            box.reach(read, backend.spinor_packer(source, dagger), edge),
+        ]
     for reach in reaches:
         backend.wilson_hop(out, source, links, reach, HopForm(SCALE, **options))
     assert_close(values_of(backend, out), box.local(expected)[written], matrices)
@@ -115,9 +115,9 @@ def test_hop_writes_only_the_listed_sites(backend, sites):
 
 
 def test_packing_no_sites_gives_no_rows(backend):
-    box, none = Box(backend, (2, 2, 2, 2)), table(backend, [])
+    box = Box(backend, (2, 2, 2, 2))
     source = box.field(box.random(1, 12, 0), "double")
-    assert len(backend.pack_spinors(source, none, none, False)) == 0
+    assert len(packed(backend, backend.spinor_packer(source, False), [], [])) == 0
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,9 @@ from mgsetup.lattice.ghost import extend
 from mgsetup.multigrid.galerkin import coarsen
 from mgsetup.multigrid.transfer import build_transfer
 from mgsetup.operators.even_odd import EvenOdd
-from mgsetup.parallel.comm import Message, available_memory
+from mgsetup.parallel.comm import available_memory
 from mgsetup.parallel.mpi import MpiRanks, takes_device_buffers
+from mgsetup.parallel.route import Message
 from tests.actions.examples import EXAMPLES
 from tests.reference.gauge import gaussian, random_links
 from tests.support.engine import applied, box_of, field_of, gauge_on, values_of
@@ -64,6 +65,9 @@ class LazyDevice:
 
     def __init__(self, value):
         self.value, self._source = value, [value]
+
+    def __getitem__(self, rows):
+        return self
 
     def get(self, out):
         out[0] = self.value

@@ -1,4 +1,4 @@
-"""Real MPI ranks against one rank: see rank_checks.py."""
+"""Real MPI ranks against one rank: see rank_checks.py and way_checks.py."""
 
 import json
 import os
@@ -10,6 +10,7 @@ import pytest
 
 from mgsetup.jobs.launchers import find_mpiexec, mpi_environment
 from tests.actions.examples import EXAMPLES
+from tests.conftest import backend_named
 
 
 def along(mu, value, rest):
@@ -30,14 +31,25 @@ def cases(ranks):
         yield "twisted-clover", (2, 4, 2, 6), (1, 2, 1, 2), [(2, 2, 2, 1)]
 
 
+def run_on_ranks(ranks, module, *arguments):
+    command = [*find_mpiexec(), "-n", str(ranks), sys.executable, "-m", "mpi4py"]
+    command += ["-m", f"tests.parallel.{module}", *arguments]
+    environment = {**os.environ, **mpi_environment()}
+    root = Path(__file__).parents[2]
+    return subprocess.run(
+        command, env=environment, cwd=root, capture_output=True, text=True, timeout=400
+    )
+
+
 @pytest.mark.parametrize("ranks", [2, 3, 4])
 def test_operators_on_several_ranks_equal_those_on_one(real_backend, ranks):
     listed = list(cases(ranks))
-    command = [*find_mpiexec(), "-n", str(ranks), sys.executable, "-m", "mpi4py"]
-    command += ["-m", "tests.parallel.rank_checks", real_backend.name, json.dumps(listed)]
-    environment = {**os.environ, **mpi_environment()}
-    root = Path(__file__).parents[2]
-    done = subprocess.run(
-        command, env=environment, cwd=root, capture_output=True, text=True, timeout=400
-    )
+    done = run_on_ranks(ranks, "rank_checks", real_backend.name, json.dumps(listed))
     assert f"{len(listed)} cases agree" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(("name", "ranks"), [("emulated", 4), ("cuda", 2), ("cuda", 4)])
+def test_every_way_delivers_the_same_halos(name, ranks):
+    backend_named(name)
+    done = run_on_ranks(ranks, "way_checks", name)
+    assert (done.stdout.count("all is well"), done.returncode) == (ranks, 0), done.stderr

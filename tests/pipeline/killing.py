@@ -48,6 +48,9 @@ class QueueRanks:
             incoming[message.rows] = posted[message.rank][self.rank, message.tag]
         return lambda: None
 
+    def deliver(self, route, packer, lasting):
+        return route.post(packer, self.exchange)
+
     def after_failure(self):
         return None
 

@@ -49,15 +49,21 @@ INLINE void add_direction(const Args& args, int direction, int site, int neighbo
   const bool forward = direction < 4;
   const int mu = direction % 4;
   Complex<T> half[6];
-  if (GHOSTS && neighbour >= args.volume) {
-    const Index row = (neighbour - args.first_ghost) * SPINORS + own;
-    load_components(args.ghost + row * (3 * LANES) + lane, LANES, half);
-  } else {
-    Complex<T> spinor[12];
-    const int row = (neighbour - int(args.source_first)) * SPINORS + own;
-    load_components(args.source + Index(row) * (6 * LANES) + lane, LANES, spinor);
-    project(spinor, direction, DAGGER, half);
+  // A ghost is projected already, and stands for a spinor whose lower spins are zero. A branch
+  // here would keep the loads of one direction from overlapping with the next.
+  const bool is_ghost = GHOSTS && neighbour >= args.volume;
+  const int row =
+      (neighbour - int(is_ghost ? args.first_ghost : args.source_first)) * SPINORS + own;
+  const Quad<T>* quads = (is_ghost ? args.ghost : args.source) + lane +
+                         Index(row) * (is_ghost ? 3 * LANES : 6 * LANES);
+  Complex<T> spinor[12];
+  UNROLL for (int q = 0; q < 6; q++) {
+    Quad<T> quad = {};
+    if (q < 3 || !is_ghost) quad = quads[q * LANES];
+    spinor[2 * q] = quad.z[0];
+    spinor[2 * q + 1] = quad.z[1];
   }
+  project(spinor, direction, DAGGER, half);
   Complex<T> link[10];
   load_link(args, mu, forward ? site : neighbour, link);
   UNROLL for (int spin = 0; spin < 2; spin++) {

@@ -1,30 +1,34 @@
-// Spin-projects the sites that other ranks need.
+// Spin-projects the sites that other ranks need, and stores them there.
+//
+// A thread makes one quad, so that a warp's stores are contiguous however few the lanes are.
+//
 // Constants: FIELD (precision), DAGGER, SPINORS (of a site).
+#include "delivery.cuh"
 #include "spin.cuh"
 
 using T = Lane<FIELD>;
 
 struct Args {
-  Quad<T>* out;
+  Delivery delivery;
   const Quad<T>* source;
-  const int* sites;
-  const int* directions;
-  Index count, lanes, source_first;
+  Index lanes, source_first;
 };
 
 KERNEL wilson_pack(ARGS Args args) {
-  const Index job = thread_index() / SPINORS, row = job / args.lanes, lane = job % args.lanes;
-  const int own = thread_index() % SPINORS;
-  if (row >= args.count) return;
-  Complex<T> spinor[12], half[6];
-  const Index site = (args.sites[row] - args.source_first) * SPINORS + own;
-  load_components(args.source + site * 6 * args.lanes + lane, args.lanes, spinor);
-  // A constant direction keeps the spinor in registers.
-  const int wanted = args.directions[row];
-  UNROLL for (int direction = 0; direction < 8; direction++) {
-    if (direction == wanted) project(spinor, direction, DAGGER, half);
+  const int lanes = args.lanes, row_quads = 3 * SPINORS * lanes;
+  const Index row = thread_index() / row_quads;
+  if (row >= args.delivery.count) return;
+  const int at = thread_index() - row * row_quads, lane = at % lanes;
+  const int own = at / lanes / 3, q = at / lanes % 3;
+  const Shipment shipment = args.delivery.table[row];
+  const Index site = (shipment.site - args.source_first) * SPINORS + own;
+  const Quad<T>* spinor = args.source + site * 6 * lanes + lane;
+  Quad<T> half = spinor[q * lanes];
+  UNROLL for (int i = 0; i < 2; i++) {
+    const int spin = (2 * q + i) / 3;
+    const int partner = 3 * gamma_column(shipment.direction % 4, spin) + (2 * q + i) % 3;
+    const Complex<T> lower = spinor[partner / 2 * lanes].z[partner % 2];
+    half.z[i] = half.z[i] + times_i_power(projector_power(shipment.direction, spin, DAGGER), lower);
   }
-  UNROLL for (int q = 0; q < 3; q++) {
-    args.out[((row * SPINORS + own) * 3 + q) * args.lanes + lane] = {half[2 * q], half[2 * q + 1]};
-  }
+  args.delivery.row_of<Quad<T>>(shipment, row_quads)[at] = half;
 }

@@ -78,7 +78,7 @@ class MobiusOperator:
         self.links.halo.sweep(
             out.sites,
             source.sites,
-            lambda sites, directions: backend.pack_spinors(source, sites, directions, form.dagger),
+            backend.spinor_packer(source, form.dagger),
             lambda neighbours: backend.mobius_hop(out, source, links, neighbours, form),
         )
 

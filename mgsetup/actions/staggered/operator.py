@@ -55,7 +55,7 @@ class _Dirac:
         self.halo.sweep(
             out.sites,
             source.sites,
-            lambda sites, _: backend.gather(source.data, sites, source.sites.start),
+            backend.row_packer(source.data, source.sites.start),
             lambda found: backend.colour_hop(out, source, links, found, scale, plus),
         )
 

@@ -79,7 +79,7 @@ class WilsonOperator:
         self.halo.sweep(
             out.sites,
             source.sites,
-            lambda sites, directions: backend.pack_spinors(source, sites, directions, form.dagger),
+            backend.spinor_packer(source, form.dagger),
             lambda neighbours: backend.wilson_hop(out, source, links, neighbours, form),
         )
 
