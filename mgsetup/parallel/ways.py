@@ -46,6 +46,7 @@ class Carrier(NodeRanks, Protocol):
 
 
 def _allowed(said: bool | None, is_offered: bool) -> set[bool]:
+    """The values of a switch that are left to the trials."""
     return {is_offered} if said else {False, is_offered}
 
 
@@ -54,7 +55,8 @@ class Courier:
 
     def __init__(self) -> None:
         self.peers, self.ways = Peers(), list[Way]()
-        self.chosen: dict[tuple[Dims, int], Way] = {}
+        self.chosen: dict[tuple[int, Dims], Way] = {}
+        """By size class and grid."""
 
     def start_over(self) -> None:
         """After a failure, which may have left the ranks at different points."""
@@ -62,17 +64,24 @@ class Courier:
 
     def deliver(self, comm: Carrier, route: Route, packer: Packer, lasting: bool) -> Arrival:
         self.ways = self.ways or self._agree_on_ways(comm, route.backend)
+        return self._send(comm, route, packer, lasting, self._way(comm, route, packer, lasting))
+
+    def _way(self, comm: Carrier, route: Route, packer: Packer, lasting: bool) -> Way:
+        if len(self.ways) == 1:
+            return self.ways[0]
+        if lasting:
+            # These are large and rare, so that trials would cost more than they can gain.
+            return self.chosen[max(self.chosen)] if self.chosen else self.ways[0]
         size = route.most_rows * row_bytes(packer)
-        kind = route.grid, size.bit_length() // BITS_PER_CLASS
-        # Lasting ghosts are large and rare, so that trials would cost more than they can gain.
-        if kind not in self.chosen and not lasting and len(self.ways) > 1:
+        if (kind := (size.bit_length() // BITS_PER_CLASS, route.grid)) not in self.chosen:
             repeats = min(1 + TRIAL_BYTES // (1 + size), MOST_REPEATS)
             seconds = [self._time(comm, route, packer, way, repeats) for way in self.ways]
             self.chosen[kind] = self.ways[int(np.argmin(comm.sum(np.array(seconds))))]
-        largest = max(self.chosen, key=lambda each: each[1], default=kind) if lasting else kind
-        return self.send(comm, route, packer, lasting, self.chosen.get(largest, self.ways[0]))
+        return self.chosen[kind]
 
-    def send(self, comm: Carrier, route: Route, packer: Packer, lasting: bool, way: Way) -> Arrival:
+    def _send(
+        self, comm: Carrier, route: Route, packer: Packer, lasting: bool, way: Way
+    ) -> Arrival:
         exchange = partial(comm.exchange, cuda_aware=way.cuda_aware)
         if way.ipc and row_bytes(packer) <= self.peers.slot_bytes:
             return self.peers.deliver(comm, route, packer, lasting, exchange)
@@ -82,11 +91,8 @@ class Courier:
         """Those that every rank has and allows, the likeliest first."""
         if not isinstance(backend, SharesMemory):
             return [STAGED]
-        own = (
-            override(OVERRIDE),
-            _allowed(override(cuda_aware.OVERRIDE), comm.takes_device_buffers()),
-        )
-        said, aware = zip(*comm.allgather(own), strict=True)
+        own = _allowed(override(cuda_aware.OVERRIDE), comm.takes_device_buffers())
+        said, aware = zip(*comm.allgather((override(OVERRIDE), own)), strict=True)
         is_connected = False not in said and self.peers.connect(comm, backend)
         if all(said) and not is_connected and any(comm.allgather(len(comm.node_ranks) > 1)):
             reason = max(comm.allgather(self.peers.refusal))
@@ -100,7 +106,7 @@ class Courier:
             comm.allgather(None)
             started = time.perf_counter()
             for _ in range(count):
-                if finish := self.send(comm, route, packer, False, way).finish:
+                if finish := self._send(comm, route, packer, False, way).finish:
                     finish()
             route.backend.synchronize()
             return time.perf_counter() - started

@@ -35,6 +35,10 @@ LAYOUTS = [
 """Other partners from one to the next, odd boxes, corners, and halos deeper than a box."""
 
 
+KEPT = []
+"""Communicators, since an inbox must outlive the other ranks' use of it."""
+
+
 def labels(lattice, coordinates, turn):
     """A row for each site, which tells the site and the exchange."""
     places = (coordinates.T + lattice.origin) % lattice.dims
@@ -81,10 +85,6 @@ def ranks_with(ipc, node=range(SIZE), slot_bytes=1 << 16):
         yield comm, courier
 
 
-KEPT = []
-"""An inbox must outlive the other ranks' use of it."""
-
-
 def check_layout(ipc, peers, **options):
     with ranks_with(ipc, **options) as (comm, courier), comm.together():
         check_halos(comm)
@@ -105,8 +105,18 @@ def check_layouts():
         check_layout("1", pair, node=pair, slot_bytes=slot_bytes)
     tuned = check_layout("", everyone)
     assert {way.ipc for way in tuned.ways} == {False, True} and tuned.chosen
-    with patch.dict(os.environ, {cuda_aware.OVERRIDE: "0"}):
-        assert not any(way.ipc for way in check_layout("1", [], node=[RANK]).ways)
+    assert not any(way.ipc for way in check_layout("1", [], node=[RANK]).ways)
+
+
+def check_cuda_aware_mpi():
+    """Any MPI can read the emulated device's memory."""
+    pair = range(RANK // 2 * 2, RANK // 2 * 2 + 2)
+    with patch.object(GuestRanks, "takes_device_buffers", lambda self: True):
+        assert len(check_layout("", pair, node=pair).ways) == 4
+        with patch.dict(os.environ, {cuda_aware.OVERRIDE: "1"}):
+            assert check_layout("1", pair, node=pair).ways == [(True, True)]
+    with patch.object(GuestRanks, "takes_device_buffers", lambda self: RANK > 0):
+        assert check_layout("0", []).ways == [ways.STAGED]
 
 
 def check_refusals():
@@ -129,7 +139,7 @@ def check_that_a_failure_leaves_nobody_waiting():
     for ipc in ("1", ""):
         with ranks_with(ipc) as (comm, courier):
             inboxes = set()
-            for sweeps in range(3):
+            for sweeps in (0, 3):
                 with pytest.raises(ComputationError, match="rank 1: Zero"), comm.together():
                     halo = halos(comm)[0]
                     for turn in range(9):
@@ -153,6 +163,8 @@ def check_that_a_route_ends_with_its_lattice():
 
 if __name__ == "__main__":
     check_layouts()
+    if sys.argv[1] == "emulated":
+        check_cuda_aware_mpi()
     check_refusals()
     check_that_a_failure_leaves_nobody_waiting()
     check_that_a_route_ends_with_its_lattice()
