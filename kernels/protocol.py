@@ -140,7 +140,11 @@ class TransferKernels(Protocol):
         """
 
     def lower_basis(self, basis: Field) -> Field:
-        """In `lowest_precision`, and a layout that only `restrict` and `prolong` can read."""
+        """In `lowest_precision`, and a layout that only `restrict` and `prolong` can read.
+
+        With it `restrict` may round its source to as many bits, whatever its size. `prolong` may
+        not: the errors would be alike over a block, and spoil an operator found by probing.
+        """
 
     def cholesky(self, gram: Field, earlier: Field | None, shift: float) -> Factors:
         """Factors G + shift·diag(G) = R†R for each block and chirality, in double precision.

@@ -11,7 +11,6 @@ from mgsetup.kernels.records import (
     Array,
     Field,
     Matrices,
-    Neighbours,
     Terms,
 )
 
@@ -22,13 +21,10 @@ NO_TERM = (None, 0.0, 0.0)
 
 
 class Mode(IntEnum):
-    STENCIL = 0
-    DIAGONAL = 1
-    MULTIPLY = 2
-    RESTRICT = 3
-    PROLONG = 4
-    GRAM = 5
-    ROTATE = 6
+    DIAGONAL = 0
+    MULTIPLY = 1
+    PROLONG = 2
+    ROTATE = 3
 
 
 def added_arguments(plus: Terms, most: int = MOST_TERMS) -> list[Any]:
@@ -39,6 +35,10 @@ def added_arguments(plus: Terms, most: int = MOST_TERMS) -> list[Any]:
 def also_read(out: Field, plus: Terms) -> Array | None:
     """`out`'s array if it is among the added fields, which cover the same sites."""
     return out.data if any(field.data is out.data for _, field in plus) else None
+
+
+def matrix_code(data: Array) -> int:
+    return PRECISION_CODES["half" if data.itemsize == 2 else "single"]
 
 
 def even_split(tiles: int, most: int) -> int:
@@ -66,6 +66,19 @@ class CudaProducts(CudaFields):
         data = self.empty((volume, slots, quads, 2 * quads, 4), np.float32)
         return Matrices(data, slots, size, "single")
 
+    def _lowered(self, data: Array) -> Array:
+        """Quads in 16 bits, with an even number of lanes."""
+        lanes = data.shape[-2]
+        out = self.empty((*data.shape[:-2], lanes + lanes % 2, 4), np.float16)
+        self.launch(
+            "matrix_moves.lower_quads",
+            {"MATRIX": matrix_code(out)},
+            (out, data, out.size // 8, lanes),
+            cover(out.size // 8, 256),
+            Cost(0, out.nbytes + data.nbytes),
+        )
+        return out
+
     def _product(
         self,
         mode: Mode,
@@ -74,27 +87,20 @@ class CudaProducts(CudaFields):
         jobs: int,
         out_quads: int,
         k_quads: int,
-        terms: int = 1,
         out_items: int = 1,
         transposed: bool = False,
         conjugate: bool = False,
-        rough: bool = False,
-        table: Array | None = None,
-        neighbours: Neighbours | None = None,
-        firsts: tuple[int, int, int] = (0, 0, 0),
+        aggregates: Array | None = None,
+        firsts: tuple[int, int] = (0, 0),
         extent: int = 0,
-        scale: float = 1,
-        plus: Terms = (),
         overwritten: Array | None = None,
     ) -> None:
-        """See product.cu. `arrays` and `firsts` are out, left and right."""
-        out, left, right = arrays
-        ghost, sites = (neighbours.ghost, neighbours.sites) if neighbours else (None, None)
+        """See product.cu. `arrays` are out, left and right, and `firsts` of the first two."""
+        _, left, right = arrays
         lanes, left_lanes = right.shape[-2], left.shape[-2]
         constants = {
             "MODE": mode,
-            "MATRIX": PRECISION_CODES["half" if left.itemsize == 2 else "single"],
-            "TERMS": terms,
+            "MATRIX": matrix_code(left),
             "K_QUADS": k_quads,
             "OUT_ITEMS": out_items,
             "OUT_QUADS": out_quads,
@@ -102,25 +108,19 @@ class CudaProducts(CudaFields):
             "LEFT_LANES": left_lanes,
             "TRANSPOSED": transposed,
             "CONJUGATE": conjugate,
-            "ROUGH": rough,
-            "LISTED": sites is not None,
-            "GHOSTS": ghost is not None,
-            "PLUS": len(plus),
         }
-        places = (jobs, *firsts, neighbours.first_ghost if neighbours else 0, extent)
-        pointers = (out, left, right, ghost, table, sites)
         rows = 2 * out_items * out_quads
-        entries = 2 * jobs * terms * k_quads * rows
-        moved = 2 * entries * left.itemsize + 8 * jobs * rows * lanes * (1 + len(plus))
+        entries = 2 * jobs * k_quads * rows
+        moved = 2 * entries * left.itemsize + 8 * jobs * rows * lanes
         self.launch(
             "product",
             constants,
-            (*pointers, *places, float(scale), *added_arguments(plus)),
+            (*arrays, aggregates, jobs, *firsts, extent),
             # Only a warp that owns whole rows can write them in place.
             lambda: _product_shapes(jobs, rows, lanes, mode in (Mode.PROLONG, Mode.ROTATE)),
             Cost(
                 8 * entries * lanes,
-                moved + (right is not left) * right.nbytes,
+                moved + right.nbytes,
                 f"{mode.name.lower()} {jobs}×{rows}×{lanes}",
                 tensor_cores=True,
             ),

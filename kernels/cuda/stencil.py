@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from mgsetup.kernels.cuda.launcher import PRECISION_CODES, Cost, Shape, cover
-from mgsetup.kernels.cuda.products import CudaProducts, Mode, also_read
+from mgsetup.kernels.cuda.long_products import CudaLongProducts, Rounding, Sum
+from mgsetup.kernels.cuda.products import Mode
 from mgsetup.kernels.cuda.transfer import SHARED_BYTES
 from mgsetup.kernels.records import (
     Array,
@@ -22,7 +23,7 @@ def _padded_size(matrices: Matrices) -> int:
     return int(matrices.data.shape[3])
 
 
-class CudaStencils(CudaProducts):
+class CudaStencils(CudaLongProducts):
     def _move_matrices(self, stored: Matrices, values: Array, sites: Array, unload: bool) -> None:
         padded = _padded_size(stored)
         self.launch(
@@ -44,9 +45,7 @@ class CudaStencils(CudaProducts):
         return values
 
     def lower_matrices(self, source: Matrices) -> Matrices:
-        out = self.empty(source.data.shape, np.float16)
-        out[...] = source.data
-        return replace(source, data=out, precision="half")
+        return replace(source, data=self._lowered(source.data), precision="half")
 
     def invert(self, diagonal: Matrices) -> Matrices:
         count, size = len(diagonal.data), diagonal.size
@@ -79,12 +78,12 @@ class CudaStencils(CudaProducts):
 
     def adjoint_links(self, links: Matrices, neighbours: Neighbours) -> Matrices:
         out = self.empty(links.data.shape, links.data.dtype)
-        sizes = (len(out), links.slots, neighbours.first_ghost, _padded_size(links))
+        sizes = (len(out), links.slots, neighbours.first_ghost, _padded_size(links) // 2)
         self.launch(
             "matrix_moves.adjoint_links",
             {"MATRIX": PRECISION_CODES[links.precision]},
             (out, links.data, neighbours.ghost, neighbours.table, *sizes),
-            cover(out.size // 2, 256),
+            Shape(len(out) * links.slots, 192),
             Cost(0, 2 * out.nbytes),
         )
         return replace(links, data=out)
@@ -98,7 +97,7 @@ class CudaStencils(CudaProducts):
             k_quads=out.data.shape[1],
             transposed=dagger,
             conjugate=dagger,
-            firsts=(out.sites.start, 0, 0),
+            firsts=(out.sites.start, 0),
         )
 
     def stencil_hop(
@@ -111,19 +110,16 @@ class CudaStencils(CudaProducts):
         plus: Terms,
         rough: bool = False,
     ) -> None:
-        self._product(
-            Mode.STENCIL,
+        self._long_product(
+            Sum.STENCIL,
             (out.data, links.data, source.data),
-            jobs=len(out.sites if neighbours.sites is None else neighbours.sites),
-            out_quads=out.data.shape[1],
-            k_quads=out.data.shape[1],
+            results=len(out.sites),
             terms=links.slots,
-            rough=rough and links.precision == "half",
-            table=neighbours.table,
-            neighbours=neighbours,
+            k_quads=out.data.shape[1],
+            rounding=Rounding.TO_HALF if rough and links.precision == "half" else Rounding.EXACT,
+            reach=neighbours,
             firsts=(out.sites.start, 0, source.sites.start),
             extent=len(neighbours.table),
             scale=scale,
             plus=plus,
-            overwritten=also_read(out, plus),
         )

@@ -6,28 +6,28 @@ import numpy as np
 
 from mgsetup.kernels.cuda.fields import half_quads
 from mgsetup.kernels.cuda.launcher import Cost, Shape
-from mgsetup.kernels.cuda.products import CudaProducts, Mode
-from mgsetup.kernels.records import Array, Factors, Field, HostArray
+from mgsetup.kernels.cuda.long_products import CudaLongProducts, Rounding, Sum
+from mgsetup.kernels.cuda.products import Mode
+from mgsetup.kernels.records import Array, Factors, Field, HostArray, Neighbours
 
 SHARED_BYTES = 44 << 10
 """The static shared memory that a kernel's work matrix may take."""
 GRAM_QUADS = 768
-"""About how many quads of each vector one warp sums in single precision."""
+"""About how many quads of each vector one block sums in single precision."""
 ROTATED_SITES = 4
 """The rows of this many sites fill whole tiles."""
 
 
-class CudaTransfers(CudaProducts):
+class CudaTransfers(CudaLongProducts):
     def restrict(self, out: Field, basis: Field, source: Field, aggregates: Array) -> None:
-        self._product(
-            Mode.RESTRICT,
+        self._long_product(
+            Sum.RESTRICT,
             (out.data, basis.data, source.data),
-            jobs=len(aggregates),
-            out_quads=(basis.vectors + 1) // 2,
-            k_quads=half_quads(basis.components),
+            results=len(aggregates),
             terms=aggregates.shape[1],
-            conjugate=True,
-            table=aggregates,
+            k_quads=half_quads(basis.components),
+            rounding=Rounding.TO_TF32 if basis.precision == "half" else Rounding.EXACT,
+            reach=Neighbours(aggregates),
             firsts=(0, basis.sites.start, source.sites.start),
         )
 
@@ -40,15 +40,13 @@ class CudaTransfers(CudaProducts):
             out_quads=half_quads(basis.components),
             k_quads=(basis.vectors + 1) // 2,
             transposed=True,
-            table=aggregates,
-            firsts=(out.sites.start, basis.sites.start, 0),
+            aggregates=aggregates,
+            firsts=(out.sites.start, basis.sites.start),
             overwritten=out.data if out.data is basis.data else None,
         )
 
     def lower_basis(self, basis: Field) -> Field:
-        out = self.empty(basis.data.shape, np.float16)
-        out[...] = basis.data
-        return replace(basis, data=out, precision="half")
+        return replace(basis, data=self._lowered(basis.data), precision="half")
 
     def cholesky(self, gram: Field, earlier: Field | None, shift: float) -> Factors:
         count, size = len(gram.sites) * gram.components // gram.vectors, gram.vectors
@@ -73,14 +71,12 @@ class CudaTransfers(CudaProducts):
         terms = -(-GRAM_QUADS // half_quads(source.components))
         jobs, quads = -(-items // terms), (size + 1) // 2
         partials = self.empty((jobs, quads, size, 4), np.float32)
-        self._product(
-            Mode.GRAM,
+        self._long_product(
+            Sum.GRAM,
             (partials, source.data, source.data),
-            jobs=jobs,
-            out_quads=quads,
+            results=jobs,
             k_quads=half_quads(source.components),
             terms=terms,
-            conjugate=True,
             extent=items,
         )
         sums = self._column_sums(partials).view(np.complex128)

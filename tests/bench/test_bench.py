@@ -41,6 +41,7 @@ def test_each_cuda_kernel_of_a_set_up_is_listed(backend):
     bench.limits = Limits(1e12, 1e12, 1e12)
     kernels = {figure.name.split()[0] for figure in bench.kernels()}
     expected = {"wilson_hop", "galerkin", "product", "cholesky", "invert", "dots", "combine"}
+    expected |= {"long_product"}
     assert kernels == set() if backend.name == "cpu" else kernels >= expected
 
 

@@ -34,6 +34,7 @@ inline double __longlong_as_double(long long bits) { return same_bits<double>(bi
 inline int min(int a, int b) { return a < b ? a : b; }
 inline int max(int a, int b) { return a > b ? a : b; }
 
+inline void __syncwarp() { warp_exchange(&threadIdx, 0); }
 template <typename T>
 inline T __shfl_sync(unsigned, T value, int lane) {
   return same_bits<T>(warp_exchange(&value, 1)[8 * lane]);
@@ -68,6 +69,18 @@ inline T load_once(const T* address) {
 template <typename T>
 inline void store_once(T* address, T value) {
   *address = value;
+}
+
+// A copy spoils its target at once and arrives as late as it may, which shows a missing wait.
+void queue_copy(void* shared, const void* global);
+void close_copies();
+void finish_copies(int latest);
+inline void start_copy(void* shared, const void* global, bool present) {
+  queue_copy(shared, present ? global : nullptr);
+}
+template <int LATEST>
+inline void await_copies() {
+  finish_copies(LATEST);
 }
 
 template <typename Args>

@@ -3,6 +3,8 @@
 #include <setjmp.h>
 #include <ucontext.h>
 
+#include <deque>
+
 #include "cuda_on_host.h"
 
 Coordinate threadIdx, blockIdx, blockDim, gridDim;
@@ -19,6 +21,14 @@ struct Thread {
   int exchanges;
   char stack[STACK_BYTES];
 } threads[MOST_THREADS];
+
+struct Copy {
+  void* to;
+  const void* from;  // null for zeros
+  long group;
+};
+std::deque<Copy> copies[MOST_THREADS];
+long closed_groups[MOST_THREADS];
 
 jmp_buf scheduler;
 void (*kernel_body)(const void*);
@@ -82,6 +92,17 @@ const unsigned* warp_exchange(const void* words, int count) {
   memcpy(mailbox[threadIdx.x % 32], words, 4 * count);
   yield(IN_WARP);
   return mailbox[0];
+}
+
+void queue_copy(void* shared, const void* global) {
+  memset(shared, 255, 16);
+  copies[threadIdx.x].push_back({shared, global, closed_groups[threadIdx.x]});
+}
+void close_copies() { closed_groups[threadIdx.x]++; }
+void finish_copies(int latest) {
+  auto& queue = copies[threadIdx.x];
+  for (; !queue.empty() && queue[0].group + latest < closed_groups[threadIdx.x]; queue.pop_front())
+    queue[0].from ? memcpy(queue[0].to, queue[0].from, 16) : memset(queue[0].to, 0, 16);
 }
 
 void run_grid(void (*body)(const void*), const void* arguments, int blocks, int count) {

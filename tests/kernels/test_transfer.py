@@ -54,11 +54,49 @@ def test_restrict_and_prolong(backend, components, size, vectors, dims, block, p
 
 
 @pytest.mark.parametrize(
+    ("components", "size", "vectors", "block", "parity"),
+    [
+        (12, 24, 12, (2, 2, 2, 2), 1),
+        (14, 7, 3, (1, 1, 1, 2), 0),
+        pytest.param(12, 24, 1, (2, 2, 2, 2), 0, marks=pytest.mark.large),
+        pytest.param(144, 64, 12, (2, 2, 2, 2), 0, marks=pytest.mark.large),
+        pytest.param(48, 96, 41, (2, 1, 1, 2), None, marks=pytest.mark.large),
+    ],
+    ids=str,
+)
+def test_a_lowered_basis_takes_vectors_of_any_size(
+    backend, components, size, vectors, block, parity
+):
+    box = Box(backend, (2, 2, 2, 4))
+    sites = box.sites if parity is None else box.parities[parity]
+    coarse, blocks = box.aggregates(block, None if parity is None else sites)
+    twin_basis, psi = box.random(size, components, 0), box.random(vectors, components, 1)
+    weights, sizes = (
+        coarse.random(vectors, 2 * size, 2),
+        np.geomspace(1e-20, 1e20, vectors)[:, None],
+    )
+    twin_basis = np.round(64 * twin_basis) / 64  # 16 bits hold these exactly
+    basis, fine = backend.lower_basis(box.field(twin_basis)), box.field(psi * sizes, sites=sites)
+    assert basis.precision == backend.lowest_precision
+
+    backend.restrict(out := coarse.field(weights), basis, fine, blocks)
+    held = np.isin(box.numbers, sites)[..., None, None]
+    expected = coarse.local(twin.restrict(twin_basis, psi * held, block))
+    assert_close(values_of(backend, out) / sizes, expected, basis.precision)
+
+    weights[..., 1:2, :] = 0
+    backend.prolong(fine, basis, coarse.field(weights * sizes), blocks)
+    expected = box.local(twin.prolong(twin_basis, weights, block))[sites]
+    assert_close(values_of(backend, fine) / sizes, expected)
+
+
+@pytest.mark.parametrize(
     ("components", "size", "block"),
     [
         (12, 1, (1, 1, 1, 1)),
         (12, 7, (3, 1, 2, 1)),
         (12, 24, (3, 2, 2, 1)),
+        pytest.param(12, 31, (3, 2, 2, 1), marks=pytest.mark.large),
         (48, 20, (1, 2, 1, 1)),
         pytest.param(48, 96, (3, 2, 2, 1), marks=pytest.mark.large),
     ],
@@ -109,7 +147,7 @@ def test_a_bad_pivot_is_reported(backend, fault):
 
 @pytest.mark.parametrize(
     ("sites", "components", "vectors", "columns"),
-    [(5, 12, 1, 4), (33, 14, 7, 7), (70, 12, 24, 24), (3, 48, 20, 1)],
+    [(5, 12, 1, 4), (33, 14, 11, 11), (70, 12, 24, 24), (3, 48, 20, 1)],
 )
 def test_gram_and_rotate(backend, sites, components, vectors, columns):
     values, matrix = gaussian((sites, vectors, components), 0), gaussian((vectors, columns), 1)

@@ -1,4 +1,4 @@
-// Everything that needs PTX: pairs of 16-bit floats, the tensor cores and cache hints.
+// Everything that needs PTX: pairs of 16-bit floats, the tensor cores, cache hints and copies.
 // Rounding is explicit, so that no tuned variant of a kernel differs in its bits.
 #pragma once
 
@@ -92,4 +92,18 @@ INLINE void store_once(T* address, T value) {
 #pragma unroll
   for (int i = 0; i < sizeof(T) / 16; i++)
     __stcs(reinterpret_cast<uint4*>(address) + i, data.words[i]);
+}
+
+// Starts a copy of 16 bytes to shared memory, or of zeros if they are not `present`.
+INLINE void start_copy(void* shared, const void* global, bool present) {
+  const unsigned to = __cvta_generic_to_shared(shared), bytes = present ? 16 : 0;
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(global), "r"(bytes)
+               : "memory");
+}
+// Makes a group of the copies that this thread has started since the last.
+INLINE void close_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+// Waits for all but this thread's latest groups.
+template <int LATEST>
+INLINE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(LATEST) : "memory");
 }

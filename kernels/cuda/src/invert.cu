@@ -29,6 +29,26 @@ INLINE int find_pivot(const Z* work, int k) {
   return best;
 }
 
+// A thread keeps to a few columns, whose part of the pivot row stays in registers.
+INLINE void eliminate(Z* work, const Z* pivot_row, const Z* pivot_column, int k) {
+  constexpr int ACROSS = 16, COLUMNS = (SIZE + ACROSS - 1) / ACROSS;
+  const int first = threadIdx.x % ACROSS;
+  Z factors[COLUMNS];
+  UNROLL for (int c = 0; c < COLUMNS; c++) factors[c] =
+      pivot_row[min(first + c * ACROSS, SIZE - 1)];
+  for (int row = threadIdx.x / ACROSS; row < SIZE; row += blockDim.x / ACROSS) {
+    const Z weight = row == k ? Z{1, 0} : -pivot_column[row];
+    Z *entries = work + row * STRIDE + first, kept[COLUMNS] = {};
+    UNROLL for (int c = 0; c < COLUMNS; c++) {
+      const int column = first + c * ACROSS;
+      if (column < SIZE && column != k && row != k) kept[c] = entries[c * ACROSS];
+    }
+    UNROLL for (int c = 0; c < COLUMNS; c++) {
+      if (first + c * ACROSS < SIZE) entries[c * ACROSS] = mul_add(weight, factors[c], kept[c]);
+    }
+  }
+}
+
 KERNEL invert(ARGS Args args) {
   __shared__ Z shared[IN_SHARED ? SIZE * STRIDE : 1], pivot_row[SIZE], pivot_column[SIZE];
   __shared__ int row_of_step[SIZE], source_column[SIZE];
@@ -56,12 +76,7 @@ KERNEL invert(ARGS Args args) {
       if (n != k) work[pivot * STRIDE + n] = work[k * STRIDE + n];
     }
     __syncthreads();
-    for (int n = threadIdx.x; n < SIZE * SIZE; n += blockDim.x) {
-      const int row = n / SIZE, column = n % SIZE;
-      Z& entry = work[row * STRIDE + column];
-      entry = row == k ? pivot_row[column]
-                       : mul_add(-pivot_column[row], pivot_row[column], column == k ? Z{} : entry);
-    }
+    eliminate(work, pivot_row, pivot_column, k);
     __syncthreads();
   }
 

@@ -44,23 +44,55 @@ KERNEL move_listed(ARGS ListArgs args) {
   }
 }
 
-struct AdjointArgs {
-  Entry* out;
-  const Entry* links;
-  const Entry* ghost;
-  const int* neighbours;
-  Index volume, slots, first_ghost, padded;
+// Two rows of a quad: entry (row, column) is z[2 row + column].
+struct alignas(16) Square {
+  Entry z[4];
 };
 
-// The adjoint stencil's link d at x is the adjoint of the opposite link at x + d.
+struct AdjointArgs {
+  Square* out;
+  const Square* links;
+  const Square* ghost;
+  const int* neighbours;
+  Index volume, slots, first_ghost, quads;
+};
+
+// The adjoint stencil's link d at x is the adjoint of the opposite link at x + d. A block takes
+// one.
 KERNEL adjoint_links(ARGS AdjointArgs args) {
-  const Place at(args.padded);
-  if (at.matrix >= args.volume * args.slots) return;
-  const Index neighbour = args.neighbours[at.matrix], entries = args.padded * args.padded;
-  const Entry* site = neighbour < args.volume
-                          ? args.links + neighbour * args.slots * entries
-                          : args.ghost + (neighbour - args.first_ghost) * args.slots * entries;
-  const Index opposite = (at.matrix + args.slots / 2) % args.slots;
-  args.out[thread_index()] =
-      conj(site[opposite * entries + entry_offset(at.row, at.column, args.padded)]);
+  const unsigned quads = args.quads, squares = quads * quads, slots = args.slots;
+  const Index neighbour = args.neighbours[blockIdx.x];
+  const Square* site = neighbour < args.volume
+                           ? args.links + neighbour * slots * squares
+                           : args.ghost + (neighbour - args.first_ghost) * slots * squares;
+  const Square* link = site + (blockIdx.x + slots / 2) % slots * squares;
+  for (unsigned n = threadIdx.x; n < squares; n += blockDim.x) {
+    const Square from = link[n % quads * quads + n / quads];
+    args.out[Index(blockIdx.x) * squares + n] = {conj(from.z[0]), conj(from.z[2]), conj(from.z[1]),
+                                                 conj(from.z[3])};
+  }
+}
+
+struct alignas(16) LanePair {
+  HalfQuad lanes[2];
+};
+
+struct LowerArgs {
+  LanePair* out;
+  const Quad<float>* source;
+  Index pairs, lanes;
+};
+
+// Rounds quads to 16 bits. An odd number of lanes gains one of zeros.
+KERNEL lower_quads(ARGS LowerArgs args) {
+  const Index pair = thread_index(), row_pairs = (args.lanes + 1) / 2;
+  if (pair >= args.pairs) return;
+  const bool is_odd = args.lanes % 2;
+  const Quad<float>* from = args.source + 2 * pair - (is_odd ? pair / row_pairs : 0);
+  const Quad<float> first = from[0],
+                    second = is_odd && (pair + 1) % row_pairs == 0 ? Quad<float>{} : from[1];
+  LanePair lowered;
+  narrow(first, lowered.lanes[0]);
+  narrow(second, lowered.lanes[1]);
+  args.out[pair] = lowered;
 }

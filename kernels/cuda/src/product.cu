@@ -1,87 +1,53 @@
-// Batches of small products out[i][v] = scale Σ_terms Σ_k L(i, k) R[k][v] + Σ plus on the tensor
-// cores: the coarse Dslash, site matrices, restriction, prolongation and Gram matrices.
+// Batches of small products out[i][v] = Σ_k L(i, k) R[k][v] on the tensor cores: site matrices,
+// prolongation and rotations. Long sums are in long_product.cu.
 //
 // MODE says where a job finds its items. A warp takes ROW_TILES × LANE_TILES tiles of one job.
 // The order of the sum does not depend on that shape.
 //
-// Constants: MODE, MATRIX (L's precision), TERMS, K_QUADS, OUT_ITEMS (those of a job share R, and
-// their rows fill the tiles together), OUT_QUADS, LANES, LEFT_LANES, TRANSPOSED (L's lanes run over
-// k, not i), CONJUGATE, ROUGH (R is rounded to 16 bits), LISTED, GHOSTS, PLUS, ROW_TILES,
-// LANE_TILES, UNROLLED_STEPS, THREADS.
+// Constants: MODE, MATRIX (L's precision), K_QUADS, OUT_ITEMS (those of a job share R, and their
+// rows fill the tiles together), OUT_QUADS, LANES, LEFT_LANES, TRANSPOSED (L's lanes run over k,
+// not i), CONJUGATE, ROW_TILES, LANE_TILES, UNROLLED_STEPS, THREADS.
 #include "tensor.cuh"
 
-enum Mode { STENCIL, DIAGONAL, MULTIPLY, RESTRICT, PROLONG, GRAM, ROTATE };
+enum Mode { DIAGONAL, MULTIPLY, PROLONG, ROTATE };
 
 using Stored = MatrixQuad<MATRIX>;
-
-struct Added {
-  const Quad<float>* field;
-  double weight;
-};
 
 struct Args {
   Quad<float>* out;
   const Stored* left;
   const Quad<float>* right;
-  const Quad<float>* ghost;
-  const int* table;  // neighbours, or aggregates
-  const int* sites;
-  Index jobs, out_first, left_first, right_first, first_ghost;
-  Index extent;  // STENCIL: volume; MULTIPLY: slots; GRAM and ROTATE: items
-  double scale;
-  Added plus[3];
+  const int* aggregates;
+  Index jobs, out_first, left_first;
+  Index extent;  // MULTIPLY: slots; ROTATE: items
 };
 
 constexpr int RIGHT_SIZE = K_QUADS * LANES;
 constexpr int LEFT_SIZE = (TRANSPOSED ? OUT_QUADS : K_QUADS) * LEFT_LANES;
 constexpr int ROW_GROUPS = (OUT_ITEMS * OUT_QUADS + 4 * ROW_TILES - 1) / (4 * ROW_TILES);
 constexpr int LANE_GROUPS = (LANES + 8 * LANE_TILES - 1) / (8 * LANE_TILES);
-constexpr int STEPS = (TERMS * K_QUADS + 3) / 4;
+constexpr int STEPS = (K_QUADS + 3) / 4;
 
 // The item that holds a quad of a job's result, or -1. In transfers an item is half a site.
 INLINE Index out_item(const Args& args, Index job, int quad) {
   const int part = OUT_ITEMS == 1 ? 0 : quad / OUT_QUADS;
   if (part >= OUT_ITEMS) return -1;
-  if (MODE == STENCIL && LISTED) return args.sites[job] - args.out_first;
   if (MODE == ROTATE) return job * OUT_ITEMS + part < args.extent ? job * OUT_ITEMS + part : -1;
   if (MODE != PROLONG) return job;
-  const int half = args.table[job * OUT_ITEMS + part];
+  const int half = args.aggregates[job * OUT_ITEMS + part];
   return half < 0 ? -1 : half - 2 * args.out_first;
 }
 
-// Null pointers for a term that does not exist.
-struct Pair {
-  const Stored* left;
-  const Quad<float>* right;
-};
+INLINE const Stored* left_item(const Args& args, Index item) {
+  return args.left +
+         (item + (args.out_first - args.left_first) * (MODE == PROLONG ? 2 : 1)) * LEFT_SIZE;
+}
 
-INLINE Pair term_items(const Args& args, Index job, Index item, int term) {
-  Index left = job, right = job;
-  if constexpr (MODE == STENCIL) {
-    left = (args.out_first + item) * TERMS + term;
-    const int neighbour = args.table[left];
-    if (GHOSTS && neighbour >= args.extent)
-      return {args.left + left * LEFT_SIZE,
-              args.ghost + (neighbour - args.first_ghost) * RIGHT_SIZE};
-    right = neighbour - args.right_first;
-  } else if constexpr (MODE == DIAGONAL) {
-    left = args.out_first + job;
-  } else if constexpr (MODE == MULTIPLY) {
-    right = job / args.extent;
-  } else if constexpr (MODE == RESTRICT) {
-    const int half = args.table[job * TERMS + term];
-    if (half < 0) return {};
-    left = half - 2 * args.left_first;
-    right = half - 2 * args.right_first;
-  } else if constexpr (MODE == PROLONG) {
-    left = item + (args.out_first - args.left_first) * 2;
-  } else if constexpr (MODE == GRAM) {
-    left = right = job * TERMS + term;
-    if (left >= args.extent) return {};
-  } else {
-    left = item, right = 0;
-  }
-  return {args.left + left * LEFT_SIZE, args.right + right * RIGHT_SIZE};
+INLINE const Quad<float>* right_item(const Args& args, Index job) {
+  return args.right + (MODE == MULTIPLY ? job / args.extent
+                       : MODE == ROTATE ? 0
+                                        : job) *
+                          RIGHT_SIZE;
 }
 
 INLINE Stored load_left(const Stored* item, int row, int quad, bool present) {
@@ -98,23 +64,16 @@ INLINE Stored load_left(const Stored* item, int row, int quad, bool present) {
   return CONJUGATE ? Stored{conj(value.z[0]), conj(value.z[1])} : value;
 }
 
-template <typename Left>
-INLINE void add_step(const Left (&lefts)[ROW_TILES], const Quad<float> (&rights)[LANE_TILES],
+INLINE void add_step(const Stored (&lefts)[ROW_TILES], const Quad<float> (&rights)[LANE_TILES],
                      Tile (&tiles)[ROW_TILES][LANE_TILES]) {
-  if constexpr (ROUGH) {
-    Left rounded[LANE_TILES];
-    UNROLL for (int v = 0; v < LANE_TILES; v++) narrow(rights[v], rounded[v]);
-    UNROLL for (int r = 0; r < ROW_TILES; r++) multiply_add(lefts[r], rounded, tiles[r]);
-  } else {
-    const Operands<Quad<float>, LANE_TILES> operands(rights);
-    UNROLL for (int r = 0; r < ROW_TILES; r++) {
-      Quad<float> left;
-      expand(lefts[r], left);
-      if constexpr (STEPS <= 4) {
-        operands.add_briefly<MATRIX == HALF>(left, tiles[r]);
-      } else {
-        operands.add<MATRIX == HALF>(left, tiles[r]);
-      }
+  const Operands<Quad<float>, LANE_TILES> operands(rights);
+  UNROLL for (int r = 0; r < ROW_TILES; r++) {
+    Quad<float> left;
+    expand(lefts[r], left);
+    if constexpr (STEPS <= 4) {
+      operands.add_briefly<MATRIX == HALF>(left, tiles[r]);
+    } else {
+      operands.add<MATRIX == HALF>(left, tiles[r]);
     }
   }
 }
@@ -130,14 +89,12 @@ KERNEL __launch_bounds__(THREADS) product(ARGS Args args) {
     items[r] = out_item(args, job, (first_row + 8 * r + fragment_column()) / 2);
   }
 
+  const Quad<float>* right = right_item(args, job);
   Tile tiles[ROW_TILES][LANE_TILES] = {};
 #pragma unroll UNROLLED_STEPS
   for (int step = 0; step < STEPS; step++) {
-    const int flat = 4 * step + fragment_quad(), quad = flat % K_QUADS;
-    const bool inside = TERMS * K_QUADS % 4 == 0 || flat < TERMS * K_QUADS;
-    const int term = !inside ? 0 : K_QUADS % 4 == 0 ? 4 * step / K_QUADS : flat / K_QUADS;
-    const Quad<float>* right = term_items(args, job, items[0], term).right;
-    const bool present = inside && ((MODE != RESTRICT && MODE != GRAM) || right);
+    const int quad = 4 * step + fragment_quad();
+    const bool present = K_QUADS % 4 == 0 || quad < K_QUADS;
     Quad<float> rights[LANE_TILES] = {};
     UNROLL for (int v = 0; v < LANE_TILES; v++) {
       const int lane = first_lane + 8 * v;
@@ -146,9 +103,9 @@ KERNEL __launch_bounds__(THREADS) product(ARGS Args args) {
     }
     Stored lefts[ROW_TILES];
     UNROLL for (int r = 0; r < ROW_TILES; r++) {
-      lefts[r] = load_left(term_items(args, job, items[r], term).left,
-                           within_item(first_row + 8 * r + fragment_column()), quad,
-                           present && (MODE < PROLONG || items[r] >= 0));
+      lefts[r] =
+          load_left(left_item(args, items[r]), within_item(first_row + 8 * r + fragment_column()),
+                    quad, present && (MODE < PROLONG || items[r] >= 0));
     }
     add_step(lefts, rights, tiles);
   }
@@ -159,16 +116,7 @@ KERNEL __launch_bounds__(THREADS) product(ARGS Args args) {
     UNROLL for (int v = 0; v < LANE_TILES; v++) {
       const int lane = first_lane + 8 * v;
       if (item < 0 || quad >= OUT_QUADS || lane >= LANES) continue;
-      const Index at = (item * OUT_QUADS + quad) * LANES + lane;
-      Quad<float> value = tiles[r][v].quad();
-      UNROLL for (int i = 0; i < 2; i++) value.z[i] = float(args.scale) * value.z[i];
-      UNROLL for (int p = 0; p < PLUS; p++) {
-        const Quad<float> added = args.plus[p].field[at];
-        UNROLL for (int i = 0; i < 2; i++) {
-          value.z[i] = mul_add(float(args.plus[p].weight), added.z[i], value.z[i]);
-        }
-      }
-      args.out[at] = value;
+      args.out[(item * OUT_QUADS + quad) * LANES + lane] = tiles[r][v].quad();
     }
   }
 }

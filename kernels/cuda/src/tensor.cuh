@@ -17,6 +17,9 @@ INLINE int fragment_column() { return threadIdx.x % WARP / 4; }
 INLINE int fragment_quad() { return threadIdx.x % 4; }
 
 INLINE Quad<float> conj(Quad<float> value) { return {conj(value.z[0]), conj(value.z[1])}; }
+INLINE Quad<float> scaled(float factor, Quad<float> value) {
+  return {factor * value.z[0], factor * value.z[1]};
+}
 
 struct Tile {
   float c[4];

@@ -75,6 +75,8 @@ def use_level(operator, vectors, block):
     gram = backend.field(blocking.coarse.all, 2 * vectors, vectors, "single")
     backend.restrict(gram, basis, basis, aggregates)
     backend.prolong(basis, basis, backend.cholesky(gram, None, 0).inverse, aggregates)
+    backend.restrict(gram, lowered := backend.lower_basis(basis), basis, aggregates)
+    backend.prolong(basis, lowered, gram, aggregates)
     for preconditioned in (False, True):
         links, site = operator.galerkin(
             basis, blocking.blocks(operator.stencil), preconditioned, 0j
