@@ -100,7 +100,7 @@ class CudaWilson(CudaProducts):
         numbers = (volume, on.start, on.stop, float(rho), *map(float, csw))
         arguments = (out, positions, *numbers, *link_array_arguments(links))
         cost = Cost(72 * PRODUCT_FLOPS * volume, 2 * out.nbytes)
-        self.launch("clover", {}, arguments, cover(volume), cost)
+        self.launch("clover", {}, arguments, cover(6 * volume, 6 * 32), cost)
         return SiteTerm(out, True, "double")
 
     def term_polynomial(
