@@ -6,10 +6,11 @@ from mgsetup.kernels.cuda.launcher import Cost, Shape, cover
 from mgsetup.kernels.cuda.memory import CudaMemory
 from mgsetup.kernels.records import Array, Field, HostArray, LinkSites, Neighbours, Products
 
-SHARED_BYTES = 48 << 10
+SHARED_BYTES = 44 << 10
+"""For the sites' entries. The threads' partial sums take the rest of 48 KiB."""
 MOST_SITES = 8
 """Of a block. One entry of eight sites fills the banks of shared memory once."""
-PRODUCT_THREADS = 128
+PRODUCT_THREADS = 256
 
 
 class CudaMeasure(CudaMemory):
@@ -41,11 +42,12 @@ class CudaMeasure(CudaMemory):
         sites = MOST_SITES
         while sites > 1 and 16 * (sites + 1) * (lefts + rights) > SHARED_BYTES:
             sites //= 2
+        parts = max(1, PRODUCT_THREADS // sites // sums)
         out = self.empty((count, sums), np.complex128)
         constants = {"LEFT": lefts, "RIGHT": rights, "SITES": sites, "THREADS": PRODUCT_THREADS}
         self.launch(
             "site_products",
-            {**constants, "CONJUGATE": products.conjugate},
+            {**constants, "PARTS": parts, "CONJUGATE": products.conjugate},
             (out, left, right, products.left, products.right, products.weights, count, sums, terms),
             Shape(-(-count // sites), PRODUCT_THREADS),
             Cost(14 * count * sums * terms, left.nbytes + right.nbytes + out.nbytes),

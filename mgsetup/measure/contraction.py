@@ -10,6 +10,9 @@ from mgsetup.lattice.geometry import Lattice
 from mgsetup.measure.correlators import Contraction
 from mgsetup.measure.slices import slice_runs
 
+RUNS = 8
+"""Many short runs would leave a GPU waiting for launches. These fit in the room of the source."""
+
 
 def plane_waves(lattice: Lattice, position: Dims, waves: HostArray) -> list[HostArray]:
     """exp(2πi n (x − x₀) / L) along x, y and z of the rank's box, for each row n of `waves`."""
@@ -52,7 +55,7 @@ def contract(
     steps = [Products._make([*map(backend.to_device, s[:3]), s[3]]) for s in contraction.steps]
     sums = backend.empty((times, len(momenta), len(contraction.names)), np.complex128)
     entries = propagators[0].vectors * propagators[0].components
-    for slices, sites in slice_runs(lattice, 16 * entries):
+    for slices, sites in slice_runs(lattice, 16 * entries, fewest=times // RUNS):
         rows = {f: backend.unload(f, sites).reshape(len(sites), -1) for f in set(propagators)}
         values = rows[propagators[0]]
         for step, propagator in zip(steps, propagators[1:], strict=True):

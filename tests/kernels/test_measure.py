@@ -8,7 +8,7 @@ from tests.reference.gauge import gaussian
 
 @pytest.mark.parametrize(
     ("lefts", "rights", "sums", "conjugate"),
-    [(144, 144, 19, True), (5, 36, 2, False), (576, 576, 70, True)],
+    [(144, 144, 19, True), (144, 144, 9, False), (5, 36, 2, False), (576, 576, 70, True)],
 )
 def test_site_products(backend, lefts, rights, sums, conjugate):
     random = np.random.default_rng(0)

@@ -1,5 +1,6 @@
 // Sums of products of two arrays' entries at each site, as tables list them.
-// Constants: LEFT, RIGHT (entries of a site), SITES (of a block), THREADS, CONJUGATE.
+// Constants: LEFT, RIGHT (entries of a site), SITES (of a block), THREADS, CONJUGATE, and PARTS:
+// so many threads share each sum, if there are enough for all sums at once.
 //
 // Neighbouring threads take the same term of neighbouring sites, so they share their reads of the
 // tables, and no order of the entries makes them meet in a bank of shared memory.
@@ -32,16 +33,30 @@ KERNEL __launch_bounds__(THREADS) site_products(ARGS Args args) {
   stage<LEFT>(left, args.left + first * LEFT, sites);
   stage<RIGHT>(right, args.right + first * RIGHT, sites);
   __syncthreads();
-  const int site = threadIdx.x % SITES, terms = args.terms;
-  if (site >= sites) return;
-  for (int sum = threadIdx.x / SITES; sum < args.sums; sum += THREADS / SITES) {
+  const int site = threadIdx.x % SITES, group = threadIdx.x / SITES, part = group % PARTS;
+  const int terms = args.terms, sums = site < sites ? args.sums : 0;
+  auto part_of = [&](int sum) {
     Z total = {};
 #pragma unroll 4
-    for (int term = sum * terms; term < (sum + 1) * terms; term++) {
+    for (int term = sum * terms + part; term < (sum + 1) * terms; term += PARTS) {
       const Z factor = right[args.rights[term]][site];
       const Z product = left[args.lefts[term]][site] * (CONJUGATE ? conj(factor) : factor);
       total = mul_add(args.weights[term], product, total);
     }
-    args.out[(first + site) * args.sums + sum] = total;
+    return total;
+  };
+  Z* out = args.out + (first + site) * args.sums;
+  if constexpr (PARTS == 1) {
+    for (int sum = group; sum < sums; sum += THREADS / SITES) out[sum] = part_of(sum);
+  } else {
+    __shared__ Z partials[THREADS];
+    const int sum = group / PARTS;
+    if (sum < sums) partials[threadIdx.x] = part_of(sum);
+    __syncthreads();
+    if (sum >= sums || part) return;
+    Z total = {};
+    for (int other = 0; other < PARTS; other++)
+      total = total + partials[threadIdx.x + other * SITES];
+    out[sum] = total;
   }
 }
