@@ -80,7 +80,8 @@ def read_box(
         return out
 
     buffers = [np.empty(largest, stored.dtype) for _ in chunks[: _CHUNKS_AHEAD + 1]]
-    yield from read_ahead(partial(fill, *pair) for pair in zip(chunks, itertools.cycle(buffers)))
+    reads = (partial(fill, *pair) for pair in zip(chunks, itertools.cycle(buffers)))
+    yield from read_ahead(reads) if len(chunks) > 1 else (read() for read in reads)
 
 
 def read_ahead(reads: Iterable[Callable[[], T]]) -> Iterator[T]:

@@ -7,20 +7,24 @@ import os
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 _BURST_BYTES = 16 << 20
-_BURSTS_IN_FLIGHT = 3
+_BURSTS_IN_FLIGHT = 7
+"""They keep the disk busy while a copy from the GPU waits for a long kernel."""
 
 Burst = NDArray[np.uint8]
 
 
 def _new_burst() -> Burst:
-    return np.frombuffer(mmap.mmap(-1, _BURST_BYTES, mmap.MAP_PRIVATE), np.uint8)
+    memory = mmap.mmap(-1, _BURST_BYTES, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # Large pages fill sooner, and go in fewer pieces.
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.uint8)
 
 
 class Stream:
