@@ -35,6 +35,12 @@ def own_links(links: Array, backend: Backend) -> Array:
     return on_device.copy() if is_same and links.flags.c_contiguous else on_device
 
 
+def _is_finite(array: Array) -> bool:
+    """The sum decides unless it overflows. CuPy takes seconds to compile its `all`."""
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(array.sum()) or np.isfinite(array).all())
+
+
 class Batch:
     """A caller's field, or several along a first axis. Making one does not communicate."""
 
@@ -50,7 +56,7 @@ class Batch:
             where = " on each rank" * (lattice.comm.size > 1)
             wanted = " or ".join(map(str, shapes))
             raise InputError(f"{name} has the shape {wanted}{where}, not {array.shape}")
-        if not np.isfinite(array).all():
+        if not _is_finite(array):
             raise InputError(f"{name} holds numbers that are not finite")
         self.lattice, self.shape, self.axes = lattice, tuple(array.shape), fitting[0][4:]
         self.leading = self.shape[: -len(fitting[0])]
