@@ -13,7 +13,7 @@ import numpy as np
 from mgsetup.config.file import load_setup, validated
 from mgsetup.config.setup import Setup
 from mgsetup.errors import InputError
-from mgsetup.jobs.ranks import launched_local_rank, launched_place
+from mgsetup.jobs.place import launched_local_rank, launched_place
 from mgsetup.jobs.session import open_session as open_session
 from mgsetup.kernels import BackendName, open_backend
 from mgsetup.kernels.guest import CpuGuest, gpu_number

@@ -11,7 +11,7 @@ from mgsetup.api import team_of
 from mgsetup.capi.memory import Copier
 from mgsetup.capi.placement import Placement
 from mgsetup.errors import InputError
-from mgsetup.jobs.ranks import launched_local_rank
+from mgsetup.jobs.place import launched_local_rank
 from mgsetup.kernels import BackendName
 from mgsetup.kernels.guest import CpuGuest
 from mgsetup.kernels.records import Array, HostArray

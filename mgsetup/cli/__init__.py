@@ -10,7 +10,10 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
+
+from mgsetup.jobs.spawning import spare_worker
 
 COMMANDS = {
     "demo": "generate a small field, set it up and verify it",
@@ -73,7 +76,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def console() -> None:
     """The program. Prefect's own exit takes a second, or minutes if its server is dead."""
-    status = main()
+    needs_worker = sys.argv[1:2] == ["run"] and "--no-prefect" not in sys.argv
+    with spare_worker() if needs_worker else nullcontext():
+        status = main()
     if "prefect" in sys.modules:
         sys.stderr.flush()
         os._exit(status)

@@ -12,7 +12,7 @@ from mgsetup.cli.ranks import announced_backend
 from mgsetup.cli.run import run_job
 from mgsetup.config.file import load_setup
 from mgsetup.jobs.job import Job
-from mgsetup.jobs.ranks import launched_place
+from mgsetup.jobs.place import launched_place
 from mgsetup.pipeline.results import read_result, result_states
 from mgsetup.report.effective_mass import effective_mass, form_of
 from mgsetup.report.page import write_report

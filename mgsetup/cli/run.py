@@ -18,8 +18,9 @@ from mgsetup.flows.recording import record_with_server
 from mgsetup.jobs.attempts import Attempts
 from mgsetup.jobs.failure import JobFailedError, print_failure
 from mgsetup.jobs.job import Job
-from mgsetup.jobs.ranks import launched_place
+from mgsetup.jobs.place import launched_place
 from mgsetup.jobs.signals import stop_signals
+from mgsetup.jobs.spawning import dismiss_spare
 from mgsetup.jobs.worker import EVERYTHING, execute
 from mgsetup.pipeline.reuse import finished_states
 from mgsetup.report.units import size_text
@@ -109,6 +110,8 @@ def run_job(job: Job, output: Output, with_prefect: bool) -> int:
     """Prefect never shares the computing process, whose launches would wait for Python's lock."""
     place = launched_place()
     to_launch = place.size == 1 and (job.setup.slurm or prod(job.grid or ()) > 1)
+    if to_launch:
+        dismiss_spare()
     if to_launch or (with_prefect and place.rank == 0):
         return _run_elsewhere(job, output, with_prefect)
     return _run_here(job, output)

@@ -25,9 +25,15 @@ _STRING_OR_COMMENT = re.compile(
 )
 
 
-def _read_text(path: Path) -> str:
-    import chardet  # Slow to load, and workers read no settings file.
+def _encoding(data: bytes) -> str | None:
+    if re.fullmatch(rb"[\t\n\r -~]*", data):
+        return "ascii"
+    import chardet  # It takes a tenth of a second.
 
+    return chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=MOST_BYTES)["encoding"]
+
+
+def _read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
@@ -35,8 +41,7 @@ def _read_text(path: Path) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     if len(data) > MOST_BYTES:
         raise InputError(f"{path} is larger than 1 MiB; expected a TOML settings file")
-    encoding = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=MOST_BYTES)["encoding"]
-    if encoding is None:
+    if (encoding := _encoding(data)) is None:
         raise InputError(f"{path} is not plain text; expected a TOML settings file")
     return io.TextIOWrapper(io.BytesIO(data), encoding, errors="replace").read()
 

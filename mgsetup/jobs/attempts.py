@@ -13,7 +13,7 @@ from mgsetup.jobs.budget import Budget
 from mgsetup.jobs.failure import Failure, describe
 from mgsetup.jobs.job import Job
 from mgsetup.jobs.launchers import Launched, Worker
-from mgsetup.jobs.ranks import launched_place
+from mgsetup.jobs.place import launched_place
 from mgsetup.jobs.slurm import SlurmLauncher
 from mgsetup.pipeline.sources import check_setup
 from mgsetup.storage.documents import new_token
@@ -112,7 +112,8 @@ class Attempts:
         return self
 
     def __exit__(self, *error: Any) -> None:
-        with self._lock, self._whole:
+        # The lock goes first, so that a flow can end while the worker does.
+        with self._whole, self._lock:
             if not self.is_over:
                 self.failure = Failure(kind="interrupted", message="the session is closed")
             self._current.close()

@@ -17,7 +17,8 @@ from typing import Protocol
 from mgsetup.errors import InputError
 from mgsetup.jobs.failure import Failure
 from mgsetup.jobs.job import Job
-from mgsetup.jobs.ranks import launched_place
+from mgsetup.jobs.place import launched_place
+from mgsetup.jobs.spawning import spawn, take_spare
 from mgsetup.jobs.worker import BRIEFEST_PAUSE, DONE, FAILED, QUIT, worker_command
 from mgsetup.workspace.progress import JobStatus
 
@@ -134,22 +135,13 @@ class Worker:
         is_rank = launched_place().size > 1
         starts_ranks = self.ranks > 1 and not (is_rank or self._prefix)
         prefix = [*find_mpiexec(), "-n", str(self.ranks)] if starts_ranks else self._prefix
-        heard, printed = os.pipe()
+        environment = {**(mpi_environment() if starts_ranks else os.environ), **self._environment}
+        spare = None if prefix or self._environment else take_spare()
+        command = [*prefix, *worker_command(job, "--orders")]
+        self._process, heard = spare or spawn(command, environment)
         self._output = _Output(heard, self._echo)
-        try:
-            # Its own session keeps Ctrl-C from mpiexec, which would kill the ranks unsaved.
-            self._process = subprocess.Popen(
-                [*prefix, *worker_command(job, "--orders")],
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=printed,
-                stderr=None if is_rank or os.environ.get("MGSETUP_DEBUG") else printed,
-                env={**(mpi_environment() if starts_ranks else os.environ), **self._environment},
-                close_fds=not is_rank,
-                start_new_session=True,
-            )
-        finally:
-            os.close(printed)
+        if spare:
+            self.ask(job.model_dump_json())
 
     @contextmanager
     def launch(self, job: Job) -> Iterator[Launched]:

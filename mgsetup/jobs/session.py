@@ -12,7 +12,7 @@ from mgsetup.config.setup import Setup
 from mgsetup.errors import InputError
 from mgsetup.jobs.attempts import Attempts
 from mgsetup.jobs.job import Job
-from mgsetup.jobs.ranks import launched_place
+from mgsetup.jobs.place import launched_place
 from mgsetup.jobs.worker import EVERYTHING
 from mgsetup.kernels import BackendName
 from mgsetup.kernels.records import Dims

@@ -5,7 +5,8 @@
 It reports through each job's folder and exits as `mgsetup run` does. SIGTERM, SIGUSR1 and SIGINT
 make it save and stop. By itself it runs the one job to its end. With `--orders` it does as the
 lines of its standard input say: a stage's name, `EVERYTHING`, the next job, or `QUIT`. It then
-dies when that input closes, which is how it outlives no launcher, even one that is killed.
+dies when that input closes, which is how it outlives no launcher, even one that is killed. On a
+single rank, the first job may also be the first line.
 """
 
 import gc
@@ -20,8 +21,10 @@ from queue import Empty, SimpleQueue
 
 from mgsetup.jobs.failure import Failure, print_failure
 from mgsetup.jobs.job import Job
-from mgsetup.jobs.ranks import launched_place, on_all_ranks
+from mgsetup.jobs.place import launched_place
+from mgsetup.jobs.ranks import on_all_ranks
 from mgsetup.jobs.signals import stop_signals
+from mgsetup.jobs.spawning import WORKER
 from mgsetup.parallel.comm import Communicator
 from mgsetup.pipeline.opening import local_session
 from mgsetup.pipeline.succession import Succession
@@ -99,11 +102,11 @@ def execute(
         # Orders for a session that has ended are passed over.
         later = (Job.model_validate_json(line) for line in lines if line.startswith("{"))
         for number, job in enumerate(chain([job], later)):  # noqa: B020, B007
-            run(comm, lines)
-            if launched:
-                gc.collect()  # The next session plans by the memory that is free.
-            if launched and number == 0:
+            if number:
+                gc.collect()  # A session plans by the memory that is free.
+            if number == 1:
                 gc.freeze()  # Going through the libraries' objects would take a tenth of a second.
+            run(comm, lines)
 
     def report(failure: Failure) -> None:
         job.report_failure(failure := failure.model_copy(update={"job": job.id}))
@@ -118,8 +121,8 @@ def execute(
 
 
 def worker_command(job: Job, *flags: str) -> list[str]:
-    """What each rank runs. -P keeps files in the working directory from hiding our imports."""
-    return [sys.executable, "-P", "-m", "mgsetup.jobs.worker", *flags, job.model_dump_json()]
+    """What each rank runs."""
+    return [*WORKER, *flags, job.model_dump_json()]
 
 
 def _read_orders(orders: SimpleQueue[str], stop: threading.Event) -> None:
@@ -138,7 +141,9 @@ def main(arguments: list[str]) -> int:
         # mpiexec gives its input to rank 0 alone, and ends the others when that one is killed.
         if orders and launched_place().rank == 0:
             threading.Thread(target=_read_orders, args=(orders, stop), daemon=True).start()
-        failure = execute(Job.model_validate_json(arguments[-1]), stop, orders=orders)
+        first = orders.get() if orders and arguments == ["--orders"] else arguments[-1]
+        failure = execute(Job.model_validate_json(first), stop, orders=orders)
+    gc.freeze()  # Or Python would go through all objects as it ends.
     return failure.exit_status if failure else 0
 
 

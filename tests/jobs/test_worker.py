@@ -12,6 +12,7 @@ from mgsetup.jobs.failure import JobFailedError
 from mgsetup.jobs.job import Job
 from mgsetup.jobs.launchers import Worker
 from mgsetup.jobs.session import open_session
+from mgsetup.jobs.spawning import spare_worker
 from mgsetup.jobs.worker import EVERYTHING
 from tests.support.case import BACKEND, ENDLESS, computed, has_ended, stages_from, wait_for
 
@@ -30,6 +31,22 @@ def test_one_worker_opens_one_session_after_another(case, ranks):
     wait_for(lambda: has_ended(process), 20)
     assert computed(case.run(seed=2, output="seed-2")) == []
     assert (case.array("gauge", "gauge") == case.links).all()
+
+
+def _new_children(earlier):
+    return set(psutil.Process().children()) - earlier
+
+
+def test_a_spare_worker_takes_the_first_job_or_is_ended(case):
+    earlier = set(psutil.Process().children())
+    with spare_worker():
+        assert _new_children(earlier)
+    assert not _new_children(earlier)
+    with spare_worker():
+        [spare] = _new_children(earlier)
+        with open_session(load_setup(case.file), BACKEND) as session:
+            session.run("gauge")
+            assert session.attempts.status.pid == spare.pid
 
 
 def test_a_session_makes_only_what_is_asked_for(case):
