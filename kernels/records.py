@@ -124,10 +124,12 @@ class Blocks:
     """An aggregation of sites. Block b is site b of the coarse lattice."""
 
     members: Array
-    """int32 (blocks, width): the sites of each block, all in one order."""
+    """int32 (blocks, width): the sites of each block, in lexicographic order."""
     hops: Array
     """uint32 (coarse directions + 1, width, words). Bit d of [slot, member] is set where the hop
     in direction d leads to the block in that coarse direction; in the last slot, to its own."""
+    ahead: Array
+    """int32 (blocks, 4): the next block along each axis, wrapping around within the rank's box."""
     chiralities: int = 2
     """Two, one for each half of a site, or one for both."""
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mgsetup.kernels.records import Array, Blocks, Dims, HostArray
-from mgsetup.lattice.geometry import Lattice
+from mgsetup.lattice.geometry import Lattice, array_axis
 from mgsetup.lattice.shape import FieldShape
 from mgsetup.lattice.stencil import Stencil
 
@@ -31,7 +31,13 @@ class Blocking:
     def blocks(self, stencil: Stencil) -> Blocks:
         """With the coarse direction that each hop of this stencil adds to."""
         hops = self.fine.kept(("block hops", self.block, stencil), lambda: self._hops(stencil))
-        return Blocks(self._members, hops, self.shape.chiralities)
+        ahead = self.coarse.kept("sites ahead", self._ahead)
+        return Blocks(self._members, hops, ahead, self.shape.chiralities)
+
+    def _ahead(self) -> Array:
+        coarse = self.coarse
+        rolled = [np.roll(coarse.numbers, -1, array_axis(mu)).ravel() for mu in range(4)]
+        return coarse.backend.to_device(np.stack(rolled, axis=1)[coarse.order])
 
     def _hops(self, stencil: Stencil) -> Array:
         slots = np.array([*stencil.coarsened(self.block).displacements, (0, 0, 0, 0)])

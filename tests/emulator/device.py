@@ -27,6 +27,11 @@ HERE = Path(__file__).parent
 CACHE = Path(tempfile.gettempdir()) / "mgsetup-emulated-kernels"
 HEADER = (HERE / "cuda_on_host.h").read_text()
 INTRINSICS = without_comments((SOURCE_FOLDER / "intrinsics.cuh").read_text(encoding="utf-8"))
+TWINS = {
+    without_comments((SOURCE_FOLDER / twin.name).read_text("utf-8")): twin.read_text("utf-8")
+    for twin in HERE.glob("*.cuh")
+}
+"""Further headers with PTX, which include none, and what stands for each here."""
 FLAGS = [
     "-std=c++17",
     "-shared",
@@ -130,6 +135,8 @@ class EmulatedDevice:
         assert INTRINSICS in source
         # A private namespace keeps each library's templates and shared memory to itself.
         body = source.replace(INTRINSICS, "").replace('extern "C" __global__', "")
+        for header, twin in TWINS.items():
+            body = body.replace(header, twin)
         host_source = f"""#include "cuda_on_host.h"
             namespace {{ using ::fma; using ::operator+; using ::operator-; using ::operator*;
             {body} }}

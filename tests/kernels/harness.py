@@ -22,7 +22,7 @@ def supported(backend, precision):
 
 
 def table(backend, values):
-    return backend.to_device(np.array(values, np.int32))
+    return backend.to_device(np.array(values, np.int32, order="C"))
 
 
 def packed(backend, packer, sites, directions):
@@ -154,7 +154,8 @@ class Box:
         leaves = np.concatenate([within == np.subtract(block, 1), within == 0], axis=1)
         bits = leaves << np.arange(8)
         hops = np.array([*bits.T, 255 - bits.sum(axis=1)], np.uint32, order="C")[..., None]
-        return coarse, Blocks(table(self.backend, members), self.backend.to_device(hops))
+        members, ahead = table(self.backend, members), table(self.backend, coarse.neighbours[:, :4])
+        return coarse, Blocks(members, self.backend.to_device(hops), ahead)
 
     def aggregates(self, block, held=None):
         """The coarse lattice, and the halves of the `held` sites in each block and chirality."""

@@ -15,33 +15,42 @@ def large(*values):
     return pytest.param(*values, marks=pytest.mark.large)
 
 
-def _check(backend, coarse, actual, expected):
+def _check(backend, coarse, actual, expected, precision="single"):
     (y, x), (twin_y, twin_x) = actual, expected
     size = twin_x.shape[-1]
     assert (y.slots, y.size, x.slots, x.size) == (8, size, 1, size)
-    assert_close(entries_of(backend, y), coarse.local(twin_y))
-    assert_close(entries_of(backend, x)[:, 0], coarse.local(twin_x + chiral_shift(SHIFT, size)))
+    assert_close(entries_of(backend, y), coarse.local(twin_y), precision)
+    twin_x = twin_x + chiral_shift(SHIFT, size)
+    assert_close(entries_of(backend, x)[:, 0], coarse.local(twin_x), precision)
 
 
 @pytest.mark.parametrize(
-    ("vectors", "dims", "block", "cut", "kind"),
+    ("vectors", "dims", "block", "cut", "kind", "precision"),
     [
-        (1, (3, 2, 2, 2), (1, 1, 2, 1), (), "block-free"),
-        (4, (6, 3, 2, 2), (3, 1, 1, 2), (0, 3), "shifted"),
-        (6, (6, 2, 3, 2), (6, 1, 1, 1), (), "hermitian"),
-        (7, (2, 2, 6, 3), (2, 1, 3, 1), (0, 1, 2, 3), "inverse-twisted"),
-        (4, (2, 2, 2, 3), (2, 2, 1, 1), (), "general"),
-        (20, (4, 2, 2, 3), (2, 2, 2, 1), (), "inverse"),
-        (24, (4, 2, 2, 4), (2, 2, 2, 2), (3,), "inverse"),
-        (24, (2, 4, 2, 2), (2, 2, 2, 2), (), "hermitian"),
-        (4, (2, 2, 4, 2), (2, 2, 2, 2), (), "block-free-inverse"),
-        large(32, (4, 4, 4, 8), (4, 4, 4, 4), (), "inverse"),
-        large(64, (4, 2, 2, 4), (4, 2, 2, 2), (), "hermitian"),
-        large(96, (4, 2, 2, 4), (4, 2, 2, 2), (3,), "inverse"),
+        (1, (3, 2, 2, 2), (1, 1, 2, 1), (), "block-free", "single"),
+        (4, (6, 3, 2, 2), (3, 1, 1, 2), (0, 3), "shifted", "single"),
+        (6, (6, 2, 3, 2), (6, 1, 1, 1), (), "hermitian", "single"),
+        (7, (2, 2, 6, 3), (2, 1, 3, 1), (0, 1, 2, 3), "inverse-twisted", "single"),
+        (4, (2, 2, 2, 3), (2, 2, 1, 1), (), "general", "single"),
+        (20, (4, 2, 2, 3), (2, 2, 2, 1), (), "inverse", "single"),
+        (24, (4, 2, 2, 4), (2, 2, 2, 2), (3,), "inverse", "single"),
+        (24, (2, 4, 2, 2), (2, 2, 2, 2), (), "hermitian", "single"),
+        (4, (2, 2, 4, 2), (2, 2, 2, 2), (), "block-free-inverse", "single"),
+        (33, (2, 2, 2, 3), (2, 2, 2, 1), (), "inverse", "single"),
+        (3, (3, 3, 4, 3), (3, 3, 2, 3), (2,), "inverse-general", "half"),
+        (9, (2, 2, 2, 6), (2, 2, 2, 2), (), "shifted", "half"),
+        large(12, (6, 6, 3, 5), (3, 2, 3, 5), (1,), "inverse", "single"),
+        large(24, (8, 4, 4, 12), (4, 4, 4, 4), (), "inverse-general", "single"),
+        large(24, (8, 4, 4, 12), (4, 4, 4, 4), (), "inverse", "half"),
+        large(32, (4, 4, 4, 8), (4, 4, 4, 4), (), "inverse", "single"),
+        large(32, (4, 4, 4, 8), (4, 4, 4, 4), (0, 3), "inverse", "half"),
+        large(64, (4, 2, 2, 4), (4, 2, 2, 2), (), "hermitian", "single"),
+        large(96, (4, 2, 2, 4), (4, 2, 2, 2), (3,), "inverse", "single"),
+        large(128, (4, 2, 2, 4), (4, 2, 2, 2), (), "inverse", "half"),
     ],
     ids=str,
 )
-def test_wilson_galerkin(backend, vectors, dims, block, cut, kind):
+def test_wilson_galerkin(backend, vectors, dims, block, cut, kind, precision):
     box = Box(backend, dims, cut)
     inputs, (coarse, blocks) = WilsonInputs(box), box.coarsen(block)
     preconditioned = "inverse" in kind
@@ -50,15 +59,13 @@ def test_wilson_galerkin(backend, vectors, dims, block, cut, kind):
     twin_basis, _ = block_qr(box.random(vectors, 12, 2), block)
     basis = box.field(twin_basis)
 
-    reach = box.reach_of(basis.data)
-    actual = backend.wilson_galerkin(
-        Projection(basis, reach, blocks, KAPPA, SHIFT), links, term, preconditioned
-    )
+    job = Projection(basis, box.reach_of(basis.data), blocks, KAPPA, SHIFT, precision == "half")
+    actual = backend.wilson_galerkin(job, links, term, preconditioned)
     diagonal = np.linalg.inv(twin_term) if preconditioned else twin_term
     expected = galerkin(
         twin_basis, hop_matrices(twin_links), diagonal, KAPPA, block, preconditioned
     )
-    _check(backend, coarse, actual, expected)
+    _check(backend, coarse, actual, expected, precision)
 
 
 @pytest.mark.parametrize(

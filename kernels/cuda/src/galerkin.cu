@@ -2,18 +2,15 @@
 //
 // A warp owns TILES × TILES tiles of one pair of chiralities in one slot of one block, so no two
 // warps add to the same number. The first slots are Y, and sum over faces. Slot INSIDE is X:
-// all of a site's inner hops are summed by UV first, so they need only one VUV. A Wilson warp takes
-// both row chiralities, which share their links and their columns of V.
+// all of a site's inner hops are summed by UV first, so they need only one VUV.
 //
 // On colour fields a site's parity is its chirality, so a warp skips the sites whose neighbours
 // have the other one. VUV then takes a basis of its own, which lies in the diagonal's place.
 //
-// Constants: WILSON, COLOUR (else a dense stencil), DIRECTIONS (fine), INSIDE (the number of coarse
-// ones), CHIRALITIES, FINE_QUADS (per half of a site, or colour site), VECTORS, TILES, GHOSTS,
-// DIRECT (the fine diagonal is added to X; else X starts from 1, and a Wilson term multiplies UV),
-// BLOCKS, SHIFTED (the Wilson term), THREADS, RESIDENT_BLOCKS.
+// Constants: COLOUR (else a dense stencil), DIRECTIONS (fine), INSIDE (the number of coarse ones),
+// CHIRALITIES, FINE_QUADS (per half of a site, or colour site), VECTORS, TILES, GHOSTS, DIRECT (the
+// fine diagonal is added to X; else X starts from 1), THREADS, RESIDENT_BLOCKS.
 #include "colour_links.cuh"
-#include "spin.cuh"
 #include "tensor.cuh"
 
 struct Args {
@@ -27,13 +24,12 @@ struct Args {
   const unsigned* hops;
   Index blocks, width, volume, first_ghost;
   double weight, shift_re, shift_im;
-  TermArgs<Quad<float>> diagonal;
+  const Quad<float>* diagonal;
 };
 
 constexpr int STEPS = (FINE_QUADS + 3) / 4;
 constexpr int COARSE_QUADS = (VECTORS + 1) / 2;
 constexpr int GROUPS = (VECTORS + 8 * TILES - 1) / (8 * TILES);
-constexpr int SIDES = WILSON ? 2 : 1;
 constexpr int WORDS = (DIRECTIONS + 31) / 32;
 // The pairs of halves of a site that add to one pair of chiralities.
 constexpr int HALF_PAIRS = CHIRALITIES == 1 ? 4 : 1;
@@ -44,9 +40,6 @@ using Columns = Operands<HalfQuad, TILES>;
 struct Place {
   int row_chirality, column_chirality, row, quad;
   INLINE bool exists() const { return row < 2 * FINE_QUADS && quad < FINE_QUADS; }
-  INLINE Place on_side(int side) const {
-    return {row_chirality ^ side, column_chirality, row, quad};
-  }
 };
 
 INLINE Quad<float> dense_entries(const Quad<float>* matrices, Index matrix, Place at) {
@@ -68,65 +61,6 @@ INLINE Quad<float> colour_entries(const Quad<float>* links, int site, int direct
   return out;
 }
 
-// Number `index` among the quads of a site's links or site term.
-INLINE Complex<float> grouped_number(const Quad<float>* quads, int index) {
-  return reinterpret_cast<const Complex<float>*>(quads)[index / 2 * 2 * GROUP + index % 2];
-}
-
-// Adds (1 ∓ γμ) ⊗ U times the columns: 1 ⊗ U to side 0, and the rest to side 1. Each entry is one
-// of U, times 0, ±1 or ±i, so U is split only once. Branches here would serialise the loads.
-INLINE void add_wilson_hop(const Args& args, int site, int direction, Place at,
-                           const Columns& columns, Tile (&uv)[SIDES][TILES]) {
-  const int mu = direction % 4, spin = at.row / 3 % 2, a = at.row % 3;
-  const Quad<float>* link = args.links + first_quad(site, 20) + mu * 5 * GROUP;
-  Quad<float> entries;
-  UNROLL for (int i = 0; i < 2; i++) {
-    const int b = (2 * at.quad + i) % 3;
-    entries.z[i] =
-        direction < 4 ? grouped_number(link, 3 * a + b) : conj(grouped_number(link, 3 * b + a));
-  }
-  HalfQuad parts[2], same[2], mixed[2];
-  split(entries, parts[0], parts[1]);
-  const int power = projector_power(direction, 2 * (1 - at.column_chirality) + spin, false);
-  const unsigned sign = power & 2 ? 0x80008000 : 0;
-  const bool imaginary = gamma_power(mu, 0) & 1;
-  UNROLL for (int i = 0; i < 2; i++) {
-    const int column_spin = (2 * at.quad + i) / 3;
-    auto mask = [&](int partner) { return at.exists() && column_spin == partner ? ~0u : 0; };
-    UNROLL for (int p = 0; p < 2; p++) {
-      const Half2 entry = parts[p].z[i], turned = imaginary ? swap_halves(conj(entry)) : entry;
-      same[p].z[i] = {entry.bits & mask(spin)};
-      mixed[p].z[i] = {(turned.bits ^ sign) & mask(gamma_column(mu, spin) % 2)};
-    }
-  }
-  columns.add_parts(same[0], same[1], uv[0]);
-  columns.add_parts(mixed[0], mixed[1], uv[SIDES - 1]);
-}
-
-INLINE Quad<float> term_entries(const TermArgs<Quad<float>>& term, int site, Place at) {
-  const Quad<float>* block = term.blocks + first_quad(site, 2 * block_quads(BLOCKS)) +
-                             at.row_chirality * block_quads(BLOCKS) * GROUP;
-  Quad<float> out;
-  UNROLL for (int i = 0; i < 2; i++) {
-    const int row = min(at.row, 5), column = min(2 * at.quad + i, 5);
-    Complex<float> value = {};
-    if constexpr (BLOCKS == GENERAL) {
-      value = grouped_number(block, 6 * row + column);
-    } else if constexpr (BLOCKS == HERMITIAN) {
-      const int below = below_diagonal(max(row, column), min(row, column));
-      value = grouped_number(block, row == column ? row / 2 : below);
-      value = {row == column && row % 2 ? value.im : value.re,
-               float((row > column) - (row < column)) * value.im};
-    }
-    if (SHIFTED && row == column) {
-      const float twist = at.row_chirality ? -term.shift_im : term.shift_im;
-      value = value + Complex<float>{float(term.shift_re), twist};
-    }
-    out.z[i] = float(at.exists()) * value;
-  }
-  return out;
-}
-
 // A quad past the last is the last again: it only ever meets zeros.
 template <bool LEFT = false>
 INLINE void load_basis(const Args& args, int site, int chirality, int quad, int first_vector,
@@ -139,7 +73,7 @@ INLINE void load_basis(const Args& args, int site, int chirality, int quad, int 
                                  ? args.ghost + offset + (site - args.first_ghost) * SITE_SIZE
                                  : args.basis + offset + Index(site) * SITE_SIZE;
   if constexpr (COLOUR && LEFT) {
-    quads = args.diagonal.blocks + offset + (chirality * args.volume + site) * SITE_SIZE;
+    quads = args.diagonal + offset + (chirality * args.volume + site) * SITE_SIZE;
   }
   UNROLL for (int t = 0; t < TILES; t++) {
     const bool exists = VECTORS % (8 * TILES) == 0 || vector + 8 * t < VECTORS;
@@ -149,9 +83,9 @@ INLINE void load_basis(const Args& args, int site, int chirality, int quad, int 
 
 // Eight rows of the fine operator applied to V at one site, using only the hops in `directions`.
 INLINE void uv_step(const Args& args, int site, int neighbours, const unsigned (&directions)[WORDS],
-                    bool inside, Place at, int first_vector, Tile (&uv)[SIDES][TILES]) {
+                    bool inside, Place at, int first_vector, Tile (&uv)[TILES]) {
   Quad<float> columns[TILES];
-#pragma unroll(WILSON ? 8 : 1)
+#pragma unroll 1
   for (int direction = 0; direction < DIRECTIONS; direction++) {
     if (!(directions[WORDS == 1 ? 0 : direction / 32] >> direction % 32 & 1)) continue;
     const int neighbour = DIRECTIONS <= WARP
@@ -161,34 +95,22 @@ INLINE void uv_step(const Args& args, int site, int neighbours, const unsigned (
     for (int step = 0; step < STEPS; step++) {
       at.quad = 4 * step + fragment_quad();
       load_basis(args, neighbour, at.column_chirality, at.quad, first_vector, columns);
-      if constexpr (WILSON) {
-        add_wilson_hop(args, direction < 4 ? site : neighbour, direction, at, Columns(columns), uv);
-      } else if constexpr (COLOUR) {
-        Columns(columns).add(colour_entries(args.links, site, direction, at), uv[0]);
+      if constexpr (COLOUR) {
+        Columns(columns).add(colour_entries(args.links, site, direction, at), uv);
       } else {
         Columns(columns).add(dense_entries(args.links, Index(site) * DIRECTIONS + direction, at),
-                             uv[0]);
+                             uv);
       }
     }
   }
-  at.quad = fragment_quad();
-  UNROLL for (int side = 0; side < SIDES; side++) {
-    Tile(&tiles)[TILES] = uv[side];
-    if constexpr (WILSON && !DIRECT) {
-      UNROLL for (int t = 0; t < TILES; t++) columns[t] = tiles[t].quad(), tiles[t] = {};
-      Columns(columns).add_briefly(term_entries(args.diagonal, site, at.on_side(side)), tiles);
-    }
-    UNROLL for (int t = 0; t < TILES; t++) {
-      UNROLL for (int i = 0; i < 4; i++) tiles[t].c[i] *= inside ? -float(args.weight) : 1;
-    }
+  UNROLL for (int t = 0; t < TILES; t++) {
+    UNROLL for (int i = 0; i < 4; i++) uv[t].c[i] *= inside ? -float(args.weight) : 1;
   }
   if (!DIRECT || !inside) return;
   for (int step = 0; step < STEPS; step++) {
     at.quad = 4 * step + fragment_quad();
     load_basis(args, site, at.column_chirality, at.quad, first_vector, columns);
-    Columns(columns).add(WILSON ? term_entries(args.diagonal, site, at)
-                                : dense_entries(args.diagonal.blocks, site, at),
-                         uv[0]);
+    Columns(columns).add(dense_entries(args.diagonal, site, at), uv);
   }
 }
 
@@ -223,14 +145,14 @@ KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) galerkin(ARGS Args args) {
     return choice;
   };
   const int column_chirality = take(CHIRALITIES);
-  const int row_chirality = WILSON ? column_chirality : take(CHIRALITIES);
+  const int row_chirality = take(CHIRALITIES);
   const int first_row = take(GROUPS) * 8 * TILES, first_column = take(GROUPS) * 8 * TILES;
   const int slot = INSIDE - take(INSIDE + 1);
   const Index block = job;
   if (block >= args.blocks) return;
 
   // Matrices are stored with the row as the lane, so UV is VUV's left operand.
-  Tile sums[SIDES][TILES][TILES] = {};
+  Tile sums[TILES][TILES] = {};
   for (int member = 0; member < args.width; member++) {
     unsigned directions[WORDS], any = 0;
     UNROLL for (int w = 0; w < WORDS; w++) {
@@ -247,20 +169,14 @@ KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) galerkin(ARGS Args args) {
       const int step = part / HALF_PAIRS, pair = part % HALF_PAIRS;
       const Place at = {row_chirality + pair / 2, column_chirality + pair % 2,
                         8 * step + fragment_column()};
-      Tile uv[SIDES][TILES] = {};
+      Tile uv[TILES] = {};
       uv_step(args, site, neighbours, directions, slot == INSIDE, at, first_column, uv);
-      UNROLL for (int side = 0; side < SIDES; side++) {
-        Quad<float> rows[TILES];
-        load_basis<true>(args, site, at.row_chirality ^ side, 4 * step + fragment_quad(), first_row,
-                         rows);
-        UNROLL for (int r = 0; r < TILES; r++) rows[r] = conj(rows[r]);
-        const Columns operands(rows);
-        UNROLL for (int c = 0; c < TILES; c++) operands.add(uv[side][c].quad(), sums[side][c]);
-      }
+      Quad<float> rows[TILES];
+      load_basis<true>(args, site, at.row_chirality, 4 * step + fragment_quad(), first_row, rows);
+      UNROLL for (int r = 0; r < TILES; r++) rows[r] = conj(rows[r]);
+      const Columns operands(rows);
+      UNROLL for (int c = 0; c < TILES; c++) operands.add(uv[c].quad(), sums[c]);
     }
   }
-  UNROLL for (int side = 0; side < SIDES; side++) {
-    store_tiles(args, block, slot, {row_chirality ^ side, column_chirality}, first_row,
-                first_column, sums[side]);
-  }
+  store_tiles(args, block, slot, {row_chirality, column_chirality}, first_row, first_column, sums);
 }

@@ -56,8 +56,8 @@ struct TermArgs {
   double shift_re, shift_im;
 };
 
-// out = term · in for one chirality.
-template <int KIND, bool SHIFTED, bool DAGGER, typename Stored, typename T>
+// out = term · in for one chirality. A site's quads lie STRIDE apart.
+template <int KIND, bool SHIFTED, bool DAGGER, int STRIDE = GROUP, typename Stored, typename T>
 INLINE void apply_term(const TermArgs<Stored>& term, int site, int chirality, const Complex<T>* in,
                        Complex<T>* out) {
   Complex<T> shift = {};
@@ -70,8 +70,8 @@ INLINE void apply_term(const TermArgs<Stored>& term, int site, int chirality, co
   } else {
     constexpr int QUADS = block_quads(KIND);
     Quad<T> quads[QUADS];
-    const Stored* block = term.blocks + first_quad(site, 2 * QUADS) + chirality * QUADS * GROUP;
-    UNROLL for (int q = 0; q < QUADS; q++) expand(Stored(block[q * GROUP]), quads[q]);
+    const Stored* block = term.blocks + first_quad(site, 2 * QUADS) + chirality * QUADS * STRIDE;
+    UNROLL for (int q = 0; q < QUADS; q++) expand(Stored(block[q * STRIDE]), quads[q]);
     auto pair = [&](int index) { return quads[index / 2].z[index % 2]; };
     UNROLL for (int row = 0; row < 6; row++) {
       if constexpr (KIND == HERMITIAN) {
