@@ -115,7 +115,7 @@ class FieldKernels(Protocol):
     def combine(self, out: Field, weights: HostArray, fields: Sequence[Field]) -> None:
         """out = Σ_k weights[k] fields[k], with complex weights (len(fields), vectors).
 
-        `fields` share one precision, which may differ from `out`'s. One of them may be `out`.
+        All of `fields` but the last share one precision. One of them may be `out`.
         """
 
     def dots(self, lefts: Sequence[Field], rights: Sequence[Field]) -> HostArray:

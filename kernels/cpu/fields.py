@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -145,7 +146,9 @@ class CpuFields(CpuMemory):
         self._spread(_noise, len(sites), 10 * out.components * out.vectors, *arguments)
 
     def combine(self, out: Field, weights: HostArray, fields: Sequence[Field]) -> None:
-        like = fields[0].data
+        like, last = fields[0].data, fields[-1]
+        if last.precision != fields[0].precision:
+            fields = [*fields[:-1], replace(fields[0], data=last.data.astype(like.dtype))]
         period = math.lcm(out.vectors, WIDEST_REGISTER)
         repeats = (len(fields), period // out.vectors, out.vectors)
         repeated = np.empty(repeats, np.promote_types(out.data.dtype, like.dtype))

@@ -99,13 +99,19 @@ class CudaFields(CudaMemory):
 
     def combine(self, out: Field, weights: HostArray, fields: Sequence[Field]) -> None:
         constants = _precisions(out.precision, fields[0].precision)
+        constants["LAST"] = PRECISION_CODES[fields[-1].precision]
         constants.update(MOST_FIELDS=MOST_FIELDS, ROWS_PER_THREAD=ROWS_PER_THREAD)
-        rows, count = _rows(out), len(fields)
-        on_device = self.to_device(np.asarray(weights, np.complex128))
+        rows, count, weights = _rows(out), len(fields), np.ascontiguousarray(weights, np.complex128)
+        # An upload waits for the device, which would then wait for the host.
+        on_device, few = None, [0.0] * (2 * MOST_FIELDS)
+        if weights.size <= MOST_FIELDS:
+            few[: 2 * weights.size] = weights.ravel().view(np.float64).tolist()
+        else:
+            on_device = self.to_device(weights)
         self.launch(
             "combine",
             constants,
-            (out.data, on_device, rows, out.vectors, count, *_pointers(fields)),
+            (out.data, on_device, rows, out.vectors, count, *_pointers(fields), *few),
             _by_rows(rows, out.vectors, ROWS_PER_THREAD),
             Cost(16 * count * rows * out.vectors, out.data.nbytes + count * fields[0].data.nbytes),
         )

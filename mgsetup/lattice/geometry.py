@@ -146,6 +146,8 @@ class Lattice:
     @cached_property
     def global_sites(self) -> Array:
         """Each site's lexicographic index in the whole lattice, on the device."""
+        if self.local == self.dims:
+            return self.backend.to_device(self.order.astype(np.int64))
         index = np.zeros((), np.int64)
         for mu in (3, 2, 1, 0):
             index = index * self.dims[mu] + self.coordinate(mu)

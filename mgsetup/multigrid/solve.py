@@ -12,7 +12,7 @@ import numpy as np
 
 from mgsetup.errors import ComputationError, NotConvergedError
 from mgsetup.kernels.records import Field, HostArray
-from mgsetup.lattice.field import combine, copy_of, like, ratio, squared_norms
+from mgsetup.lattice.field import combine, like, ratio, squared_norms
 from mgsetup.lattice.noise import noise, noise_key
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.operators.protocol import Operator
@@ -208,9 +208,9 @@ def _solve(
         correction, steps, needed = one_pass(system.to_own_form(reduced.part(system.kept)), wanted)
         counts += needed * (relative > tolerance)
         history += [float((step * relative).max()) for step in steps]
-        residual = copy_of(lattice, system.reconstruct(reduced, correction), "double")
-        combine(lattice, x, (1, x), (lengths, residual))
+        combine(lattice, x, (1, x), (lengths, system.reconstruct(reduced, correction)))
         del reduced, correction
+        residual = like(lattice, source)
         relative = np.sqrt(ratio(_true_residual(operator, residual, source, x), source_norms))
     return Solution(x, relative, counts, history)
 

@@ -130,6 +130,18 @@ def test_combine(backend, out_precision, precision, components, vectors, count):
     assert_close(values_of(backend, out), np.einsum("kv,kxvc->xvc", weights, stored), accuracy)
 
 
+@pytest.mark.parametrize(("first", "last"), [("double", "single"), ("single", "half")])
+def test_combine_adds_a_narrower_field(backend, first, last):
+    values, weights = gaussian((2, 9, 3, 12), 0), gaussian((2, 3), 1)
+    fields = [
+        field_from(backend, each, supported(backend, precision))
+        for each, precision in zip(values, (first, last), strict=True)
+    ]
+    expected = np.einsum("kv,kxvc->xvc", weights, [values_of(backend, field) for field in fields])
+    backend.combine(fields[0], weights, fields)
+    assert_close(values_of(backend, fields[0]), expected, first)
+
+
 @pytest.mark.parametrize(
     ("precision", "sites", "components", "vectors", "lefts", "rights"),
     [
