@@ -73,6 +73,14 @@ class HopForm(NamedTuple):
     """Multiplies the whole sum by `after`†."""
 
 
+class RoughHop(NamedTuple):
+    """For single-precision fields: scale · after · H, with errors of about 1%."""
+
+    links: HopLinks
+    after: SiteTerm
+    scale: float
+
+
 class WilsonKernels(Protocol):
     """The Wilson hop H and its site term, with DeGrand-Rossi gamma matrices.
 
@@ -111,6 +119,12 @@ class WilsonKernels(Protocol):
         """As `convert_term`, with a shift that is larger by `more` `on` those sites.
 
         The result's blocks always take in the shift.
+        """
+
+    def rough_hop(self, links: HopLinks, largest: float, after: SiteTerm) -> RoughHop | None:
+        """after · H in 8 bits, from 16-bit matrices. No entry of the links exceeds `largest`.
+
+        None where that cannot be had, as for a term with very large entries.
         """
 
     def apply_term(self, out: Field, source: Field, term: SiteTerm, dagger: bool) -> None:

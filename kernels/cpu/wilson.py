@@ -138,6 +138,9 @@ class CpuWilson(CpuStencil):
         self._spread_rows(convert, len(out), 50 * PRODUCT_COST)
         return SiteTerm(out, False, precision)
 
+    def rough_hop(self, links: HopLinks, largest: float, after: SiteTerm) -> None:
+        return None
+
     def apply_term(self, out: Field, source: Field, term: SiteTerm, dagger: bool) -> None:
         values = source.part(out.sites).data
         _, apply, prepared = _for_flavours(out)

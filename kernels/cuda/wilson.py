@@ -1,6 +1,7 @@
 """The `WilsonKernels` part of the CUDA back end."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -21,12 +22,16 @@ from mgsetup.kernels.records import (
     Precision,
     complex_type,
 )
-from mgsetup.kernels.wilson import SPINOR, HopForm, HopLinks, SiteTerm
+from mgsetup.kernels.wilson import SPINOR, HopForm, HopLinks, RoughHop, SiteTerm
 
 NO_BLOCKS, HERMITIAN, GENERAL = range(3)
 UNCOUPLED = -1
 GROUP = 16
 """Sites whose links or blocks are interleaved: see spin.cuh."""
+BYTE = 3
+LARGEST_BYTE = 126
+TERM_SCALES = (80.0, 56.0, 32.0)
+"""Of a term in 8 bits, which takes the first that its entries allow."""
 HOP_FLOPS = 1320
 TERM_FLOPS = 504
 HOP_SHAPES = {
@@ -74,7 +79,10 @@ def _site_bytes(array: Array | None) -> int:
 
 class CudaWilson(CudaProducts):
     def _grouped(self, sites: int, quads: int, precision: Precision) -> Array:
-        return self.empty((-(-sites // GROUP), quads, GROUP, 4), REAL_TYPES[precision])
+        out = self.empty((-(-sites // GROUP), quads, GROUP, 4), REAL_TYPES[precision])
+        if sites % GROUP:
+            self.device.zero(out[-1])
+        return out
 
     def hop_links(
         self, sites: LinkSites, factors: HostArray, precision: Precision, compress: bool
@@ -157,6 +165,28 @@ class CudaWilson(CudaProducts):
             raise ZeroDivisionError("the site term is singular")
         return SiteTerm(out, False, precision)
 
+    def _in_bytes(self, halves: Array, scale: float, period: int = 0) -> Array | None:
+        out, overflow = self.empty(halves.shape, np.uint8), self._new_flag()
+        arguments, cost = (out, overflow, halves, out.size // 4, scale), Cost(0, 3 * out.size)
+        self.launch("to_bytes", {"PERIOD": period}, arguments, cover(out.size // 4, 256), cost)
+        return None if self.to_host(overflow)[0] else out
+
+    def rough_hop(self, links: HopLinks, largest: float, after: SiteTerm) -> RoughHop | None:
+        link_scale, third_row = LARGEST_BYTE / largest, links.third_row
+        if after.coupling or third_row is None:
+            return None
+        if (data := self._in_bytes(links.data, link_scale, links.data.shape[1] // 4)) is None:
+            return None
+        third_row = self.to_device(self.to_host(third_row) / np.float32(link_scale))
+        links = replace(links, data=data, third_row=third_row)
+        if after.blocks is None:
+            return RoughHop(links, after, 1 / link_scale)
+        for scale in TERM_SCALES:
+            if (blocks := self._in_bytes(after.blocks, scale)) is not None:
+                after = replace(after, blocks=blocks, shift=scale * after.shift)
+                return RoughHop(links, after, 1 / (link_scale * scale))
+        return None
+
     def apply_term(self, out: Field, source: Field, term: SiteTerm, dagger: bool) -> None:
         count, lanes = len(out.sites), out.data.shape[2]
         constants = term_kind(term) | {"DAGGER": dagger, "FIELD": PRECISION_CODES[out.precision]}
@@ -198,7 +228,7 @@ class CudaWilson(CudaProducts):
         weight, term, local = diagonal or (0, None, None)
         constants = {
             "FIELD": PRECISION_CODES[out.precision],
-            "MATRIX": PRECISION_CODES[links.precision],
+            "MATRIX": BYTE if links.data.itemsize == 1 else PRECISION_CODES[links.precision],
             "LANES": lanes,
             "DAGGER": dagger,
             "COMPRESSED": links.third_row is not None,
@@ -237,7 +267,7 @@ class CudaWilson(CudaProducts):
             Cost(
                 count * vectors * flops,
                 count * (spinors + 2 * _site_bytes(links.data) + sum(map(_site_bytes, terms))),
-                f"{out.precision}/{links.precision} ×{out.vectors} +{len(added)}"
+                f"{out.precision}/{8 * links.data.itemsize} bits ×{out.vectors} +{len(added)}"
                 + " doublet" * (flavours - 1),
             ),
             count,

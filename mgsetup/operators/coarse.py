@@ -44,7 +44,7 @@ class CoarseOperator:
         self._derived.clear()
 
     def _links(self, dagger: bool) -> Matrices:
-        backend, lowered = self.lattice.backend, self.accuracy in ("mixed", "half")
+        backend, lowered = self.lattice.backend, self.accuracy not in ("double", "single")
         if (lowered, dagger) not in self._derived:
             if dagger:
                 forward = self._links(False)

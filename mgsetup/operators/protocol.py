@@ -11,11 +11,19 @@ from mgsetup.lattice.geometry import Lattice
 from mgsetup.lattice.shape import FieldShape
 from mgsetup.lattice.stencil import Stencil
 
-Accuracy: TypeAlias = Literal["double", "single", "mixed", "half"]
-"""`mixed` is single-precision fields with the cheapest matrices.
+Accuracy: TypeAlias = Literal["double", "single", "mixed", "rough", "half"]
+"""`mixed` is single-precision fields with 16-bit matrices.
 
-`half` is the cheapest of both, and needs fields with entries of order one.
+`rough` may have 8-bit ones, for a smoother.
+`half` has 16 bits in both, and needs fields with entries of order one.
 """
+
+
+def precisions(accuracy: Accuracy, lowest: Precision) -> tuple[Precision, Precision]:
+    """Of the fields and of the stored matrices, on a back end with that lowest one."""
+    if accuracy == "double" or accuracy == "single":
+        return accuracy, accuracy
+    return lowest if accuracy == "half" else "single", lowest
 
 
 class Operator(Protocol):

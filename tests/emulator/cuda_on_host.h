@@ -28,6 +28,12 @@ inline To same_bits(From from) {
   return to;
 }
 inline unsigned __float_as_uint(float value) { return same_bits<unsigned>(value); }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
+  const unsigned long long bytes = (unsigned long long)high << 32 | low;
+  unsigned out = 0;
+  for (int i = 0; i < 4; i++) out |= (bytes >> 8 * (choices >> 4 * i & 7) & 255) << 8 * i;
+  return out;
+}
 inline float __uint_as_float(unsigned bits) { return same_bits<float>(bits); }
 inline long long __double_as_longlong(double value) { return same_bits<long long>(value); }
 inline double __longlong_as_double(long long bits) { return same_bits<double>(bits); }

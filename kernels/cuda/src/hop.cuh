@@ -19,6 +19,7 @@ struct alignas(16) NeighbourRow {
 INLINE int lowest_bit(Quad<double> quad) { return __double_as_longlong(quad.z[0].re) & 1; }
 INLINE int lowest_bit(Quad<float> quad) { return __float_as_uint(quad.z[0].re) & 1; }
 INLINE int lowest_bit(HalfQuad quad) { return quad.z[0].bits & 1; }
+INLINE int lowest_bit(ByteQuad quad) { return quad.bits & 1; }
 
 template <typename Args>
 INLINE void load_link(const Args& args, int mu, int site, Complex<T> (&link)[10]) {

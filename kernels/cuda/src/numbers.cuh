@@ -13,7 +13,7 @@ using Bits = unsigned long long;
 #define ARGS const __grid_constant__
 #define UNROLL _Pragma("unroll")
 
-enum Precision { DOUBLE, SINGLE, HALF };
+enum Precision { DOUBLE, SINGLE, HALF, BYTE };
 
 template <bool CONDITION, typename Then, typename Else>
 struct Choice {
@@ -105,8 +105,15 @@ struct alignas(8) HalfQuad {
 INLINE Half2 conj(Half2 number) { return {number.bits ^ 0x80000000}; }
 INLINE Half2 swap_halves(Half2 pair) { return {pair.bits << 16 | pair.bits >> 16}; }
 
+// Four whole numbers, each stored with BYTE_ZERO added.
+struct ByteQuad {
+  unsigned bits;
+};
+[[maybe_unused]] constexpr int BYTE_ZERO = 128;
+
 template <int PRECISION>
-using MatrixQuad = If<PRECISION == HALF, HalfQuad, Quad<Lane<PRECISION>>>;
+using MatrixQuad =
+    If<PRECISION == BYTE, ByteQuad, If<PRECISION == HALF, HalfQuad, Quad<Lane<PRECISION>>>>;
 
 template <typename T>
 INLINE void expand(Quad<T> stored, Quad<T>& out) {
@@ -117,6 +124,14 @@ INLINE void expand(HalfQuad stored, Quad<Half2>& out) {
 }
 INLINE void expand(HalfQuad stored, Quad<float>& out) {
   UNROLL for (int i = 0; i < 2; i++) out.z[i] = {low_float(stored.z[i]), high_float(stored.z[i])};
+}
+// A byte becomes the last bits of 2²³, since converting integers is slow.
+INLINE void expand(ByteQuad stored, Quad<float>& out) {
+  auto number = [&](int i) {
+    return __uint_as_float(__byte_perm(stored.bits, 0x4b000000, 0x7440 + i)) -
+           (0x1p23f + BYTE_ZERO);
+  };
+  UNROLL for (int i = 0; i < 2; i++) out.z[i] = {number(2 * i), number(2 * i + 1)};
 }
 
 template <typename From, typename To>

@@ -18,7 +18,6 @@ from mgsetup.kernels.records import (
     Blocks,
     Field,
     HostArray,
-    Precision,
     Projected,
     Projection,
     Terms,
@@ -26,7 +25,7 @@ from mgsetup.kernels.records import (
 from mgsetup.kernels.staggered import COLOURS
 from mgsetup.lattice.field import combine, copy_of, like
 from mgsetup.lattice.shape import BY_PARITY, FieldShape
-from mgsetup.operators.protocol import Accuracy
+from mgsetup.operators.protocol import Accuracy, precisions
 
 SHAPE = FieldShape((COLOURS,), BY_PARITY)
 
@@ -39,9 +38,8 @@ class _Dirac:
 
     def __post_init__(self) -> None:
         self.lattice, self.shape, self.halo = self.links.lattice, SHAPE, self.links.halo
-        accuracy, lowest = self.accuracy, self.lattice.backend.lowest_precision
-        self._stored: Precision = lowest if accuracy == "mixed" or accuracy == "half" else accuracy
-        self.precision: Precision = "single" if accuracy == "mixed" else self._stored
+        lowest = self.lattice.backend.lowest_precision
+        self.precision, self._stored = precisions(self.accuracy, lowest)
 
     def at(self, accuracy: Accuracy) -> Self:
         return replace(self, accuracy=accuracy)

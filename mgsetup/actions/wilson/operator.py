@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,17 +14,16 @@ from mgsetup.kernels.records import (
     Blocks,
     Field,
     HostArray,
-    Precision,
     Projected,
     Projection,
     Terms,
 )
-from mgsetup.kernels.wilson import HopForm, SiteTerm
+from mgsetup.kernels.wilson import HopForm, HopLinks, RoughHop, SiteTerm
 from mgsetup.lattice.field import like
 from mgsetup.lattice.gauge import GaugeField
 from mgsetup.lattice.stencil import NEAREST
 from mgsetup.operators.even_odd import split_sites
-from mgsetup.operators.protocol import Accuracy
+from mgsetup.operators.protocol import Accuracy, precisions
 
 __all__ = ["SHAPE", "WilsonOperator", "WilsonParameters", "wilson_operator"]
 
@@ -42,11 +42,9 @@ class WilsonOperator:
         self.link_weight = self.kappa = action.kappa
         self.split = split_sites(self.lattice, NEAREST, action.parity)
         self.symmetric = action.symmetric
-        lowest = self._backend.lowest_precision
-        self._stored: Precision = lowest if accuracy == "mixed" or accuracy == "half" else accuracy
-        self.precision: Precision = "single" if accuracy == "mixed" else self._stored
+        self.precision, self._stored = precisions(accuracy, self._backend.lowest_precision)
         # Two rows save memory in double precision, and time where few vectors share a link.
-        self._compress = accuracy in ("double", "mixed")
+        self._compress = accuracy in ("double", "mixed", "rough")
 
     def at(self, accuracy: Accuracy) -> Self:
         return type(self)(self._links, self._terms, accuracy)
@@ -71,9 +69,9 @@ class WilsonOperator:
         terms.prepare(IN_DOUBLE, ("single", True), (self._backend.lowest_precision, True))
         return type(self)(self._links.retuned(action, share_links), terms, self._accuracy)
 
-    def _hop(self, out: Field, source: Field, form: HopForm) -> None:
+    def _hop(self, out: Field, source: Field, form: HopForm, links: HopLinks | None = None) -> None:
         """`Backend.wilson_hop` of κH across ranks."""
-        backend, links = self._backend, self._links.stored_as(self._stored, self._compress)
+        backend, links = self._backend, links or self._links.stored_as(self._stored, self._compress)
         if self._stored != "half":
             form = form._replace(scale=form.scale * self.kappa)
         self.halo.sweep(
@@ -93,7 +91,17 @@ class WilsonOperator:
         self._backend.apply_term(out, source, self._term(inverse), False)
 
     def hop(self, out: Field, source: Field, scale: float = 1, plus: Terms = ()) -> None:
-        self._hop(out, source, HopForm(scale, after=self._term(True), plus=plus))
+        if self._accuracy == "rough" and (rough := self._rough_hop):
+            form = HopForm(scale * rough.scale, after=rough.after, plus=plus)
+            self._hop(out, source, form, rough.links)
+        else:
+            self._hop(out, source, HopForm(scale, after=self._term(True), plus=plus))
+
+    @cached_property
+    def _rough_hop(self) -> RoughHop | None:
+        largest = self.kappa * float(abs(self._action.link_factors(self.lattice)).max())
+        links = self._links.stored_as(self._stored, self._compress)
+        return self._backend.rough_hop(links, largest, self._term(True))
 
     def normal(self, out: Field, source: Field, scale: float = 1, plus: Terms = ()) -> None:
         # With S the asymmetric form, this is S†S or S†A⁻†A⁻¹S: four hops and nothing else.
