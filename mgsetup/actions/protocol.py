@@ -1,6 +1,6 @@
 """What the pipeline asks of a fermion action. An action is the `[action]` table of a set-up file.
 
-Only `operator` and `cycle` need a device. What is not abstract has a default that suits most.
+Only `operator` and the cycles need a device. What is not abstract has a default that suits most.
 """
 
 from abc import abstractmethod
@@ -17,6 +17,7 @@ from mgsetup.lattice.stencil import Stencil
 from mgsetup.measure.correlators import Contraction, Correlator, overlap
 from mgsetup.measure.settings import Measure
 from mgsetup.multigrid.cycle import Cycle, yardstick_cycle
+from mgsetup.multigrid.fast_cycle import FastCycle
 from mgsetup.multigrid.hierarchy import Hierarchy
 from mgsetup.multigrid.krylov import Krylov
 from mgsetup.multigrid.settings import STANDARD_TOLERANCE, FullLevel, Level, Method, Vectors
@@ -75,6 +76,9 @@ class Action(Table):
         UsualLevel((2, 3), 24, 4096),
     )
     usual_tolerance: ClassVar[float] = STANDARD_TOLERANCE
+    hops_contract: ClassVar[bool] = False
+    """On every level, the even-odd K has its spectrum about within the unit disc, and its low
+    modes near 1. Polynomials in K then make the fastest filters and smoothers."""
     falls_back: ClassVar[bool] = False
     """Multigrid may lose to `baseline` or fail. That is then no error, and the baseline solves."""
     multi_shift: ClassVar[bool] = False
@@ -175,7 +179,11 @@ class Action(Table):
         return 1.0
 
     def cycle(self, hierarchy: Hierarchy) -> Cycle:
+        """The one that judges a set-up."""
         return yardstick_cycle(hierarchy)
+
+    def fastest_cycle(self, hierarchy: Hierarchy) -> Cycle:
+        return FastCycle(hierarchy) if self.hops_contract else self.cycle(hierarchy)
 
     def baseline(self, operator: Operator, point: Point) -> Solver:
         """The best solver without a hierarchy."""

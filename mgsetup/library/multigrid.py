@@ -59,7 +59,7 @@ class _Cycles:
 
     @cached_property
     def adjoint(self) -> Cycle:
-        return self.work.action.cycle(adjoint_hierarchy(self.plain.hierarchy)[0])
+        return self.work.action.fastest_cycle(adjoint_hierarchy(self.plain.hierarchy)[0])
 
     def _baseline(self, dagger: bool) -> Solver:
         fine = self.fine

@@ -54,7 +54,7 @@ def improve(operator: Coarsenable, vectors: Field, block: Dims, degree: int, key
         transfer = build_transfer(operator.lattice, operator.shape, vectors, block, in_place=True)
     except ComputationError as error:
         raise DivergenceError("the rough null vectors are linearly dependent") from error
-    coarse = coarsen(operator, transfer)[0]
+    coarse = coarsen(operator.at("half"), transfer)[0]
     lattice, backend, system = coarse.lattice, coarse.lattice.backend, EvenOdd(coarse)
     # The triangular factors are the vectors' own coarse images.
     images = transfer.factor

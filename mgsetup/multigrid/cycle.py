@@ -1,9 +1,9 @@
-"""A multigrid cycle from a smoother and a coarse solver, and the pair that judges a set-up."""
+"""The K-cycle, and its form that judges a set-up."""
 
 from collections.abc import Callable
 from functools import partial
 from itertools import count
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,13 +17,8 @@ from mgsetup.solvers.gcr import gcr
 from mgsetup.solvers.minimal_residual import minimal_residual
 from mgsetup.solvers.state import Map
 
-Smoother = Callable[[EvenOdd, Field, Field], Field]
-"""(system, source, guess): a better solution of (1 − K) x = source. It may overwrite the guess."""
-CoarseSolver = Callable[[EvenOdd, Field, Map | None], Field]
-"""(system, source, preconditioner): a rough solution. The coarsest level has no preconditioner."""
-
 SMOOTHING_STEPS = 8
-COARSE_TOLERANCE = 0.25
+ADAPTIVE_FIELDS = SMOOTHING_STEPS // 2 + 3
 COARSE_STEPS = 16
 COARSEST_STEPS = 32
 DEFLATED_STEPS = 4
@@ -32,6 +27,18 @@ RESTART = 16
 SHORTEST_RESTART = 4
 USUAL_RESTART = 12
 """With a good hierarchy, GCR reaches single precision's rounding within this many steps."""
+
+
+class Method(NamedTuple):
+    """The defaults are the yardstick's."""
+
+    tolerance: float = 0.25
+    """Of the levels between the finest and the coarsest."""
+    coarsest_tolerance: float = 0.25
+    steps_per_check: int = 8
+    """On the coarsest level."""
+    fields: int = ADAPTIVE_FIELDS
+    """The single-precision full-lattice vectors that a call holds."""
 
 
 class _Counted(EvenOdd):
@@ -56,13 +63,10 @@ class KCycle:
 
     patience = 1
 
-    def __init__(
-        self, hierarchy: Hierarchy, smoother: Smoother, coarse_solver: CoarseSolver, fields: int
-    ) -> None:
-        """`fields` counts the single-precision full-lattice vectors that a call holds."""
-        self.hierarchy, self.operator = hierarchy, hierarchy.operators[0]
-        self._own_fields, self.fields = fields, fields + USUAL_RESTART
-        self._smoother, self._coarse_solver = smoother, coarse_solver
+    def __init__(self, hierarchy: Hierarchy, method: Method) -> None:
+        self.hierarchy, self.operator, self._method = hierarchy, hierarchy.operators[0], method
+        self._own_fields, self.fields = method.fields, method.fields + USUAL_RESTART
+        self._transfers = list(hierarchy.transfers)
         self._systems = [_Counted(operator.at("mixed")) for operator in hierarchy.operators]
         self._deflation = None
         self.watch: Callable[[int], None] = lambda iterations: None
@@ -72,19 +76,41 @@ class KCycle:
 
     def __call__(self, residual: Field, level: int = 0) -> Field:
         """Coarse correction, then smoothing."""
-        (system, coarse), transfers = self._systems[level : level + 2], self.hierarchy.transfers
+        (system, coarse), transfers = self._systems[level : level + 2], self._transfers
         weighted = residual
         if not self.hierarchy.preconditioned:
             system.operator.diagonal(weighted := like(system.lattice, residual), residual)
         reduced = coarse.reduce(transfers[level].restrict(weighted))
-        below = partial(self, level=level + 1) if level + 1 < len(transfers) else None
         source = reduced.part(coarse.kept)
-        if self._deflation and not below:
-            solution = _finish(coarse, source, self._deflation(source))
+        if level + 1 < len(transfers):
+            lattice, below = coarse.lattice, partial(self, level=level + 1)
+            goal = self._method.tolerance, COARSE_STEPS
+            solution = gcr(lattice, coarse.apply_symmetric, below, source, *goal)[0]
         else:
-            solution = self._coarse_solver(coarse, source, below)
+            solution = self._solve_coarsest(source)
         correction = transfers[level].prolong(coarse.reconstruct(reduced, solution), system.kept)
-        return self._smoother(system, residual, correction)
+        return self._smooth(level, residual, correction)
+
+    def _smooth(self, level: int, source: Field, guess: Field) -> Field:
+        """A better solution of (1 − K) x = source. It may overwrite the guess."""
+        system = self._systems[level]
+        left = system.iterate(guess, 1, [(1, source), (-1, guess)])
+        return minimal_residual(system.lattice, system.iterate, left, SMOOTHING_STEPS, add_to=guess)
+
+    def _coarsest_powers(self, source: Field, steps: int) -> Map:
+        """K, for `source` and then for each of its own results, so many `steps` at a time."""
+        return self._systems[-1].iterate
+
+    def _solve_coarsest(self, source: Field) -> Field:
+        system, guess, steps = self._systems[-1], None, self._method.steps_per_check
+        lattice, tolerance = system.lattice, np.array(self._method.coarsest_tolerance)
+        if self._deflation:
+            guess, steps, whole = self._deflation(source), DEFLATED_STEPS, source
+            source = system.iterate(guess, 1, [(1, whole), (-1, guess)])
+            norms = squared_norms(lattice, whole), squared_norms(lattice, source)
+            tolerance = tolerance * np.sqrt(ratio(*norms))
+        iterate = self._coarsest_powers(source, steps)
+        return minimal_residual(lattice, iterate, source, COARSEST_STEPS, tolerance, guess, steps)
 
     @property
     def coarsest_iterations(self) -> int:
@@ -92,9 +118,7 @@ class KCycle:
 
     def passes(self, vectors: int) -> Pass:
         operator, system = self.operator, EvenOdd(self.operator)
-        wanted_fields = SOLUTION_FIELDS + self._own_fields + RESTART
-        short_of_memory = fields_that_fit(operator) // wanted_fields <= vectors
-
+        room = fields_that_fit(operator) // vectors - SOLUTION_FIELDS
         iterations = count()
 
         def preconditioner(residual: Field) -> Field:
@@ -102,37 +126,17 @@ class KCycle:
             return self(system.to_own_form(residual, back=True))
 
         def restarted(source: Field, wanted: HostArray) -> tuple[Field, list[HostArray], HostArray]:
-            steps = RESTART
-            if short_of_memory:
-                operator.release()
-                room = fields_that_fit(operator) // vectors - self._own_fields
-                steps = min(max(room, SHORTEST_RESTART), RESTART)
+            steps = room - self._own_fields
+            if steps <= RESTART:
+                if steps <= USUAL_RESTART:
+                    operator.release()
+                steps = fields_that_fit(operator) // vectors - self._own_fields
+            steps = min(max(steps, SHORTEST_RESTART), RESTART)
             return gcr(system.lattice, system.apply, preconditioner, source, wanted, steps)
 
         return restarted
 
 
-def _smooth(system: EvenOdd, source: Field, guess: Field) -> Field:
-    residual = system.iterate(guess, 1, [(1, source), (-1, guess)])
-    return minimal_residual(system.lattice, system.iterate, residual, SMOOTHING_STEPS, add_to=guess)
-
-
-def _solve_roughly(system: EvenOdd, source: Field, below: Map | None) -> Field:
-    lattice = system.lattice
-    if below is None:
-        return minimal_residual(lattice, system.iterate, source, COARSEST_STEPS, COARSE_TOLERANCE)
-    return gcr(lattice, system.apply_symmetric, below, source, COARSE_TOLERANCE, COARSE_STEPS)[0]
-
-
-def _finish(system: EvenOdd, source: Field, guess: Field) -> Field:
-    lattice, residual = system.lattice, system.iterate(guess, 1, [(1, source), (-1, guess)])
-    norms = squared_norms(lattice, source), squared_norms(lattice, residual)
-    tolerance = COARSE_TOLERANCE * np.sqrt(ratio(*norms))
-    return minimal_residual(
-        lattice, system.iterate, residual, COARSEST_STEPS, tolerance, guess, DEFLATED_STEPS
-    )
-
-
 def yardstick_cycle(hierarchy: Hierarchy) -> Cycle:
     """The K-cycle whose iterations measure the quality of a set-up."""
-    return KCycle(hierarchy, _smooth, _solve_roughly, SMOOTHING_STEPS // 2 + 3)
+    return KCycle(hierarchy, Method())

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from math import log
+from typing import NamedTuple
 
 from mgsetup.errors import DivergenceError
 from mgsetup.kernels.records import Field
 from mgsetup.lattice.boundary import Boundary
-from mgsetup.lattice.field import combine
+from mgsetup.lattice.field import combine, like
 from mgsetup.lattice.noise import noise
 from mgsetup.multigrid.bootstrap import bootstrap_block, improve
 from mgsetup.multigrid.settings import STANDARD_TOLERANCE, Method, effort_of
@@ -29,13 +30,24 @@ from mgsetup.operators.protocol import Coarsenable, Operator, Skew, relaxed_form
 from mgsetup.solvers.bicgstab import bicgstab_start, bicgstab_steps
 from mgsetup.solvers.cg import cg_start, cg_steps
 from mgsetup.solvers.polynomial import filter_start, filter_steps
+from mgsetup.solvers.powers import power_filter_start, power_filter_steps
 from mgsetup.solvers.state import IterationState, Map
 
 ROUGH_TOLERANCE = 100
 """Times the recipe's, for the filter that comes before a bootstrap."""
-COARSE_DEGREE = 3.0
-SMOOTHING_DEGREE = 0.5
-"""The two filters of a round, relative to the degree that the first filter found necessary."""
+IMAGE_STEPS = 4
+"""For the images of finer vectors, and as many again for each unit of effort."""
+
+
+class RoundSteps(NamedTuple):
+    """Of the two filters of a round, relative to those that the first filter found necessary."""
+
+    coarse: float
+    smoothing: float
+
+
+AFTER_NORMAL = RoundSteps(3.0, 0.5)
+AFTER_POWERS = RoundSteps(4.5, 1 / 3)
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,13 @@ class Recipe:
     max_iterations: int | None = None
     """Of a batch on its own level, over all rounds."""
     boundary: Boundary = field(default_factory=Boundary)
+    hops_contract: bool = False
+    """See `Action`."""
+
+    @property
+    def by_powers(self) -> bool:
+        """Whether polynomials in K may filter, which takes half the hops of those in M̂†M̂."""
+        return self.hops_contract and self.method == "filter"
 
     @property
     def most_steps(self) -> int:
@@ -119,15 +138,25 @@ class _Relaxation:
         lattice.backend.copy(some, vectors, source_start=numbers.start)
         return of_order_one(lattice, some, precision)
 
-    def _steps(self, tolerance: float) -> Iterator[float]:
-        state = self.state
+    def _steps(self, from_noise: bool, tolerance: float, most_steps: int) -> Iterator[float]:
+        state, scalars = self.state, self.state.scalars
         if not self.filtering:
-            return _krylov(self.operator, self.recipe, state)
+            yield from _krylov(self.operator, self.recipe, state)
+            return
+        system = EvenOdd(self.operator.at("half"))
+        if scalars.get("by_powers"):
+            maps = system.iterate, EvenOdd(self.operator.at("mixed")).iterate
+            yield from power_filter_steps(self.lattice, *maps, state, tolerance, most_steps)
+            if not scalars["grows"]:
+                return
+            # The normal operator serves at any mass.
+            scalars["by_powers"] = False
+            if from_noise:
+                state.fields["x"] = self._start(from_noise)
         if "earlier" not in state.fields:
-            bound = state.scalars.get("bound") or normal_bound(self.operator, self.key)
+            bound = scalars.get("bound") or normal_bound(self.operator, self.key)
             state.absorb(filter_start(self.lattice, state.fields["x"], bound))
-        normal = EvenOdd(self.operator.at("half")).normal
-        return filter_steps(self.lattice, normal, state, tolerance)
+        yield from filter_steps(self.lattice, system.normal, state, tolerance)
 
     def _finish_batch(self) -> None:
         state, backend = self.state, self.lattice.backend
@@ -155,9 +184,11 @@ class _Relaxation:
             if "x" not in self.state.fields:
                 self.state.fields["x"] = self._start(from_noise)
                 scalars["first_step"] = len(history)
+                if scalars.get("by_powers"):
+                    self.state.absorb(power_filter_start(self.lattice, self.state.fields["x"]))
             first, size = scalars["first_step"], min(self.batch, self.count - done)
             left = min(first + most_steps, self.recipe.most_steps) - len(history)
-            for residual in islice(self._steps(tolerance), left):
+            for residual in islice(self._steps(from_noise, tolerance, left), left):
                 if not residual < 1e6:
                     raise DivergenceError(f"{self.recipe.method} diverged on the null vectors")
                 history.append(residual)
@@ -175,6 +206,11 @@ class _Relaxation:
         return self.state.fields["vectors"]
 
 
+def _round_steps(state: IterationState) -> list[int]:
+    shares = AFTER_POWERS if state.scalars.get("by_powers") else AFTER_NORMAL
+    return [max(1, round(share * state.scalars["rough_degree"])) for share in shares]
+
+
 def null_space(
     operator: Coarsenable,
     recipe: Recipe,
@@ -183,38 +219,49 @@ def null_space(
     *,
     batch: int | None = None,
     refresh: Field | None = None,
+    images: Field | None = None,
     resume: IterationState | None = None,
     watch: Watch = lambda state, steps, residual: None,
 ) -> NullSpace:
     """`count` vectors from the noise stream `key`, `batch` at a time.
 
     `refresh` gives vectors to relax, without a bootstrap, in place of noise; it may be overwritten.
+    `images` are the finer level's vectors on this one, which need only a short filter.
     `resume` is a state that `watch` saw in a call with the same arguments.
     """
-    lattice, from_noise = operator.lattice, refresh is None
+    lattice = operator.lattice
     state = resume or IterationState(scalars={"round": 0, "done": 0, "histories": []})
+    scalars, by_powers = state.scalars, recipe.by_powers and refresh is None
+    if by_powers and images and images.vectors >= count and not resume:
+        lattice.backend.copy(refresh := like(lattice, images, vectors=count), images)
+        scalars["from_images"] = True
+    from_noise = refresh is None and "from_images" not in scalars
     if refresh is not None and resume is None:
         state.fields["vectors"] = refresh
     del refresh
     relaxation = _Relaxation(operator, recipe, count, key, batch or count, state)
-    scalars = state.scalars
     block = bootstrap_block(
         lattice.local, lattice.dims, operator.shape, operator.stencil, operator.site_products, count
     )
     rounds = recipe.rounds if block and from_noise and relaxation.filtering else 0
+    if not resume:
+        # From noise and with no bootstrap, only M̂†M̂ sorts the lowest modes from the merely low.
+        scalars["by_powers"] = by_powers and (rounds > 0 or not from_noise)
+    first = recipe.tolerance * (ROUGH_TOLERANCE if rounds else 1), recipe.most_steps
+    if "from_images" in scalars:
+        first = 0, min(IMAGE_STEPS * (1 + recipe.rounds), recipe.most_steps)
     while True:
         if scalars["round"] == 0:
-            tolerance = recipe.tolerance * (ROUGH_TOLERANCE if rounds else 1)
-            vectors = relaxation.sweep(from_noise, tolerance, recipe.most_steps, rounds, watch)
+            vectors = relaxation.sweep(from_noise, *first, rounds, watch)
             scalars["rough_degree"] = max(map(len, scalars["histories"]))
         else:
-            smoothing = max(1, round(SMOOTHING_DEGREE * scalars["rough_degree"]))
-            vectors = relaxation.sweep(False, 0, smoothing, rounds, watch)
+            vectors = relaxation.sweep(False, 0, _round_steps(state)[1], rounds, watch)
+        coarse_steps, smoothing = _round_steps(state)
         # A round that the limit would cut short would leave the vectors rough at the blocks' faces.
-        steps = max(map(len, scalars["histories"])) + SMOOTHING_DEGREE * scalars["rough_degree"]
+        steps = max(map(len, scalars["histories"])) + smoothing
         if block is None or scalars["round"] == rounds or steps > recipe.most_steps:
             orthonormalise(lattice, vectors)
             return NullSpace(vectors, scalars["histories"])
-        improve(operator, vectors, block, round(COARSE_DEGREE * scalars["rough_degree"]), key)
+        improve(operator, vectors, block, coarse_steps, key)
         del vectors
         scalars.update(round=scalars["round"] + 1, done=0)

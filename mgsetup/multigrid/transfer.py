@@ -44,9 +44,10 @@ class Transfer:
     def coarse(self) -> Lattice:
         return self.blocking.coarse
 
-    def narrowed(self) -> "Transfer":
-        """With V in the lowest precision, which serves only `restrict` and `prolong`."""
-        return replace(self, basis=self.fine.backend.lower_basis(self.basis))
+    def narrowed(self, sites: range | None = None) -> "Transfer":
+        """With V in the lowest precision, which serves only `restrict` and `prolong` on `sites`."""
+        basis = self.basis.part(sites or self.basis.sites)
+        return replace(self, basis=self.fine.backend.lower_basis(basis))
 
     def restrict(self, source: Field) -> Field:
         """P† source, with zeros on the sites that `source` lacks."""

@@ -15,16 +15,32 @@ from mgsetup.solvers.state import Map
 STEPS_PER_CHECK = 8
 ROUNDING = 1e-12
 """The squared relative error of a stored power. Weights that would magnify it are held back."""
+NARROW_ROUNDING = 1e-7
 
 
-def _fit(gram: HostArray) -> tuple[HostArray, HostArray]:
+def _fit(gram: HostArray, rounding: float) -> tuple[HostArray, HostArray]:
     """The weights (vector, power) that minimise |b − (1 − K) Σ weight · Kⁿb|, and that minimum²."""
     overlaps = gram[:, :-1] - gram[:, 1:]
     normal = overlaps[:, :, :-1] - overlaps[:, :, 1:]
     diagonal = np.einsum("vii->vi", normal)
-    diagonal += ROUNDING * np.einsum("vii->vi", gram)[:, :-1].real + 1e-100
+    diagonal += rounding * np.einsum("vii->vi", gram)[:, :-1].real + 1e-100
     weights = np.linalg.solve(normal, overlaps[:, :, :1])[..., 0]
     return weights, (gram[:, 0, 0] - (overlaps[:, :, 0].conj() * weights).sum(axis=1)).real
+
+
+def _gram(lattice: Lattice, powers: list[Field]) -> HostArray:
+    gram = dots(lattice, powers, powers).transpose(2, 0, 1)
+    if not np.isfinite(gram).all():
+        raise DivergenceError("the multigrid cycle produced numbers that are not finite")
+    return gram
+
+
+def real_weights(lattice: Lattice, iterate: Map, probe: Field, terms: int) -> list[float]:
+    """The fit for one vector of noise, which suits any other. They are fit for 16 bits."""
+    powers = [probe]
+    for _ in range(terms):
+        powers.append(iterate(powers[-1]))
+    return list(map(float, _fit(_gram(lattice, powers).real, NARROW_ROUNDING)[0][0]))
 
 
 def minimal_residual(
@@ -41,10 +57,7 @@ def minimal_residual(
     while True:
         for _ in range(min(steps_per_check, most_steps + 1 - len(powers))):
             powers.append(iterate(powers[-1]))
-        gram = dots(lattice, powers, powers).transpose(2, 0, 1)
-        if not np.isfinite(gram).all():
-            raise DivergenceError("the multigrid cycle produced numbers that are not finite")
-        weights, remaining = _fit(gram)
+        weights, remaining = _fit(gram := _gram(lattice, powers), ROUNDING)
         if len(powers) > most_steps or np.all(remaining <= tolerance**2 * gram[:, 0, 0].real):
             break
     terms = list(zip(weights.T, powers[:-1], strict=True))

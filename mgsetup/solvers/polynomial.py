@@ -28,6 +28,7 @@ BOUND_MARGIN = 1.04
 BOUND_RAISE = 1.15
 MOST_RAISES = 8
 STEPS_PER_CHECK = 4
+MOST_GROWTH = 1.1
 HALF_QUANTUM = 2.0**-10
 REACH = 10.0
 """The modes that survive a filter of degree n have λ ≈ REACH / n² times N's mean eigenvalue."""
@@ -79,7 +80,7 @@ def _measure(lattice: Lattice, state: IterationState) -> None:
     x, scalars = state.fields["x"], state.scalars
     stored = float(squared_norms(lattice, x).sum())
     size = stored / scalars["gain"] ** 2
-    grows = size > 1.1 * scalars["size"]
+    grows = size > MOST_GROWTH * scalars["size"]
     if not 0 < size < inf or (grows and scalars["raises"] == MOST_RAISES):
         raise DivergenceError("the polynomial filter diverged")
     # A power of two brings the entries back to order one without rounding.

@@ -95,12 +95,15 @@ def _relaxed(stage: Stage, context: Context) -> tuple[NullSpace, Attempt, int]:
     setup, level = work.record.setup, work.record.levels[stage.level]
     operator = work.operator(stage.level, setup.vector_point)
     boundary = work.action.boundary.coarsened(work.lattice(), operator.lattice)
-    recipe = Recipe(level.method, level.tolerance, level.max_iterations, boundary)
+    limits = level.tolerance, level.max_iterations
+    recipe = Recipe(level.method, *limits, boundary, work.action.hops_contract)
     if refreshing := _refresh_steps(stage, context.remedy):
         recipe = replace(recipe, max_iterations=refreshing)
     precision = operator.at("half" if recipe.method == "filter" else "single").precision
     resume, attempt = context.resume(stage, operator, precision)
     kept = EvenOdd(relaxed_form(operator)).kept
+    inherits = stage.level and recipe.by_powers and not refreshing
+    images = work.transfer(stage.level - 1).factor if inherits else None
 
     def watch(state: IterationState, steps_of_batch: int, residual: float) -> None:
         fraction, steps = state.scalars["fraction"], _steps_taken(state)
@@ -125,6 +128,7 @@ def _relaxed(stage: Stage, context: Context) -> tuple[NullSpace, Attempt, int]:
                 noise_key(seed, "null", stage.level),
                 batch=attempt.batch,
                 refresh=_starting_vectors(stage, work, kept) if refreshing else None,
+                images=None if attempt.failed_seeds else images,
                 resume=resume,
                 watch=watch,
             )

@@ -239,7 +239,7 @@ class Workspace:
         modes = None if yardstick else self.modes(point)
         preconditioned = self._preconditioned and not self.action.shape.coarsens_directly
         hierarchy = Hierarchy(operators, transfers, preconditioned, shifts, modes)
-        return self.action.cycle(hierarchy)
+        return (self.action.cycle if yardstick else self.action.fastest_cycle)(hierarchy)
 
     def prepare(self, target: int = 0) -> None:
         """Loads or builds all that solves need, so that what is amiss shows now."""

@@ -70,6 +70,7 @@ def solved(tmp_path_factory):
     case.write_gauge(LINKS)
     case.run()
     plain = result_of("solve", case.folder)
+    plain["yardstick"] = result_of("solve", case.folder, "--cycle", "yardstick")
     assert computed(case.run(level=[LEVEL | {"deflate": 96}])) == ["deflate"]
     return case, plain
 
@@ -90,7 +91,8 @@ def test_deflation_halves_the_coarsest_iterations_and_leaves_the_yardstick(solve
     found = result_of("solve", case.folder)
     assert found["residual"] < 1e-10 and found["iterations"] <= plain["iterations"]
     assert 2 * found["coarsest_iterations"] <= plain["coarsest_iterations"]
-    assert counts(result_of("solve", case.folder, "--cycle", "yardstick")) == counts(plain)
+    judged = result_of("solve", case.folder, "--cycle", "yardstick")
+    assert counts(judged) == counts(plain["yardstick"])
     stage = next(s for s in result_of("plan", case.file)["stages"] if s["name"] == "deflate")
     assert stage["bytes"] == pytest.approx(case.array("deflate", "modes").nbytes, 0.05)
 

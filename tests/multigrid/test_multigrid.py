@@ -9,6 +9,7 @@ from mgsetup.actions.wilson.operator import SHAPE
 from mgsetup.errors import ComputationError, InputError
 from mgsetup.lattice.field import combine
 from mgsetup.multigrid.cycle import yardstick_cycle
+from mgsetup.multigrid.fast_cycle import FastCycle
 from mgsetup.multigrid.nullspace import Recipe
 from mgsetup.multigrid.solve import solve
 from mgsetup.multigrid.transfer import build_transfer
@@ -50,13 +51,14 @@ def test_any_shape_passes_its_checks_and_solves(real_backend, dims, levels, prec
     assert [check for check in check_identities(hierarchy) if not check.deviation < 1e-5] == []
 
     source = spinors(links, 2) * np.array([1e-30, 1e30])[:, None, None]
-    solution = solve(yardstick_cycle(hierarchy), field_of(operator.lattice, source, "double"))
-    x = values_of(operator.lattice, solution.x).reshape(source.shape)
-    image = apply_m(links, x, **EVERYTHING)
-    residuals = [deviation(image[..., v, :, :], source[..., v, :, :]) for v in range(2)]
-    assert max(residuals) == pytest.approx(solution.residual, rel=1e-2)
-    assert solution.residual < 1e-10
-    assert solution.iterations < 12
+    for cycle in (yardstick_cycle(hierarchy), FastCycle(hierarchy)):
+        solution = solve(cycle, field_of(operator.lattice, source, "double"))
+        x = values_of(operator.lattice, solution.x).reshape(source.shape)
+        image = apply_m(links, x, **EVERYTHING)
+        residuals = [deviation(image[..., v, :, :], source[..., v, :, :]) for v in range(2)]
+        assert max(residuals) == pytest.approx(solution.residual, rel=1e-2)
+        assert solution.residual < 1e-10
+        assert solution.iterations < 12
 
 
 def test_the_coarse_adjoint_is_the_adjoint(real_backend):

@@ -11,7 +11,7 @@ from mgsetup.lattice.field import copy_of
 from mgsetup.lattice.heatbath import quenched_gauge
 from mgsetup.lattice.shape import BY_HALF, FieldShape
 from mgsetup.lattice.stencil import NEAREST
-from mgsetup.multigrid import nullspace
+from mgsetup.multigrid import diagnostics, nullspace
 from mgsetup.multigrid.bootstrap import bootstrap_block
 from mgsetup.multigrid.cycle import yardstick_cycle
 from mgsetup.multigrid.nullspace import Recipe, null_space
@@ -24,6 +24,7 @@ from tests.reference.gauge import random_links
 from tests.support.engine import CLOVER, hierarchy_of, operator_on, values_of
 
 LINKS = random_links((4, 4, 4, 4), 2, 0.3)
+BY_POWERS = Recipe(hops_contract=True)
 
 
 def residual_ratios(operator, vectors):
@@ -86,19 +87,33 @@ def test_the_filter_recovers_from_a_bound_that_is_too_low(real_backend, monkeypa
     assert residual_ratios(operator, vectors).max() < 0.6
 
 
-@pytest.mark.parametrize(("method", "batch"), [("filter", 4), ("filter", 3), ("bicgstab", 3)])
-def test_every_saved_state_continues_to_the_same_bits(real_backend, method, batch):
+@pytest.mark.parametrize(
+    ("method", "batch", "by_powers", "from_images"),
+    [
+        ("filter", 4, False, False),
+        ("filter", 3, True, False),
+        ("filter", 3, True, True),
+        ("bicgstab", 3, False, False),
+    ],
+)
+def test_every_saved_state_continues_to_the_same_bits(
+    real_backend, method, batch, by_powers, from_images
+):
     operator, saved = operator_on(real_backend, LINKS, **CLOVER), []
-    lattice, recipe = operator.lattice, Recipe(method, 5e-6, 40 if method == "filter" else 6)
+    recipe = Recipe(method, 5e-6, 40 if method == "filter" else 6, hops_contract=by_powers)
+    lattice, images = operator.lattice, None
+    if from_images:
+        images = copy_of(lattice, random_source(operator, 0, 5), "single")
 
     def save(state, steps, residual):
         fields = {name: copy_of(lattice, field) for name, field in state.fields.items()}
         saved.append(IterationState(fields, json.loads(json.dumps(state.scalars))))
 
-    whole = null_space(operator, recipe, 4, 1, batch=batch, watch=save)
-    assert saved[-1].scalars["round"] == (method == "filter")
+    whole = null_space(operator, recipe, 4, 1, batch=batch, images=images, watch=save)
+    assert saved[-1].scalars["round"] == (method == "filter" and not from_images)
+    assert saved[-1].scalars["by_powers"] == by_powers
     for state in saved:
-        resumed = null_space(operator, recipe, 4, 1, batch=batch, resume=state)
+        resumed = null_space(operator, recipe, 4, 1, batch=batch, images=images, resume=state)
         assert resumed.histories == whole.histories
         assert np.array_equal(
             values_of(lattice, resumed.vectors), values_of(lattice, whole.vectors)
@@ -126,12 +141,29 @@ def test_a_bootstrap_is_used_only_where_it_pays(dims, components, count, block):
 def test_the_filter_is_as_good_as_cg_and_far_better_than_noise(real_backend):
     gauge = quenched_gauge(real_backend, (8, 8, 8, 8), 6.0, 1, sweeps=12)
     operator = wilson_operator(gauge, WilsonParameters(0.1565))
-    fast, yardstick, rough = (
+    by_powers, fast, yardstick, rough = (
         solve(
             yardstick_cycle(hierarchy_of(operator, [((4, 4, 4, 4), 12)], recipe)),
             random_source(operator),
         )
-        for recipe in (Recipe(), Recipe("cg"), Recipe(max_iterations=1))
+        for recipe in (BY_POWERS, Recipe(), Recipe("cg"), Recipe(max_iterations=1))
     )
-    assert fast.iterations <= yardstick.iterations + 1
-    assert fast.iterations <= rough.iterations - 3
+    assert max(fast.iterations, by_powers.iterations) <= yardstick.iterations + 1
+    assert max(fast.iterations, by_powers.iterations) <= rough.iterations - 3
+
+
+@pytest.mark.parametrize(("kappa", "serves"), [(0.06, True), (0.2, False)])
+def test_powers_serve_at_a_heavy_mass_and_give_way_past_the_critical_one(
+    real_backend, kappa, serves
+):
+    operator, ways = operator_on(real_backend, LINKS, **CLOVER | {"kappa": kappa}), []
+
+    def watch(state, steps, residual):
+        ways.append(state.scalars["by_powers"])
+
+    def size_of_image(recipe, **options):
+        vectors = null_space(operator, recipe, 4, 1, **options).vectors
+        return np.mean(diagnostics.residual_ratios(operator, vectors))
+
+    assert size_of_image(BY_POWERS, watch=watch) < 1.1 * size_of_image(Recipe())
+    assert set(ways) == {serves}

@@ -65,7 +65,8 @@ def hierarchy_of(operator, levels, recipe=None, preconditioned=True):
     """`levels` holds (block, vectors) or (block, vectors, shift)."""
     operators, transfers = [operator], []
     for key, (block, count, *shift) in enumerate(levels):
-        vectors = null_space(operators[-1], recipe or Recipe(), count, key).vectors
+        images = transfers[-1].factor if transfers else None
+        vectors = null_space(operators[-1], recipe or Recipe(), count, key, images=images).vectors
         transfers.append(build_transfer(operators[-1].lattice, operators[-1].shape, vectors, block))
         operators.append(coarsen(operators[-1], transfers[-1], preconditioned, *shift)[0])
     return Hierarchy(operators, transfers, preconditioned, [(*level, 0j)[2] for level in levels])

@@ -88,6 +88,7 @@ class WilsonFamily(Action):
         "boundary_angles": "theta",
         "stout_weight": "stout_rho",
     }
+    hops_contract: ClassVar[bool] = True
     level_table: ClassVar[type[Level]] = WilsonLevel
     vectors_table: ClassVar[type[Vectors]] = WilsonVectors
 
