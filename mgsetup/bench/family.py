@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import product
-from typing import Any, get_args
+from typing import Any
 
 from mgsetup.actions.protocol import Action
 from mgsetup.actions.registry import action_class
@@ -23,6 +22,11 @@ Settings = Mapping[str, Any]
 HOPS: tuple[tuple[Accuracy, int], ...] = (("half", 24), ("mixed", 1), ("mixed", SOURCES))
 """As the filter and the cycle use them."""
 DOUBLETS = {"light": {"mubar": 0.005, "epsbar": 0.002}, "heavy": {"mubar": 0.12, "epsbar": 0.1}}
+DOUBLET_SOLVES: tuple[tuple[SolverName, int], ...] = (
+    ("multigrid", 1),
+    ("multigrid", SOURCES),
+    ("krylov", 1),
+)
 MASS_STEP = 0.015
 MOST_TRIALS = 16
 CLOSE_ENOUGH = 0.05
@@ -111,7 +115,7 @@ def _doublet_figures(gauge: GaugeField, settings: Settings) -> Iterator[Figure]:
     for name, table in tables.items():
         timing, work = timed(gauge, {**settings, "action": table})
         yield timing.figure(f"{name} doublet, set-up")
-        for solver, sources in product(get_args(SolverName), (1, SOURCES)):
+        for solver, sources in DOUBLET_SOLVES:
             solving = work.solver(work.action.targets[0], solver)
             yield solve_figure(f"{name} doublet, {solver}", solving, sources)
         del work, solving

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import prod
 from pathlib import Path
@@ -131,7 +131,8 @@ class Bench:
             share = self.limits.share(use.seconds, use.flops, use.bytes, use.tensor_cores)
             bandwidth, speed = use.bytes / use.seconds / 1e9, use.flops / use.seconds / 1e12
             rates = f"{bandwidth:.0f} GB/s, {speed:.1f} TFLOP/s"
-            note = f"{use.calls} calls; {rates}; {share:.0%} of the limit"
+            calls = f"{use.calls} calls of {use.seconds / use.calls * 1e3:.3g} ms"
+            note = f"{calls}; {rates}; {share:.0%} of the limit"
             yield Figure(use.name, use.seconds * 1e3, "ms", note)
 
     def yardstick(self) -> Iterator[Figure]:
@@ -161,10 +162,19 @@ class Bench:
         yield timed(small, standard_settings(dims))[0].figure(spell(dims))
 
     def halos(self) -> Iterator[Figure]:
-        for axes in ("t", "zt", "xyzt"):
-            timing = timed(self.gauge, {**self.settings, "force_partition": axes})[0]
-            yield timing.figure(f"set-up, {axes} partitioned")
-            yield Figure(f"solve, {axes} partitioned", timing.verified["solve_seconds"], "s")
+        plain: list[Figure] = []
+        for axes in ("", "t", "zt", "xyzt"):
+            timing, work = timed(self.gauge, {**self.settings, "force_partition": axes})
+            cut = f"{axes or 'nothing'} partitioned"
+            figures = [
+                timing.figure(f"set-up, {cut}"),
+                solve_figure(f"solve, {cut}", work.cycle(), 1),
+            ]
+            plain = plain or figures
+            for figure, usual in zip(figures, plain, strict=True):
+                more = f"{figure.value / usual.value - 1:.0%} more; " * bool(axes)
+                yield replace(figure, note=more + figure.note)
+            del work
 
     def krylov(self) -> Iterator[Figure]:
         return krylov_figures(self.gauge, self.settings)

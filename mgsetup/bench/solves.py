@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from math import prod
 from typing import Any
 
@@ -14,18 +13,24 @@ from mgsetup.stages.registry import KINDS
 from mgsetup.workspace.fields import Workspace
 
 SOURCES = 12
+WARMING_TOLERANCE = 1e-2
 MU_FACTORS = (1.0, 4.0, 16.0)
 MODES = (64, 256, 1024)
 
 
 def solve_figure(name: str, solver: Solver, sources: int = SOURCES) -> Figure:
     count = max(1, min(sources, sources_that_fit(solver)))
-    solving = partial(solve, solver, random_source(solver.operator, 0, count))
-    before, iterations = solver.coarsest_iterations, solving().iterations
-    note = f"per source; {iterations} iterations"
-    if coarsest := solver.coarsest_iterations - before:
-        note += f", {coarsest} on the coarsest lattice"
+    source, counts = random_source(solver.operator, 0, count), []
+
+    def solving() -> None:
+        before, iterations = solver.coarsest_iterations, solve(solver, source).iterations
+        counts.append((iterations, solver.coarsest_iterations - before))
+
+    solve(solver, source, WARMING_TOLERANCE)
     seconds = seconds_of(solver.operator.lattice.backend, solving)
+    iterations, coarsest = counts[-1]
+    note = f"per source; {iterations} iterations"
+    note += f", {coarsest} on the coarsest lattice" * bool(coarsest)
     return Figure(f"{name}, {count} at once", seconds / count, "s", note)
 
 

@@ -10,6 +10,8 @@ import numpy as np
 from mgsetup.kernels.protocol import Backend
 
 REPEATS = 5
+ENOUGH_SECONDS = 1.5
+"""Work that takes this long is not repeated further."""
 
 
 @dataclass(frozen=True)
@@ -21,16 +23,16 @@ class Figure:
 
 
 def seconds_of(backend: Backend, work: Callable[[], object], calls: int = 1) -> float:
-    """The median time of one call, after one that compiles and tunes."""
-    work()
-    times = []
-    for _ in range(REPEATS):
+    """The median time of one call, leaving out those that compile or tune."""
+    times: list[float] = []
+    while len(times) < REPEATS and calls * sum(times) < ENOUGH_SECONDS:
         backend.synchronize()
-        started = time.perf_counter()
+        compiled, started = backend.compile_seconds, time.perf_counter()
         for _ in range(calls):
             work()
         backend.synchronize()
-        times.append((time.perf_counter() - started) / calls)
+        if backend.compile_seconds == compiled:
+            times.append((time.perf_counter() - started) / calls)
     return median(times)
 
 

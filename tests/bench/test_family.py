@@ -15,8 +15,8 @@ def test_each_action_is_compared_with_the_standard(real_backend, monkeypatch):
     assert all(figure.value > 0 for figure in figures.values())
     for name in ("open", "exponential", "doublet"):
         assert " times " in figures[f"{name} hop, mixed ×1"].note
-    for name in ("light doublet, multigrid", "heavy doublet, krylov"):
-        assert "iterations" in figures[f"{name}, 12 at once"].note
+    for name in ("light doublet, multigrid, 12", "heavy doublet, krylov, 1"):
+        assert "iterations" in figures[f"{name} at once"].note
     standard, exponential = (
         int(re.search(r"Krylov takes (\d+)", figures[f"{name} set-up"].note)[1])
         for name in ("standard", "exponential")
