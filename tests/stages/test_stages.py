@@ -14,6 +14,7 @@ import pytest
 from mgsetup.config.file import load_setup
 from mgsetup.errors import InputError, StoppedError
 from mgsetup.kernels import open_backend
+from mgsetup.kernels.cpu.backend import CpuBackend
 from mgsetup.lattice.field import to_array
 from mgsetup.lattice.gauge import checked_gauge
 from mgsetup.lattice.geometry import Lattice
@@ -196,11 +197,13 @@ def test_a_cpu_solves_only_once_the_disk_has_freed_the_vectors(case, monkeypatch
 def test_the_memory_plan_counts_ghosts_and_halos(tmp_path):
     levels = [{"block": [4, 4, 4, 4], "vectors": 16}]
     case = Case(tmp_path, (8, 8, 8, 8), level=levels, method="cg", max_iterations=2)
+    # With more threads, the peak depends on how they are scheduled.
+    backend = CpuBackend(1)
 
     def peak_bytes(setup):
         tracemalloc.start()
         try:
-            run_setup(setup.model_copy(update={"output": None}), "cpu")
+            run_setup(setup.model_copy(update={"output": None}), backend)
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
@@ -211,7 +214,7 @@ def test_the_memory_plan_counts_ghosts_and_halos(tmp_path):
         # The lesser of two leaves out what a process allocates only once.
         return np.array([plan.peak_bytes, min(peak_bytes(setup) for _ in range(2))])
 
-    run_setup(load_setup(case.set(force_partition="xyzt").file), "cpu")  # Loads the kernels.
+    run_setup(load_setup(case.set(force_partition="xyzt").file), backend)  # Loads the kernels.
     planned, used = planned_and_used("xyzt") - planned_and_used("")
     assert used < planned < 1.3 * used
 
