@@ -16,6 +16,7 @@ STEPS_PER_CHECK = 8
 ROUNDING = 1e-12
 """The squared relative error of a stored power. Weights that would magnify it are held back."""
 NARROW_ROUNDING = 1e-7
+LARGEST_NARROW_WEIGHT = 256.0
 
 
 def _fit(gram: HostArray, rounding: float) -> tuple[HostArray, HostArray]:
@@ -36,11 +37,17 @@ def _gram(lattice: Lattice, powers: list[Field]) -> HostArray:
 
 
 def real_weights(lattice: Lattice, iterate: Map, probe: Field, terms: int) -> list[float]:
-    """The fit for one vector of noise, which suits any other. They are fit for 16 bits."""
+    """The fit for one vector of noise, which suits any other: two to `terms` 16-bit weights."""
     powers = [probe]
     for _ in range(terms):
         powers.append(iterate(powers[-1]))
-    return list(map(float, _fit(_gram(lattice, powers).real, NARROW_ROUNDING)[0][0]))
+    gram = _gram(lattice, powers).real
+    # At a heavy mass the last powers all but vanish, and their weights would overflow.
+    for size in range(terms + 1, 2, -1):
+        weights = _fit(gram[:, :size, :size], NARROW_ROUNDING)[0][0]
+        if abs(weights).max() <= LARGEST_NARROW_WEIGHT:
+            break
+    return list(map(float, weights))
 
 
 def minimal_residual(

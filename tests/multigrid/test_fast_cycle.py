@@ -79,6 +79,15 @@ def test_it_needs_no_more_iterations_than_the_yardstick(hierarchy, vectors):
     assert fast.residual < 1e-10 and fast.iterations <= judge.iterations
 
 
+@pytest.mark.parametrize("kappa", [0.03, 1e-4])
+def test_one_cycle_all_but_solves_at_a_heavy_mass(backend, kappa):
+    operator = operator_on(backend, random_links((2, 2, 2, 4), 2, 0.3), kappa=kappa)
+    cycle = FastCycle(hierarchy_of(operator, [((2, 2, 2, 2), 4)], QUICK))
+    source = kept_noise(operator, 2)
+    image = EvenOdd(operator).apply_symmetric(cycle(source))
+    assert deviation(*(values_of(operator.lattice, each) for each in (image, source))) < 0.01
+
+
 def test_no_solve_depends_on_those_before_it(hierarchy):
     operator, used = hierarchy.operators[0], FastCycle(hierarchy)
     solve(used, random_source(operator, 1, 2))
