@@ -30,6 +30,9 @@ class HopLinks:
     precision: Precision
     third_row: Array | None = None
     """Set when two rows are stored: what the back end needs to rebuild the third."""
+    is_unit: Array | None = None
+    """For a field in temporal gauge, marks the sites whose time link is the number `unit`."""
+    unit: complex = 0j
 
 
 @dataclass(frozen=True, slots=True, eq=False)

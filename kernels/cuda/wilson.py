@@ -89,18 +89,20 @@ class CudaWilson(CudaProducts):
     ) -> HopLinks:
         count, factors = len(sites.positions), np.asarray(factors, np.complex128)
         out = self._grouped(count, 12 if compress else 20, precision)
+        is_unit, has_units = self.empty((count,), np.uint8), self._new_flag()
         self.launch(
             "hop_links",
             {"MATRIX": PRECISION_CODES[precision], "COMPRESSED": compress},
-            (out, sites.links.data, *sites[2:], self.to_device(factors), count),
+            (out, is_unit, has_units, sites.links.data, *sites[2:], self.to_device(factors), count),
             cover(4 * count),
             Cost(216 * count, out.nbytes + 576 * count),
         )
+        temporal = is_unit if self.to_host(has_units)[0] else None, complex(factors[3, 0])
         if not compress:
-            return HopLinks(out, precision)
+            return HopLinks(out, precision, None, *temporal)
         # The rows of cU give conj(c)² times U's third row.
         third_row = (factors / factors.conj() ** 2).astype(complex_type(precision))
-        return HopLinks(out, precision, self.to_device(third_row))
+        return HopLinks(out, precision, self.to_device(third_row), *temporal)
 
     def clover(self, sites: LinkSites, csw: Sequence[float], rho: float, on: range) -> SiteTerm:
         links, volume, positions, _ = sites
@@ -178,7 +180,7 @@ class CudaWilson(CudaProducts):
         if (data := self._in_bytes(links.data, link_scale, links.data.shape[1] // 4)) is None:
             return None
         third_row = self.to_device(self.to_host(third_row) / np.float32(link_scale))
-        links = replace(links, data=data, third_row=third_row)
+        links = replace(links, data=data, third_row=third_row, unit=link_scale * links.unit)
         if after.blocks is None:
             return RoughHop(links, after, 1 / link_scale)
         for scale in TERM_SCALES:
@@ -234,6 +236,7 @@ class CudaWilson(CudaProducts):
             "COMPRESSED": links.third_row is not None,
             "LISTED": neighbours.sites is not None,
             "GHOSTS": neighbours.ghost is not None,
+            "TEMPORAL": links.is_unit is not None,
             "PLUS": len(plus),
             **term_kind(after, "AFTER_"),
             "DIAGONAL": diagonal is not None,
@@ -251,6 +254,7 @@ class CudaWilson(CudaProducts):
             *term_arguments(term),
             *(local and local.data, float(weight)),
             *added_arguments(plus),
+            *(links.is_unit, *_parts(links.unit)),
         )
         added = [*plus, (weight, local)] if local else plus
         terms, vectors = _blocks_read(after, term), out.vectors * flavours

@@ -44,9 +44,11 @@ INLINE void load_link(const Args& args, int mu, int site, Complex<T> (&link)[10]
 }
 
 // A site holds SPINORS of them, one after the other, and the thread takes number `own`.
+// If `is_unit`, the link is the number `unit`.
 template <int SPINORS, typename Args>
 INLINE void add_direction(const Args& args, int direction, int site, int neighbour, int own,
-                          int lane, Complex<T> (&sum)[12]) {
+                          int lane, Complex<T> (&sum)[12], bool is_unit = false,
+                          Complex<T> unit = {}) {
   const bool forward = direction < 4;
   const int mu = direction % 4;
   Complex<T> half[6];
@@ -65,17 +67,24 @@ INLINE void add_direction(const Args& args, int direction, int site, int neighbo
     spinor[2 * q + 1] = quad.z[1];
   }
   project(spinor, direction, DAGGER, half);
+  auto add = [&](int spin, int a, Complex<T> moved) {
+    const int lower = gamma_column(mu, spin);
+    const Complex<T> rebuilt = times_i_power(projector_power(direction, lower, DAGGER), moved);
+    sum[3 * spin + a] = direction == 0 ? moved : sum[3 * spin + a] + moved;
+    sum[3 * lower + a] = direction == 0 ? rebuilt : sum[3 * lower + a] + rebuilt;
+  };
+  if (is_unit) {
+    UNROLL for (int i = 0; i < 6; i++) add(i / 3, i % 3, (forward ? unit : conj(unit)) * half[i]);
+    return;
+  }
   Complex<T> link[10];
   load_link(args, mu, forward ? site : neighbour, link);
   UNROLL for (int spin = 0; spin < 2; spin++) {
-    const int lower = gamma_column(mu, spin), power = projector_power(direction, lower, DAGGER);
     UNROLL for (int a = 0; a < 3; a++) {
       auto entry = [&](int b) { return forward ? link[3 * a + b] : conj(link[3 * b + a]); };
       Complex<T> moved = entry(0) * half[3 * spin];
       UNROLL for (int b = 1; b < 3; b++) moved = mul_add(entry(b), half[3 * spin + b], moved);
-      const Complex<T> rebuilt = times_i_power(power, moved);
-      sum[3 * spin + a] = direction == 0 ? moved : sum[3 * spin + a] + moved;
-      sum[3 * lower + a] = direction == 0 ? rebuilt : sum[3 * lower + a] + rebuilt;
+      add(spin, a, moved);
     }
   }
 }

@@ -1,10 +1,15 @@
-// Lays out links for the hop. Constants: MATRIX (precision), COMPRESSED.
+// Lays out links for the hop, and marks the time links that are 1.
+// Constants: MATRIX (precision), COMPRESSED.
 #include "spin.cuh"
 
 using Stored = MatrixQuad<MATRIX>;
 
+constexpr double UNIT_DEFECT = 1e-14;
+
 struct Args {
   Stored* out;
+  unsigned char* is_unit;
+  int* has_units;
   const Complex<double>* links;
   const int* positions;
   const int* last_slice;
@@ -29,6 +34,12 @@ KERNEL hop_links(ARGS Args args) {
   const int variant = args.last_slice[site] >> mu & 1;
   const Complex<double> factor = args.factors[2 * mu + variant];
   const Complex<double>* link = args.links + (Index(args.positions[site]) * 4 + mu) * 9;
+  if (mu == 3) {
+    double defect = variant;
+    UNROLL for (int i = 0; i < 9; i++) defect +=
+        squared_norm(link[i] - Complex<double>{double(i % 4 == 0), 0});
+    if ((args.is_unit[site] = defect < UNIT_DEFECT * UNIT_DEFECT)) *args.has_units = 1;
+  }
   constexpr int QUADS = link_quads(COMPRESSED);
   UNROLL for (int q = 0; q < QUADS; q++) {
     Quad<double> quad = {factor * link[2 * q], {}};

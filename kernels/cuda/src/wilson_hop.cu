@@ -3,7 +3,7 @@
 // A thread takes one site, lane and flavour. Lanes are fastest, so a warp shares a few sites'
 // links, and a block covers a compact tile whose neighbours overlap in the L1 cache.
 //
-// Constants: FIELD, MATRIX (precisions), LANES, DAGGER, COMPRESSED, LISTED, GHOSTS, PLUS,
+// Constants: FIELD, MATRIX (precisions), LANES, DAGGER, COMPRESSED, LISTED, GHOSTS, TEMPORAL, PLUS,
 // AFTER_BLOCKS, AFTER_SHIFTED, DIAGONAL, DIAGONAL_BLOCKS, DIAGONAL_SHIFTED, ADJOINT_LAST,
 // FLAVOURS, AFTER_FACTOR, DIAGONAL_FACTOR, THREADS, RESIDENT_BLOCKS.
 #include "flavours.cuh"
@@ -22,6 +22,8 @@ struct Args {
   TermOf<Stored, AFTER_FACTOR> after;
   TermOf<Stored, DIAGONAL_FACTOR> diagonal_term;
   Added diagonal, plus[3];
+  const unsigned char* is_unit;  // by site, of its time link
+  double unit_re, unit_im;
 };
 
 INLINE void load_chirality(const Quad<T>* quads, Complex<T> (&out)[6]) {
@@ -44,11 +46,16 @@ KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) wilson_hop(ARGS Args args) {
   const int site = LISTED ? args.sites[job] : int(args.out_first + job);
   const NeighbourRow neighbours = args.neighbours[site];
 
+  const bool ahead_is_unit = TEMPORAL && args.is_unit[site];
+  const bool behind_is_unit = TEMPORAL && args.is_unit[neighbours.site[7]];
+  const Complex<T> unit = convert<T>(Complex<double>{args.unit_re, args.unit_im});
+
   Complex<T> sum[12];
   UNROLL for (int step = 0; step < 8; step++) {
     const int direction = step / 2 + step % 2 * 4;
     add_direction<FLAVOURS>(args, direction, site, neighbours.site[direction], own_flavour(), lane,
-                            sum);
+                            sum, direction == 3 ? ahead_is_unit : direction == 7 && behind_is_unit,
+                            unit);
   }
 
   // All of a site's loads come before its stores, since the output may be one of the added fields.
