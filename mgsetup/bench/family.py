@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from mgsetup.actions.protocol import Action
 from mgsetup.actions.registry import action_class
 from mgsetup.bench.setups import timed
@@ -19,7 +21,7 @@ from mgsetup.operators.protocol import Accuracy
 
 Settings = Mapping[str, Any]
 
-HOPS: tuple[tuple[Accuracy, int], ...] = (("half", 24), ("mixed", 1), ("mixed", SOURCES))
+HOPS: tuple[tuple[Accuracy, int], ...] = (("half", 24), ("rough", 1), ("half", SOURCES))
 """As the filter and the cycle use them."""
 DOUBLETS = {"light": {"mubar": 0.005, "epsbar": 0.002}, "heavy": {"mubar": 0.12, "epsbar": 0.1}}
 DOUBLET_SOLVES: tuple[tuple[SolverName, int], ...] = (
@@ -39,6 +41,13 @@ def _action(table: Settings) -> Action:
 def _opened(gauge: GaugeField) -> GaugeField:
     links = gauge.links.copy()
     links[-1, ..., 3, :, :] = 0
+    return checked_gauge(gauge.lattice, links)
+
+
+def _with_unit_time_links(gauge: GaugeField) -> GaugeField:
+    """Another field, whose hops cost what they do in temporal gauge."""
+    links = gauge.links.copy()
+    links[:-1, ..., 3, :, :] = gauge.lattice.backend.to_device(np.eye(3, dtype=np.complex128))
     return checked_gauge(gauge.lattice, links)
 
 
@@ -91,6 +100,8 @@ def _variant_figures(gauge: GaugeField, settings: Settings) -> Iterator[Figure]:
     timing, wanted = timed(gauge, settings)[0], _krylov_iterations(gauge, plain)
     figure, usual_hops = timing.figure("standard set-up"), _hop_seconds(gauge, plain)
     yield replace(figure, note=f"{figure.note}; Krylov takes {wanted}")
+    temporal = _hop_seconds(_with_unit_time_links(gauge), plain)
+    yield from _hop_figures("temporal gauge", temporal, usual_hops, "the standard")
 
     def figures(name: str, field: GaugeField, table: Settings, krylov: int) -> Iterator[Figure]:
         yield from _hop_figures(name, _hop_seconds(field, table), usual_hops, "the standard")

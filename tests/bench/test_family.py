@@ -13,8 +13,8 @@ def test_each_action_is_compared_with_the_standard(real_backend, monkeypatch):
     settings = {"action": {"kappa": 0.12, "csw": 2.0}, "level": levels}
     figures = {figure.name: figure for figure in family_figures(gauge, settings)}
     assert all(figure.value > 0 for figure in figures.values())
-    for name in ("open", "exponential", "doublet"):
-        assert " times " in figures[f"{name} hop, mixed ×1"].note
+    for name in ("open", "exponential", "doublet", "temporal gauge"):
+        assert " times " in figures[f"{name} hop, rough ×1"].note
     for name in ("light doublet, multigrid, 12", "heavy doublet, krylov, 1"):
         assert "iterations" in figures[f"{name} at once"].note
     standard, exponential = (
