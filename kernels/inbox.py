@@ -34,3 +34,9 @@ class Inbox(Protocol):
 class SharesMemory(Protocol):
     def inbox(self, size: int) -> Inbox:
         """Raises `RefusedError`."""
+
+    def memory_at(self, address: int, size: int) -> Array:
+        """As uint8, device memory that another library owns."""
+
+    def stream_handle(self) -> int:
+        """Of the stream in use, for another library's calls."""

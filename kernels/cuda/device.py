@@ -113,6 +113,14 @@ class Device:
     def inbox(self, size: int) -> Inbox:
         return IpcInbox(self._cupy, size)
 
+    def memory_at(self, address: int, size: int) -> Array:
+        cuda = self._cupy.cuda
+        memory = cuda.UnownedMemory(address, size, None, self._device.id)
+        return self._cupy.ndarray(size, np.uint8, cuda.MemoryPointer(memory, 0))
+
+    def stream_handle(self) -> int:
+        return int(self._cupy.cuda.get_current_stream().ptr)
+
     def to_host(self, array: Array) -> HostArray:
         large = 1 << 20 <= array.nbytes <= 1 << 28
         host: HostArray = array.get(out=self.staging(array.shape, array.dtype) if large else None)

@@ -56,6 +56,12 @@ class CudaMemory:
     def inbox(self, size: int) -> Inbox:
         return self.device.inbox(size)
 
+    def memory_at(self, address: int, size: int) -> Array:
+        return self.device.memory_at(address, size)
+
+    def stream_handle(self) -> int:
+        return self.device.stream_handle()
+
     def gather(self, array: Array, rows: Array, first: int = 0) -> Array:
         out = self.empty((len(rows), *array.shape[1:]), array.dtype)
         row_bytes = prod(array.shape[1:]) * array.itemsize

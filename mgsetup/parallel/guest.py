@@ -39,6 +39,8 @@ def _withdrawn(receive: MPI.Request) -> bool:
 class GuestRanks(MpiRanks):
     """It communicates only within `together`. Its one collective is the gather."""
 
+    owns_job = False
+
     def __init__(self, world: MPI.Intracomm) -> None:
         super().__init__(world)
         self._gathers_begun = self._gathers_done = self._gather_bytes = 0

@@ -40,6 +40,8 @@ class MpiRanks:
     """See `Communicator`."""
 
     takes_device_buffers = staticmethod(takes_device_buffers)
+    owns_job = True
+    """Whether a failure may end every process, as NVSHMEM's do."""
 
     def __init__(self, world: MPI.Intracomm = MPI.COMM_WORLD) -> None:
         self._world = world

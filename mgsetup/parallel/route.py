@@ -73,6 +73,7 @@ class Route:
         """
         self.backend, self.grid, self.most_rows = backend, grid, most_rows
         self.rows = sum(each.rows.stop - each.rows.start for each in receives)
+        self.landings = [landing for _, landing in sends]
         self._fetched, self._sends, self._receives = fetched, sends, receives
         self._legs: dict[tuple[frozenset[int], bool], Leg] = {}
         self._in_replays = WeakValueDictionary[tuple[Any, ...], Array]()
@@ -104,6 +105,12 @@ class Route:
     def room(self, packer: Packer) -> Array:
         return self.backend.empty((self.rows, *packer.row_shape), packer.dtype)
 
+    def packed(self, packer: Packer, leg: Leg) -> Array:
+        """The rows that a leg sends as messages."""
+        outgoing = self.backend.empty((len(leg.rows), *packer.row_shape), packer.dtype)
+        packer.pack(outgoing, leg.delivery)
+        return outgoing
+
     def loop_back(self, packer: Packer, lasting: bool) -> Arrival:
         """For a lone rank, which is its own peer. Recorded sweeps share the array they keep."""
         kind = packer.row_shape, packer.dtype
@@ -125,6 +132,5 @@ class Route:
         ghost, leg = self.room(packer) if ghost is None else ghost, self.leg(peers, False)
         if not leg.ranks:
             return Arrival(ghost)
-        outgoing = self.backend.empty((len(leg.rows), *packer.row_shape), packer.dtype)
-        packer.pack(outgoing, leg.delivery)
+        outgoing = self.packed(packer, leg)
         return Arrival(ghost, exchange(self.backend, (outgoing, leg.sends), (ghost, leg.receives)))

@@ -13,10 +13,10 @@ import numpy as np
 from mgsetup.errors import InputError
 from mgsetup.kernels.inbox import SharesMemory
 from mgsetup.kernels.protocol import Backend
-from mgsetup.kernels.records import Dims, HostArray, Packer
-from mgsetup.parallel import cuda_aware
+from mgsetup.kernels.records import Dims, Packer
+from mgsetup.parallel import cuda_aware, nvshmem
 from mgsetup.parallel.overrides import override
-from mgsetup.parallel.peers import NodeRanks, Peers, row_bytes
+from mgsetup.parallel.peers import Peers, row_bytes
 from mgsetup.parallel.route import Arrival, Parcel, Route
 
 OVERRIDE = "MGSETUP_CUDA_IPC"
@@ -30,13 +30,15 @@ class Way(NamedTuple):
     """Whether peers store into each other's memory. MPI carries the rest."""
     cuda_aware: bool
     """Whether MPI gets device memory, and not a copy on the host."""
+    nvshmem: bool = False
+    """Whether NVSHMEM carries all, in place of both."""
 
 
-STAGED = Way(False, False)
+STAGED, NVSHMEM = Way(False, False), Way(False, False, True)
 
 
-class Carrier(NodeRanks, Protocol):
-    def sum(self, values: HostArray) -> HostArray: ...
+class Carrier(nvshmem.Ranks, Protocol):
+    owns_job: bool
 
     def takes_device_buffers(self) -> bool: ...
 
@@ -57,6 +59,7 @@ class Courier:
         self.peers, self.ways = Peers(), list[Way]()
         self.chosen: dict[tuple[int, Dims], Way] = {}
         """By size class and grid."""
+        self.heap: nvshmem.Heap | None = None
 
     def start_over(self) -> None:
         """After a failure, which may have left the ranks at different points."""
@@ -82,6 +85,8 @@ class Courier:
     def _send(
         self, comm: Carrier, route: Route, packer: Packer, lasting: bool, way: Way
     ) -> Arrival:
+        if way.nvshmem and self.heap:
+            return self.heap.deliver(comm, route, packer)
         exchange = partial(comm.exchange, cuda_aware=way.cuda_aware)
         if way.ipc and row_bytes(packer) <= self.peers.slot_bytes:
             return self.peers.deliver(comm, route, packer, lasting, exchange)
@@ -91,6 +96,10 @@ class Courier:
         """Those that every rank has and allows, the likeliest first."""
         if not isinstance(backend, SharesMemory):
             return [STAGED]
+        if (wish := nvshmem.wish(comm) if comm.owns_job else "0") != "0":
+            self.heap = self.heap or nvshmem.Heap(comm, backend)
+        if wish == "1":
+            return [NVSHMEM]
         own = _allowed(override(cuda_aware.OVERRIDE), comm.takes_device_buffers())
         said, aware = zip(*comm.allgather((override(OVERRIDE), own)), strict=True)
         is_connected = False not in said and self.peers.connect(comm, backend)
@@ -99,7 +108,7 @@ class Courier:
             raise InputError(f"{OVERRIDE} is 1, but the ranks cannot share GPU memory: {reason}")
         through_mpi = set.intersection(*aware) or {False}
         ways = (Way(ipc, mpi) for ipc in _allowed(all(said), is_connected) for mpi in through_mpi)
-        return sorted(ways, reverse=True)
+        return sorted(ways, reverse=True) + [NVSHMEM] * (wish == "auto")
 
     def _time(self, comm: Carrier, route: Route, packer: Packer, way: Way, repeats: int) -> float:
         def seconds(count: int) -> float:

@@ -100,6 +100,12 @@ class EmulatedDevice:
     def staging(self, shape, dtype):
         return self.empty(shape, dtype).memory
 
+    def memory_at(self, address, size):
+        return DeviceArray(np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8))
+
+    def stream_handle(self):
+        return 0
+
     def zero(self, array):
         array.fill(0)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from mgsetup.jobs.launchers import find_mpiexec, mpi_environment
+from mgsetup.parallel import nvshmem
 from tests.actions.examples import EXAMPLES
 from tests.conftest import backend_named
 
@@ -53,3 +54,16 @@ def test_every_way_delivers_the_same_halos(name, ranks):
     backend_named(name)
     done = run_on_ranks(ranks, "way_checks", name)
     assert (done.stdout.count("all is well"), done.returncode) == (ranks, 0), done.stderr
+
+
+@pytest.mark.parametrize("name", ["cuda"])
+def test_nvshmem_delivers_the_same_halos(name, monkeypatch):
+    backend_named(name)
+    try:
+        nvshmem.load()
+    except OSError:
+        pytest.skip("NVSHMEM is not installed")
+    monkeypatch.setenv("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo")
+    monkeypatch.setenv("NVSHMEM_REMOTE_TRANSPORT", "none")
+    done = run_on_ranks(2, "way_checks", name, "nvshmem")
+    assert (done.stdout.count("all is well"), done.returncode) == (2, 0), done.stderr

@@ -1,11 +1,12 @@
 """Run under mpiexec by test_ranks.py: halos arrive whole, in every way and on every layout."""
 
+import ctypes
 import gc
 import os
 import sys
 import weakref
 from contextlib import contextmanager
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
@@ -17,8 +18,9 @@ from mgsetup.kernels.inbox import RefusedError
 from mgsetup.lattice.geometry import Lattice
 from mgsetup.lattice.halo import Halo
 from mgsetup.lattice.stencil import NEAREST, Stencil
-from mgsetup.parallel import cuda_aware, ways
+from mgsetup.parallel import cuda_aware, nvshmem, ways
 from mgsetup.parallel.guest import GuestRanks
+from mgsetup.parallel.mpi import MpiRanks
 from tests.emulator.device import emulated_backend
 
 RANK, SIZE = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
@@ -114,7 +116,7 @@ def check_cuda_aware_mpi():
     with patch.object(GuestRanks, "takes_device_buffers", lambda self: True):
         assert len(check_layout("", pair, node=pair).ways) == 4
         with patch.dict(os.environ, {cuda_aware.OVERRIDE: "1"}):
-            assert check_layout("1", pair, node=pair).ways == [(True, True)]
+            assert check_layout("1", pair, node=pair).ways == [ways.Way(True, True)]
     with patch.object(GuestRanks, "takes_device_buffers", lambda self: RANK > 0):
         assert check_layout("0", []).ways == [ways.STAGED]
 
@@ -161,13 +163,72 @@ def check_that_a_route_ends_with_its_lattice():
         assert route() is None
 
 
-if __name__ == "__main__":
+def mock_nvshmem():
+    """Its puts land as late as they may: in the barrier."""
+    heap, puts = np.zeros(3 * nvshmem.Heap.slot_bytes, np.uint8), [[] for _ in range(SIZE)]
+
+    def put(target, source, size, rank, stream):
+        assert 0 <= source.value - heap.ctypes.data <= len(heap) - size.value
+        puts[rank].append((target.value - heap.ctypes.data, ctypes.string_at(source, size.value)))
+
+    def barrier(stream):
+        for arrived in MPI.COMM_WORLD.alltoall(puts):
+            for start, data in arrived:
+                heap[start : start + len(data)] = np.frombuffer(data, np.uint8)
+        puts[:] = ([] for _ in puts)
+
+    def get_unique_id(unique_id):
+        unique_id[31] = 77
+
+    library = Mock(nvshmemx_putmem_on_stream=put, nvshmemx_barrier_all_on_stream=barrier)
+    library.nvshmemx_get_uniqueid = get_unique_id
+    given = library.nvshmemx_set_attr_uniqueid_args
+    library.nvshmemx_hostlib_init_attr = lambda *_: given.call_args[0][2][31] != 77
+    library.nvshmem_malloc.return_value = heap.ctypes.data
+    return library
+
+
+def ways_with_nvshmem(comm, said):
+    (courier := comm.couriers[BACKEND.location]).start_over()
+    with patch.dict(os.environ, {nvshmem.OVERRIDE: said}), comm.together():
+        check_halos(comm)
+    assert comm.allgather(courier.chosen) == [courier.chosen] * SIZE
+    return courier.ways
+
+
+def check_nvshmem():
+    KEPT.append(comm := MpiRanks(MPI.COMM_WORLD.Dup()))
+    with patch.object(nvshmem.Heap, "slot_bytes", 1000):  # Rounds end within rows.
+        assert ways_with_nvshmem(comm, "1") == [ways.NVSHMEM]
+        assert {ways.STAGED, ways.NVSHMEM} < set(ways_with_nvshmem(comm, "auto"))
+
+
+def check_a_mock_of_nvshmem():
+    library, comm = mock_nvshmem(), MpiRanks(MPI.COMM_WORLD.Dup())
+    with patch.object(nvshmem, "load", Mock(side_effect=OSError("gone") if RANK == 1 else None)):
+        with pytest.raises(InputError, match="rank 1 cannot load it: gone"):
+            ways_with_nvshmem(comm, "auto")
+        for said in ("yes", "1" if RANK else ""):
+            with pytest.raises(InputError, match="0, 1 or auto on all ranks"):
+                ways_with_nvshmem(comm, said)
+        with patch.dict(os.environ, {nvshmem.OVERRIDE: "1"}):
+            assert check_layout("0", []).ways == [ways.STAGED]
+    with patch.object(nvshmem, "load", lambda: library):
+        check_nvshmem()
+
+
+def check_all_but_real_nvshmem():
     check_layouts()
     if sys.argv[1] == "emulated":
         check_cuda_aware_mpi()
+        check_a_mock_of_nvshmem()
     check_refusals()
     check_that_a_failure_leaves_nobody_waiting()
     check_that_a_route_ends_with_its_lattice()
+
+
+if __name__ == "__main__":
+    (check_nvshmem if "nvshmem" in sys.argv else check_all_but_real_nvshmem)()
     BACKEND.synchronize()
     MPI.COMM_WORLD.Barrier()
     print("all is well")
