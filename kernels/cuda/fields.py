@@ -1,6 +1,7 @@
 """The `FieldKernels` part of the CUDA back end."""
 
 from collections.abc import Sequence
+from functools import cache
 from math import prod
 
 import numpy as np
@@ -38,6 +39,11 @@ def _pointers(fields: Sequence[Field]) -> list[Array | None]:
     if len(fields) > MOST_FIELDS:
         raise ValueError(f"a kernel takes at most {MOST_FIELDS} fields")
     return [field.data for field in fields] + [None] * (MOST_FIELDS - len(fields))
+
+
+@cache
+def _below_diagonal(size: int) -> HostArray:
+    return np.tri(size, k=-1, dtype=bool)[..., None]
 
 
 class CudaFields(CudaMemory):
@@ -103,15 +109,12 @@ class CudaFields(CudaMemory):
         constants.update(MOST_FIELDS=MOST_FIELDS, ROWS_PER_THREAD=ROWS_PER_THREAD)
         rows, count, weights = _rows(out), len(fields), np.ascontiguousarray(weights, np.complex128)
         # An upload waits for the device, which would then wait for the host.
-        on_device, few = None, [0.0] * (2 * MOST_FIELDS)
-        if weights.size <= MOST_FIELDS:
-            few[: 2 * weights.size] = weights.ravel().view(np.float64).tolist()
-        else:
-            on_device = self.to_device(weights)
+        on_device = self.to_device(weights) if weights.size > MOST_FIELDS else None
+        few = weights.ravel()[:MOST_FIELDS].tobytes().ljust(16 * MOST_FIELDS, b"\0")
         self.launch(
             "combine",
             constants,
-            (out.data, on_device, rows, out.vectors, count, *_pointers(fields), *few),
+            (out.data, on_device, rows, out.vectors, count, *_pointers(fields), few),
             _by_rows(rows, out.vectors, ROWS_PER_THREAD),
             Cost(16 * count * rows * out.vectors, out.data.nbytes + count * fields[0].data.nbytes),
         )
@@ -142,8 +145,7 @@ class CudaFields(CudaMemory):
         )
         products = self._column_sums(partials).view(np.complex128)[..., 0]
         if hermitian:
-            below = np.tri(counts[0], k=-1, dtype=bool)[..., None]
-            return np.where(below, products.transpose(1, 0, 2).conj(), products)
+            return np.where(_below_diagonal(counts[0]), products.swapaxes(0, 1).conj(), products)
         return products
 
     def _column_sums(self, partials: Array) -> HostArray:

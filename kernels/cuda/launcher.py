@@ -17,7 +17,7 @@ from mgsetup.kernels.cuda.tuner import Tuner
 from mgsetup.kernels.records import Array, KernelUse
 
 PRECISION_CODES = {"double": 0, "single": 1, "half": 2}
-NUMBERS = (int, float)
+VALUES = (int, float, bytes)
 WORTH_TUNING = 50e6
 """Bytes moved. Below this a launch is too short for its shape to matter."""
 
@@ -41,6 +41,12 @@ class Shape:
 def cover(count: int, threads: int = 128, **constants: int) -> Shape:
     """The shape that has at least `count` threads."""
     return Shape(-(-count // threads), threads, constants)
+
+
+def _struct_code(value: float | bytes) -> str:
+    if isinstance(value, bytes):
+        return f"{len(value)}s"
+    return "d" if isinstance(value, float) else "q"
 
 
 @dataclass(frozen=True)
@@ -75,13 +81,14 @@ class Launcher:
     ) -> None:
         """Launches `kernel`, named `file` or `file.function`.
 
-        `arguments` fill its struct: arrays and None as pointers, ints, and floats as doubles.
+        `arguments` fill its struct: arrays and None as pointers, ints, floats as doubles, and
+        bytes of a fixed length as they are.
         A function for `shapes` gives those to tune over, which may depend on `constants` and
         `size` alone. `overwritten` is an output that is also an input.
         """
         address = self.device.address
         values = [
-            0 if value is None else value if isinstance(value, NUMBERS) else address(value)
+            0 if value is None else value if isinstance(value, VALUES) else address(value)
             for value in arguments
         ]
         key = (kernel, size, *constants.values())
@@ -115,7 +122,7 @@ class Launcher:
         self.device.synchronize()
         started = time.perf_counter()
         file, _, name = kernel.partition(".")
-        layout = struct.Struct("".join("d" if isinstance(v, float) else "q" for v in values))
+        layout = struct.Struct("".join(map(_struct_code, values)))
         texts = [source_text(file, {**constants, **shape.constants}) for shape in candidates]
 
         def compiled(text: str) -> Function:

@@ -1,4 +1,8 @@
-"""Flexible GCR, one cycle without restart."""
+"""Flexible GCR, one cycle without restart.
+
+The images of its directions are not orthogonalised. Their Gram matrix in double precision stands in
+for that, so a step has one global sum and one update.
+"""
 
 import numpy as np
 
@@ -9,6 +13,8 @@ from mgsetup.solvers.state import Map
 
 ROUNDING = 2e-7
 """The error of a single-precision operator's result, relative to its argument."""
+DAMPING = 1e-14
+"""Keeps the Gram matrix regular when a direction repeats."""
 
 
 def gcr(
@@ -26,37 +32,32 @@ def gcr(
     directions: list[Field] = []
     images: list[Field] = []
     history: list[HostArray] = []
-    # operator(directions) = images · triangle, with the images orthogonal but not normalised.
-    triangle = np.tile(np.eye(most_steps, dtype=np.complex128), (source.vectors, 1, 1))
-    lengths = np.zeros((most_steps, source.vectors))
-    steps = np.zeros((most_steps, source.vectors), np.complex128)
+    gram = np.zeros((source.vectors, most_steps, most_steps), np.complex128)
+    weights = np.zeros((most_steps, source.vectors), np.complex128)
     solution_size = np.zeros(source.vectors)
     needed, going = np.zeros(source.vectors, int), np.ones(source.vectors, bool)
     residual, updated = source, like(lattice, source)
     for k in range(most_steps):
         directions.append(preconditioner(residual))
-        image = operator(directions[k])
-        if images:
-            overlaps = ratio(dots(lattice, images, [image])[:, 0], lengths[:k])
-            triangle[:, :k, k] = overlaps.T
-            combine(lattice, image, (1, image), *zip(-overlaps, images, strict=True))
-        images.append(image)
-        fields = [image, residual, directions[k]]
-        products = dots(lattice, fields, fields)
-        lengths[k] = products[0, 0].real
-        steps[k] = ratio(products[0, 1], lengths[k])
+        newest = [operator(directions[k]), residual, directions[k]]
+        products = dots(lattice, [*images, *newest], newest)
+        images.append(newest[0])
+        column, overlaps = products[: k + 1, 0].T, products[: k + 1, 1]
+        gram[:, : k + 1, k], gram[:, k, : k + 1] = column, column.conj()
+        gram[:, k, k] = column[:, k].real * (1 + DAMPING) + 1e-100
+        step = np.linalg.solve(gram[:, : k + 1, : k + 1], overlaps.T[..., None])[..., 0].T
+        weights[: k + 1] += step
+        before = products[k + 1, 1].real
         if k == 0:
-            first = products[1, 1].real
-        remaining = np.maximum(products[1, 1].real - abs(steps[k]) ** 2 * lengths[k], 0)
-        history.append(np.sqrt(ratio(remaining, first)))
-        solution_size += abs(steps[k]) ** 2 * products[2, 2].real
-        floor = ROUNDING * np.sqrt(ratio(solution_size, first))
+            unit = ratio(np.ones(source.vectors), before)
+        remaining = np.maximum(before - (overlaps.conj() * step).real.sum(axis=0), 0)
+        history.append(np.sqrt(unit * remaining))
+        solution_size += abs(step[k]) ** 2 * products[k + 2, 2].real
         needed += going
-        unfinished = history[-1] > np.maximum(tolerance, floor)
+        unfinished = history[-1] > np.maximum(tolerance, ROUNDING * np.sqrt(unit * solution_size))
         going &= unfinished
-        if not unfinished.any():
+        if k + 1 == most_steps or not unfinished.any():
             break
-        residual = combine(lattice, updated, (1, residual), (-steps[k], image))
-    size = len(directions)
-    weights = np.linalg.solve(triangle[:, :size, :size], steps[:size].T[..., None])[..., 0]
-    return combine(lattice, updated, *zip(weights.T, directions, strict=True)), history, needed
+        residual = combine(lattice, updated, (1, residual), *zip(-step, images, strict=True))
+    terms = zip(weights[: len(directions)], directions, strict=True)
+    return combine(lattice, updated, *terms), history, needed

@@ -15,6 +15,8 @@ from mgsetup.solvers.state import Map
 STEPS_PER_CHECK = 8
 ROUNDING = 1e-12
 """The squared relative error of a stored power. Weights that would magnify it are held back."""
+VANISHED = 1e-30
+"""A power of this squared relative size gets no weight, which could overflow."""
 NARROW_ROUNDING = 1e-7
 LARGEST_NARROW_WEIGHT = 256.0
 
@@ -23,8 +25,8 @@ def _fit(gram: HostArray, rounding: float) -> tuple[HostArray, HostArray]:
     """The weights (vector, power) that minimise |b − (1 − K) Σ weight · Kⁿb|, and that minimum²."""
     overlaps = gram[:, :-1] - gram[:, 1:]
     normal = overlaps[:, :, :-1] - overlaps[:, :, 1:]
-    diagonal = np.einsum("vii->vi", normal)
-    diagonal += rounding * np.einsum("vii->vi", gram)[:, :-1].real + 1e-100
+    diagonal, sizes = np.einsum("vii->vi", normal), gram.diagonal(0, 1, 2).real
+    diagonal += rounding * sizes[:, :-1] + (VANISHED * sizes[:, :1] + 1e-100)
     weights = np.linalg.solve(normal, overlaps[:, :, :1])[..., 0]
     return weights, (gram[:, 0, 0] - (overlaps[:, :, 0].conj() * weights).sum(axis=1)).real
 

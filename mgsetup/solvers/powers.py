@@ -74,7 +74,8 @@ def power_filter_steps(
     """Like `filter_steps`, by one short polynomial after another, for about half the hops.
 
     `probing` is K in single precision.
-    It ends with `grows` set, and x as it last was, if K has too much outside the unit disc.
+    It ends with `grows` set, and x as it last was, if K has too much outside the unit disc,
+    or is so small that its powers underflow.
     """
     fields, scalars = state.fields, state.scalars
     for left in range(most_steps, 0, -1):
