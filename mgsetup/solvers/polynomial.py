@@ -80,8 +80,10 @@ def _measure(lattice: Lattice, state: IterationState) -> None:
     x, scalars = state.fields["x"], state.scalars
     stored = float(squared_norms(lattice, x).sum())
     size = stored / scalars["gain"] ** 2
-    grows = size > MOST_GROWTH * scalars["size"]
-    if not 0 < size < inf or (grows and scalars["raises"] == MOST_RAISES):
+    may_raise = scalars["raises"] < MOST_RAISES
+    # Isolated low modes swell too, after each zero of the polynomial, but not to the first size.
+    grows = size > (MOST_GROWTH * scalars["size"] if may_raise else scalars["first_size"])
+    if not 0 < size < inf or (grows and not may_raise):
         raise DivergenceError("the polynomial filter diverged")
     # A power of two brings the entries back to order one without rounding.
     entries = prod(lattice.dims) * x.components * x.vectors

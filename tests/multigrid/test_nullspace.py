@@ -1,13 +1,16 @@
 """The methods for null vectors: their quality, their recovery and their saved states."""
 
 import json
+from itertools import islice
 
 import numpy as np
 import pytest
 from scipy.special import eval_jacobi
 
 from mgsetup.actions.wilson.operator import WilsonParameters, wilson_operator
-from mgsetup.lattice.field import copy_of
+from mgsetup.errors import DivergenceError
+from mgsetup.lattice.field import combine, copy_of
+from mgsetup.lattice.geometry import Lattice
 from mgsetup.lattice.heatbath import quenched_gauge
 from mgsetup.lattice.shape import BY_HALF, FieldShape
 from mgsetup.lattice.stencil import NEAREST
@@ -21,7 +24,7 @@ from mgsetup.solvers import polynomial
 from mgsetup.solvers.state import IterationState
 from tests.reference import wilson as twin
 from tests.reference.gauge import random_links
-from tests.support.engine import CLOVER, hierarchy_of, operator_on, values_of
+from tests.support.engine import CLOVER, field_of, hierarchy_of, operator_on, values_of
 
 LINKS = random_links((4, 4, 4, 4), 2, 0.3)
 BY_POWERS = Recipe(hops_contract=True)
@@ -85,6 +88,26 @@ def test_the_filter_recovers_from_a_bound_that_is_too_low(real_backend, monkeypa
     vectors = null_space(operator, Recipe(), 4, 1, watch=watch).vectors
     assert max(raises) > 0
     assert residual_ratios(operator, vectors).max() < 0.6
+
+
+def test_a_long_filter_tells_an_isolated_mode_from_divergence(real_backend):
+    """The bootstrap of a high effort takes hundreds of steps on a small level."""
+    lattice = Lattice((2, 2, 2, 2), real_backend)
+
+    def filtered(eigenvalue):
+        def normal(out, source, scale, plus):
+            combine(lattice, out, (scale * eigenvalue, source), *plus)
+
+        start = field_of(lattice, np.ones((2, 2, 2, 2, 1, 12), complex))
+        state = polynomial.filter_start(lattice, start, 1.0)
+        list(islice(polynomial.filter_steps(lattice, normal, state, 0), 600))
+        return state.scalars
+
+    scalars = filtered(0.05)
+    assert scalars["raises"] == polynomial.MOST_RAISES
+    assert scalars["size"] < 1e-10 * scalars["first_size"]
+    with pytest.raises(DivergenceError):
+        filtered(1.01 * polynomial.BOUND_RAISE**polynomial.MOST_RAISES)
 
 
 @pytest.mark.parametrize(
