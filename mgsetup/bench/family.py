@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from math import copysign
 from typing import Any
 
 import numpy as np
@@ -78,21 +79,22 @@ def _krylov_iterations(gauge: GaugeField, table: Settings) -> int:
 
 
 def _as_hard(gauge: GaugeField, table: Settings, wanted: int) -> tuple[Settings, int]:
-    """Raises κ until a Krylov solve takes about so many iterations, and gives those that it takes.
+    """Moves κ until a Krylov solve takes about so many iterations, and gives those that it takes.
 
-    The mass falls in short steps, to keep near the critical one, and is then bisected.
+    They go roughly as one over the distance from the critical mass, so secants find it.
     """
-    kappa, too_heavy, too_light, counts = table["kappa"], table["kappa"], 0.0, {}
+    mass, counts, last = 1 / (2 * table["kappa"]), {}, None
     for _ in range(MOST_TRIALS):
-        counts[kappa] = count = _krylov_iterations(gauge, {**table, "kappa": kappa})
+        counts[mass] = count = _krylov_iterations(gauge, {**table, "kappa": 1 / (2 * mass)})
         if abs(count / wanted - 1) <= CLOSE_ENOUGH:
             break
-        too_heavy, too_light = (kappa, too_light) if count < wanted else (too_heavy, kappa)
-        if too_light == too_heavy:
-            break
-        kappa = (too_heavy + too_light) / 2 if too_light else 1 / (1 / kappa - 2 * MASS_STEP)
-    kappa = min(counts, key=lambda tried: abs(counts[tried] - wanted))
-    return {**table, "kappa": kappa}, counts[kappa]
+        slope = (1 / count - 1 / counts[last]) / (mass - last) if last else 0
+        step = (
+            (1 / wanted - 1 / count) / slope if slope > 0 else copysign(MASS_STEP, count - wanted)
+        )
+        last, mass = mass, mass + step
+    mass = min(counts, key=lambda tried: abs(counts[tried] - wanted))
+    return {**table, "kappa": 1 / (2 * mass)}, counts[mass]
 
 
 def _variant_figures(gauge: GaugeField, settings: Settings) -> Iterator[Figure]:

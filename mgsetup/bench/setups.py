@@ -43,7 +43,9 @@ class Timing:
         return Figure(name, self.seconds, "s", note)
 
 
-def run_once(gauge: GaugeField, settings: Mapping[str, Any]) -> tuple[Timing, Workspace]:
+def run_once(
+    gauge: GaugeField, settings: Mapping[str, Any], verified: bool = True
+) -> tuple[Timing, Workspace]:
     """On a lattice of its own, so that no table is left over from an earlier run."""
     gc.collect()
     setup, given = validated(Setup, settings), gauge.lattice
@@ -53,15 +55,20 @@ def run_once(gauge: GaugeField, settings: Mapping[str, Any]) -> tuple[Timing, Wo
         started = time.process_time()
         session.run(next(s for s in session.work.record.stages if s.kind == "verify").inputs[0])
         cpu_seconds = time.process_time() - started
-        session.run()
+        for stage in session.work.record.stages:
+            if verified or stage.kind != "verify":
+                session.run(stage.name)
     return Timing(session.provenance, cpu_seconds), session.work
 
 
-def timed(gauge: GaugeField, settings: Mapping[str, Any]) -> tuple[Timing, Workspace]:
+def timed(
+    gauge: GaugeField, settings: Mapping[str, Any], verified: bool = True
+) -> tuple[Timing, Workspace]:
     """Runs again if the first run had to compile or tune."""
+    backend = gauge.lattice.backend
     while True:
-        compiled, result = gauge.lattice.backend.compile_seconds, run_once(gauge, settings)
-        if gauge.lattice.backend.compile_seconds == compiled:
+        compiled, result = backend.compile_seconds, run_once(gauge, settings, verified)
+        if backend.compile_seconds == compiled:
             return result
         del result
 

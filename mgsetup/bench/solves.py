@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from math import prod
+from math import inf, prod
 from typing import Any
 
 from mgsetup.bench.setups import Timing, run_once, timed
 from mgsetup.bench.timing import Figure, seconds_of
+from mgsetup.errors import NotConvergedError
 from mgsetup.lattice.gauge import GaugeField
+from mgsetup.multigrid.cycle import Cycle
 from mgsetup.multigrid.solve import Solver, SolverName, random_source, solve, sources_that_fit
 from mgsetup.stages.registry import KINDS
 from mgsetup.workspace.fields import Workspace
@@ -16,6 +18,7 @@ SOURCES = 12
 WARMING_TOLERANCE = 1e-2
 MU_FACTORS = (1.0, 4.0, 16.0)
 MODES = (64, 256, 1024)
+MOST_ITERATIONS = 200
 
 
 def solve_figure(name: str, solver: Solver, sources: int = SOURCES) -> Figure:
@@ -58,28 +61,39 @@ def krylov_figures(gauge: GaugeField, settings: Mapping[str, Any]) -> Iterator[F
         yield solve_figure("Krylov solve", work.solver(work.action.targets[0], "krylov"), sources)
 
 
+def _unless_slow(name: str, cycle: Cycle) -> Figure:
+    """With the value 0 if it does not converge soon."""
+
+    def watch(iterations: int) -> None:
+        if iterations == MOST_ITERATIONS:
+            raise NotConvergedError(f"not converged in {iterations} iterations")
+
+    cycle.watch = watch
+    try:
+        return solve_figure(name, cycle)
+    except NotConvergedError as error:
+        return Figure(name, 0, "s", str(error))
+
+
 def deflation_figures(gauge: GaugeField, settings: Mapping[str, Any]) -> Iterator[Figure]:
-    """For twisted mass, against the fastest `mu_factor`."""
-    record = run_once(gauge, settings)[1].record
+    """For twisted mass, against the fastest `mu_factor`. The yardstick would take minutes."""
+    record = run_once(gauge, settings, verified=False)[1].record
     *finer, last = (each.model_dump(exclude_none=True) for each in record.levels)
     dims, shape, _ = record.layout(len(record.levels))
 
     def changed(**keys: float) -> dict[str, Any]:
         return {**settings, "level": [*finer, last | {"deflate": 0, "mu_factor": 1.0} | keys]}
 
-    plain = []
+    fastest = inf
     for factor in MU_FACTORS:
-        cycle = run_once(gauge, changed(mu_factor=factor))[1].cycle()
-        yield (figure := solve_figure(f"mu_factor {factor:g}", cycle))
-        plain.append(figure.value)
+        cycle = run_once(gauge, changed(mu_factor=factor), verified=False)[1].cycle()
+        yield (figure := _unless_slow(f"mu_factor {factor:g}", cycle))
+        fastest = min(fastest, figure.value or inf)
         del cycle
     for modes in (count for count in MODES if 4 * count <= prod(dims) * shape.components):
-        timing, work = timed(gauge, changed(deflate=modes))
-        figure, cost = (
-            solve_figure(f"{modes} modes", work.cycle()),
-            timing.stages["deflate"].seconds,
-        )
-        gain = min(plain) - figure.value
+        timing, work = timed(gauge, changed(deflate=modes), verified=False)
+        figure = _unless_slow(f"{modes} modes", work.cycle())
+        cost, gain = timing.stages["deflate"].seconds, figure.value and fastest - figure.value
         pays = f"pays after {cost / gain:.0f} sources" if gain > 0 else "never pays"
         yield replace(figure, note=f"{figure.note}; {cost:.3g} s to find, {pays}")
         del work
