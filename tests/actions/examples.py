@@ -118,7 +118,7 @@ OMEGA = [[1.3, 0.0], [0.3, 0.1], [0.6, 0.0], [0.3, -0.1]]
 EXPONENTIAL = {"csw": 1.9, "clover_form": "exponential"}
 OPEN = {"time_boundary": "open", "cF": 1.3, "cF_prime": 0.8}
 MASSES = {"kappa": 0.12, "mubar": 0.3, "epsbar": -0.2}
-SHIFTS = {"mubar_odd_shift": 0.15, "epsbar_odd_twist": 0.25}
+SHIFTS = {"mubar_odd_shift": 0.15, "epsbar_twist": -0.1, "epsbar_odd_twist": 0.25}
 EXAMPLES = {
     "wilson": _wilson(0.12),
     "twisted-clover": _wilson(0.13, 0.2, 1.1, 1.7, (0.3, -0.2, 0.5, 1.0)),

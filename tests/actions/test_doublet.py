@@ -68,6 +68,7 @@ def test_one_hierarchy_serves_both_kinds_and_every_pole():
     alone, now = multigrid.invert(SOURCES[0]).iterations, {}
     for changes in (
         {"kind": "doublet", **MASSES},
+        {"epsbar_twist": -0.1},
         {"epsbar_odd_twist": 0.3, "mubar_odd_shift": 0.1},
     ):
         multigrid.update(action=changes)

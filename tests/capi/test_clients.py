@@ -106,7 +106,7 @@ def tmlqcd_d(fields, links, mu, odd_shift=0.0, angles=ANGLES, spread=True):
 
 def doublet_d(fields, shift):
     plain = [tmlqcd_d(fields[[n]], OTHER_LINKS, mu) for n, mu in enumerate((0.15, -0.15))]
-    return np.concatenate(plain) - 0.1 * fields[::-1] + 1j * shift * ODD * (GAMMA5 @ fields[::-1])
+    return np.concatenate(plain) - 0.1 * fields[::-1] + 1j * shift * (GAMMA5 @ fields[::-1])
 
 
 def squared_schur(apply, mirror, fields):
@@ -147,7 +147,7 @@ def test_tmlqcds_order_of_calls(program, real_backend, on_gpu, ranks):
     image = tmlqcd_d(source, LINKS, -0.05, 0.1, angles=(0, 0, 0, 1), spread=False)
     assert deviation(program.read("applied"), image) < 1e-13
 
-    for name, shift in (("doublet", 0.07), ("shifted", -0.3)):
+    for name, shift in (("doublet", 0.07 * ODD), ("shifted", np.where(ODD, -0.3, 0.2))):
         image = doublet_d(program.read(f"{name}0", f"{name}1"), shift)
         assert residuals(image[None], SOURCES[None, :2]) <= 1e-9
         force = squared_schur(

@@ -107,7 +107,7 @@ static void doublet(void) {
   save("doublet_force0", out[0]), save("doublet_force1", out[1]);
 
   double *first[] = {out[0], out[2]}, *second[] = {out[1], out[3]};
-  double even[] = {0, 0}, odd[] = {0.07, -0.3}, tolerances[] = {1e-2, TOLERANCE};
+  double even[] = {0.2, 0.2}, odd[] = {0.07, -0.3}, tolerances[] = {1e-2, TOLERANCE};
   DDalphaAMG_solve_ms_doublet(first, in[0], second, in[1], even, odd, 2, tolerances, &status);
   save("shifted0", out[2]), save("shifted1", out[3]);
   DDalphaAMG_solve_ms_doublet_squared_odd(first, in[0], second, in[1], even, odd + 1, 1,

@@ -119,14 +119,26 @@ def apply_m(
 
 
 def apply_doublet(
-    links, psi, *, kappa, mubar, epsbar, mubar_odd_shift=0, epsbar_odd_twist=0, dagger=False, **rest
+    links,
+    psi,
+    *,
+    kappa,
+    mubar,
+    epsbar,
+    mubar_odd_shift=0,
+    epsbar_twist=0,
+    epsbar_odd_twist=0,
+    dagger=False,
+    **rest,
 ):
     """On fields (T, Z, Y, X, vectors, flavour, 4, 3)."""
     batch = psi.reshape(*psi.shape[:4], -1, 4, 3)
     untwisted = apply_m(links, batch, kappa=kappa, dagger=dagger, **rest).reshape(psi.shape)
     odd = parity_mask(psi.shape, 1)[..., None, None, None, None]
     tau1, tau3 = psi[..., ::-1, :, :], psi * np.array([1, -1])[:, None, None]
-    twisted = (mubar + odd * mubar_odd_shift) * tau3 + odd * epsbar_odd_twist * tau1
+    twisted = (mubar + odd * mubar_odd_shift) * tau3 + (
+        epsbar_twist + odd * epsbar_odd_twist
+    ) * tau1
     return untwisted + 2 * kappa * ((-1j if dagger else 1j) * GAMMA5 @ twisted - epsbar * tau1)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from mgsetup.actions.protocol import Point
 from mgsetup.actions.wilson.clients import doublet_notes
 from mgsetup.actions.wilson.family import OddShift, WilsonFamily, mu_factors
+from mgsetup.actions.wilson.parameters import DoubletMass
 from mgsetup.kernels.wilson import SPINOR
 from mgsetup.measure.correlators import Contraction, Correlator, Term, tabulated
 from mgsetup.measure.settings import Measure
@@ -37,6 +38,8 @@ class Doublet(WilsonFamily):
     mubar_odd_shift: OddShift = 0.0
     epsbar_odd_twist: OddShift = 0.0
     """Adds i γ5 τ1 times this on odd sites, as a pole of a rational approximation does."""
+    epsbar_twist: OddShift = 0.0
+    """The same on all sites."""
 
     other_names: ClassVar[dict[str, str]] = {
         **WilsonFamily.other_names,
@@ -50,7 +53,7 @@ class Doublet(WilsonFamily):
 
     @property
     def targets(self) -> list[Point]:
-        masses = self.model_dump(include={"mubar", "epsbar", "mubar_odd_shift", "epsbar_odd_twist"})
+        masses = self.model_dump(include=set(DoubletMass._fields))
         return [{"kappa": kappa, **masses} for kappa in self.kappas]
 
     @property

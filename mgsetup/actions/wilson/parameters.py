@@ -6,8 +6,9 @@
     A      = B + 2iκ mu(x) γ5                                      one flavour
     A      = B + 2κ (i mubar(x) γ5 τ3 − epsbar τ1 + i s(x) γ5 τ1)  the doublet
 
-mu and mubar gain their shifts on odd sites, where s is `epsbar_odd_twist`. `rho` is added to B on
-the kept parity alone, so the asymmetric even-odd form is A + rho − κ² H A⁻¹ H with A⁻¹ unshifted.
+s is `epsbar_twist`. On odd sites it gains `epsbar_odd_twist`, and mu and mubar their shifts. `rho`
+is added to B on the kept parity alone, so the asymmetric even-odd form is A + rho − κ² H A⁻¹ H with
+A⁻¹ unshifted.
 
 c(t) is 1 + 2κ (cF − 1) beside an open boundary. On the boundary itself B = 1 and no hop starts or
 ends, which keeps M invertible and leaves a solution zero where its source is.
@@ -33,11 +34,12 @@ class DoubletMass(NamedTuple):
     epsbar: float
     mubar_odd_shift: float = 0.0
     epsbar_odd_twist: float = 0.0
+    epsbar_twist: float = 0.0
 
     def matrices(self) -> HostArray:
         """D − D_W where γ5 = 1, as (parity, flavour, flavour)."""
         twists = 1j * np.array([self.mubar, self.mubar + self.mubar_odd_shift])
-        mixings = np.array([0, 1j * self.epsbar_odd_twist]) - self.epsbar
+        mixings = 1j * (self.epsbar_twist + np.array([0, self.epsbar_odd_twist])) - self.epsbar
         return np.array([[twists, mixings], [mixings, -twists]]).transpose(2, 0, 1)
 
 

@@ -66,12 +66,11 @@ def action_table(
     odd_shift = parameters.mu_even_shift - parameters.mu_odd_shift
     if flavours == 1:
         return table | {"mu": mu, "mu_odd_shift": odd_shift}
-    if parameters.epsbar_ig5_even_shift:
-        raise InputError("epsbar_ig5_even_shift must be 0")
     return table | {
         "kind": "doublet",
         "mubar": mu,
         "mubar_odd_shift": odd_shift,
         "epsbar": parameters.epsbar,
-        "epsbar_odd_twist": 0.0 - parameters.epsbar_ig5_odd_shift,
+        "epsbar_twist": 0.0 - parameters.epsbar_ig5_even_shift,
+        "epsbar_odd_twist": parameters.epsbar_ig5_even_shift - parameters.epsbar_ig5_odd_shift,
     }

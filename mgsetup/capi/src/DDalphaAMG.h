@@ -50,7 +50,7 @@ typedef struct parameters {
   double mu_odd_shift;
   double mu_even_shift;
   double mu_factor[MAX_MG_LEVELS];
-  /* The doublet's D has the term (-epsbar + i shift gamma5) tau1. The even shift must be 0. */
+  /* The doublet's D has the term (-epsbar + i shift gamma5) tau1, with the site's shift. */
   double epsbar;
   double epsbar_ig5_odd_shift;
   double epsbar_ig5_even_shift;
