@@ -201,6 +201,10 @@ class Action(Table):
         step = overlap(prod(indices) * self.quark_shape.components)
         return [Contraction((name,), (quark, antiquark), (step,)) for name in names]
 
+    def milc_lacks(self, target: Point) -> list[str]:
+        """What keeps MILC's clover inverter from reproducing an exported propagator."""
+        return [f"the kind {self.kind}"]
+
     def client_notes(self, target: Point, levels: Sequence[FullLevel]) -> ClientNotes:
         """What other codes must be told with exported vectors."""
         raise InputError(f"no other code takes the vectors of the action {self.kind}")

@@ -37,6 +37,11 @@ def export_usqcd(
                 warnings.append(
                     f"MILC reads source vectors in fours, and {stage.directory} has {vectors}"
                 )
+            if lacking := action.milc_lacks(action.targets[stage.target]):
+                warnings.append(
+                    f"MILC's clover inverter cannot express {' or '.join(lacking)}; "
+                    "read the files with `check no`, or it solves again for its own operator"
+                )
     return Export(list(saved), {}, list(dict.fromkeys(warnings)))
 
 

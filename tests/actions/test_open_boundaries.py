@@ -85,6 +85,8 @@ def test_sources_keep_off_the_boundary(case):
     assert call("report", case.folder)[0] == 0
     exported = result_of("export", case.folder, case.folder / "v", "--format", "quda")
     assert any("open boundaries" in line and "cF" in line for line in exported["warnings"])
+    exported = result_of("export", case.folder, case.folder / "p", "--format", "usqcd")
+    assert any("cannot express open boundaries;" in line for line in exported["warnings"])
 
     status, _, message = call("solve", case.folder, "--source", "point")
     assert status == 2 and "t from 1 to 6" in message

@@ -74,6 +74,16 @@ class Wilson(WilsonFamily):
         down = {name: value if name == "kappa" else 0.0 - value for name, value in quark.items()}
         return contractions(names, quark, antiquark, down, indices, (twist, other))
 
+    def milc_lacks(self, target: Point) -> list[str]:
+        given = self.parameters(target)
+        terms = {
+            "a twisted mass": given.mu or given.mu_odd_shift,
+            "the exponential clover term": given.exponential and given.clover_bound,
+            "open boundaries": given.open_ends,
+            "the Hasenbusch shift": given.rho,
+        }
+        return [name for name, is_present in terms.items() if is_present]
+
     def client_notes(self, target: Point, levels: Sequence[FullLevel]) -> ClientNotes:
         smearing = self.link_stages.get("smear")
         return wilson_notes(self.parameters(target), mu_factors(levels), smearing)
