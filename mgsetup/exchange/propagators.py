@@ -39,7 +39,7 @@ def export_usqcd(
                 )
             if lacking := action.milc_lacks(action.targets[stage.target]):
                 warnings.append(
-                    f"MILC's clover inverter cannot express {' or '.join(lacking)}; "
+                    f"MILC's inverter cannot express {' or '.join(lacking)}; "
                     "read the files with `check no`, or it solves again for its own operator"
                 )
     return Export(list(saved), {}, list(dict.fromkeys(warnings)))

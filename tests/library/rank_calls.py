@@ -231,6 +231,7 @@ def failures(folder):
     box, sources = box_of(WORLD, grid), np.tile(SOURCES, (8, 1, 1, 1, 1, 1, 1))
     making = partial(build, gauge=LINKS[box], comm=WORLD, grid=grid)
     m = making(SETTINGS)
+    m.cycle(SOURCES[0][box])  # The first call also fits the smoothers, so it counts more.
     calls = [
         ("wilson_hop", lambda: m.apply(sources[:, *box])),
         ("restrict", lambda: m.restrict(SOURCES[0][box])),

@@ -9,7 +9,16 @@ import pytest
 
 from mgsetup.multigrid import nullspace
 from mgsetup.storage.folder import Folder
-from tests.support.case import STAGES, call, computed, contents, flip_bit, result_of, stages_from
+from tests.support.case import (
+    LEVELS,
+    STAGES,
+    call,
+    computed,
+    contents,
+    flip_bit,
+    result_of,
+    stages_from,
+)
 
 DAMAGES = {
     "flipped bit": flip_bit,
@@ -79,6 +88,10 @@ def test_a_second_run_on_a_busy_folder_is_turned_away(case):
     assert (case.folder / "mgsetup.json").read_bytes() == record
 
 
+FROM_NOISE = [LEVELS[0], {**LEVELS[1], "vectors": 5}]
+"""Level 1 has too many vectors to start from the images of level 0's."""
+
+
 def poison_noise(monkeypatch, keys):
     """Makes the noise of these streams NaN."""
     noise = nullspace.noise
@@ -102,7 +115,7 @@ def test_a_diverging_solve_is_retried_with_a_recorded_seed(case, monkeypatch, me
         return seen[:1] == [key]
 
     poison_noise(monkeypatch, first_on_level_1)
-    case.run(method=method, seed=7)
+    case.run(method=method, seed=7, level=FROM_NOISE)
     fine, coarse = case.manifest("null-0"), case.manifest("null-1")
     assert (fine["seed"], fine["diagnostics"]["failed_seeds"]) == (7, [])
     assert (coarse["seed"], coarse["diagnostics"]["failed_seeds"]) == (1_000_010, [7])
@@ -113,7 +126,7 @@ def test_a_diverging_solve_is_retried_with_a_recorded_seed(case, monkeypatch, me
 def test_a_solve_that_always_diverges_is_never_committed(case, monkeypatch):
     with monkeypatch.context() as patch:
         poison_noise(patch, lambda key, components: components != 12)
-        assert "null-1" in case.fails(status=1)
+        assert "null-1" in case.set(level=FROM_NOISE).fails(status=1)
     assert not (case.folder / "null-1").exists()
     assert computed(case.run()) == stages_from("null-1")
 

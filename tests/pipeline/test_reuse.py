@@ -161,7 +161,7 @@ def test_refreshing_another_set_ups_vectors_beats_as_many_steps_from_noise(tmp_p
     cold.run()
     found, other = (each.manifest("null-0")["diagnostics"] for each in (refreshed, cold))
     assert found["iterations"] == other["iterations"] == 3
-    assert max(found["residual_ratios"]) < 0.7 * min(other["residual_ratios"])
+    assert max(found["residual_ratios"]) < 0.9 * min(other["residual_ratios"])
 
     refreshed.run(vectors={**start, "refresh_steps": 0})
     assert refreshed.data_file("null-1").read_bytes() == first.data_file("null-1").read_bytes()

@@ -31,6 +31,7 @@ from mgsetup.lattice.heatbath import quenched_gauge
 from mgsetup.lattice.noise import noise
 from mgsetup.multigrid.blocking import Blocking
 from mgsetup.operators.coarse import coarse_operator
+from mgsetup.operators.even_odd import EvenOdd
 from tests.actions.examples import Example
 from tests.emulator.arrays import DeviceArray
 from tests.emulator.device import EmulatedDevice
@@ -95,6 +96,8 @@ def sources():
     fine = wilson_operator(gauge, WilsonParameters(**EVERYTHING))
     use_level(use_level(fine, 24, (2, 2, 2, 2)), 96, (2, 2, 2, 2))
     fine.retuned({"kappa": 0.1, "mu": 0.1, "mu_odd_shift": 0.1})
+    one = backend.field(gauge.lattice.halves[0], 12, 1, "single")
+    EvenOdd(wilson_operator(gauge, WilsonParameters(0.1, 1.0, 1.0)).at("rough")).iterate(one)
     exponential = wilson_operator(gauge, WilsonParameters(**EVERYTHING, exponential=True))
     doublet = exponential.retuned({"kappa": 0.1, "mubar": 0.1, "epsbar": 0.1}).at("mixed")
     pair = backend.field(gauge.lattice.halves[0], 24, 1, "single")
