@@ -34,8 +34,6 @@ class Method(NamedTuple):
 
     tolerance: float = 0.25
     """Of the levels between the finest and the coarsest."""
-    trusted_rate: float = 0
-    """On those levels. See `gcr`."""
     coarsest_tolerance: float = 0.25
     steps_per_check: int = 8
     """On the coarsest level."""
@@ -86,7 +84,7 @@ class KCycle:
         source = reduced.part(coarse.kept)
         if level + 1 < len(transfers):
             lattice, below = coarse.lattice, partial(self, level=level + 1)
-            goal = self._method.tolerance, COARSE_STEPS, self._method.trusted_rate
+            goal = self._method.tolerance, COARSE_STEPS
             solution = gcr(lattice, coarse.apply_symmetric, below, source, *goal)[0]
         else:
             solution = self._solve_coarsest(source)

@@ -24,9 +24,7 @@ from mgsetup.solvers.state import Map
 
 FINE_TERMS = 10
 COARSE_TERMS = 3
-METHOD = Method(
-    tolerance=0.15, trusted_rate=0.5, coarsest_tolerance=0.2, steps_per_check=16, fields=4
-)
+METHOD = Method(tolerance=0.15, coarsest_tolerance=0.2, steps_per_check=16, fields=4)
 LENGTH = 64.0
 """Of a vector in 16 bits: one entry may hold it all, and an even spread does not underflow."""
 SLOWEST_RATE = 0.85

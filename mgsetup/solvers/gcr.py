@@ -24,13 +24,10 @@ def gcr(
     source: Field,
     tolerance: float | HostArray,
     most_steps: int,
-    trusted_rate: float = 0,
 ) -> tuple[Field, list[HostArray], HostArray]:
     """The solution, each vector's |r|/|b| after every step, and the steps that each needed.
 
     It also stops where the rounding of so large a solution would hide any further gain.
-    After a step that left at most `trusted_rate`, a last one that is likely to reach the tolerance
-    goes unchecked, and uncounted. That saves its image and its global sum.
     """
     directions: list[Field] = []
     images: list[Field] = []
@@ -62,10 +59,5 @@ def gcr(
         if k + 1 == most_steps or not unfinished.any():
             break
         residual = combine(lattice, updated, (1, residual), *zip(-step, images, strict=True))
-        rate = ratio(history[k], history[k - 1]) if k else history[k]
-        if rate.max() <= trusted_rate and np.all(rate * history[k] <= tolerance):
-            directions.append(preconditioner(residual))
-            weights[k + 1] = step[k]
-            break
     terms = zip(weights[: len(directions)], directions, strict=True)
     return combine(lattice, updated, *terms), history, needed

@@ -1,7 +1,5 @@
 """GCR and the fit over powers, where their Gram matrices are singular."""
 
-from unittest.mock import Mock
-
 import numpy as np
 import pytest
 
@@ -43,13 +41,3 @@ def test_a_power_that_vanishes_gets_no_weight(real_backend):
     k = diagonal(lattice, entries := 1e-3 * np.exp(1j * np.arange(12)))
     x = minimal_residual(lattice, k, field_of(lattice, 1e10 * VALUES), 24, steps_per_check=24)
     assert values_of(lattice, x) == pytest.approx(1e10 * VALUES / (1 - entries), abs=1e5)
-
-
-@pytest.mark.parametrize(("trusted_rate", "images"), [(0.05, 2), (0.5, 1)])
-def test_a_last_step_goes_unchecked_only_after_a_good_one(real_backend, trusted_rate, images):
-    lattice, spectrum = Lattice((2, 2, 2, 2), real_backend), np.resize([1.8, 2.2], 12)
-    operator = Mock(side_effect=diagonal(lattice, spectrum))
-    source = field_of(lattice, VALUES)
-    x = gcr(lattice, operator, diagonal(lattice, 1), source, 0.02, 8, trusted_rate)[0]
-    assert operator.call_count == images
-    assert np.linalg.norm(VALUES - spectrum * values_of(lattice, x)) < 0.02 * np.linalg.norm(VALUES)
