@@ -17,7 +17,7 @@ from mgsetup.workspace.fields import Workspace
 SOURCES = 12
 WARMING_TOLERANCE = 1e-2
 MU_FACTORS = (1.0, 4.0, 16.0)
-MODES = (64, 256, 1024)
+MODES = (64, 256)
 MOST_ITERATIONS = 200
 
 
@@ -76,7 +76,7 @@ def _unless_slow(name: str, cycle: Cycle) -> Figure:
 
 
 def deflation_figures(gauge: GaugeField, settings: Mapping[str, Any]) -> Iterator[Figure]:
-    """For twisted mass, against the fastest `mu_factor`. The yardstick would take minutes."""
+    """For twisted mass, against the fastest `mu_factor`. It skips the slow yardstick."""
     record = run_once(gauge, settings, verified=False)[1].record
     *finer, last = (each.model_dump(exclude_none=True) for each in record.levels)
     dims, shape, _ = record.layout(len(record.levels))
