@@ -32,26 +32,29 @@ TWINS = {
     for twin in HERE.glob("*.cuh")
 }
 """Further headers with PTX, which include none, and what stands for each here."""
-FLAGS = [
-    "-std=c++17",
-    "-shared",
-    "-fPIC",
-    "-w",
-    "-fno-strict-aliasing",
-    "-fvisibility-inlines-hidden",
-]
+FLAGS = ["-std=c++17", "-fPIC", "-w", "-fno-strict-aliasing", "-fvisibility-inlines-hidden"]
+
+
+def built(name, source, *flags):
+    if not (path := CACHE / name).exists():
+        CACHE.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            (Path(folder) / "source").write_text(source, encoding="utf-8")
+            command = ["g++", *FLAGS, *flags, f"-I{HERE}", "source", "-o", name]
+            subprocess.run(command, cwd=folder, check=True)
+            (Path(folder) / name).replace(path)
+    return path
 
 
 def library(source, *flags):
-    path = CACHE / f"{xxhash.xxh3_128_hexdigest((HEADER + source).encode())}.so"
-    if not path.exists():
-        CACHE.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-            built = Path(folder) / "kernel.so"
-            command = ["g++", *FLAGS, *flags, f"-I{HERE}", "-xc++", "-", "-o", built]
-            subprocess.run(command, input=source.encode(), check=True)
-            built.replace(path)
-    return path
+    name = xxhash.xxh3_128_hexdigest((HEADER + source).encode())
+    return built(f"{name}.so", source, "-shared", *flags, "-xc++")
+
+
+def precompiled_header():
+    """The flags that include it. Parsing <math.h> would take most of a small kernel's time."""
+    name = xxhash.xxh3_128_hexdigest(HEADER.encode())
+    return "-include", built(f"{name}.h.gch", HEADER, "-xc++-header").with_suffix("")
 
 
 class FileInbox:
@@ -143,13 +146,13 @@ class EmulatedDevice:
         body = source.replace(INTRINSICS, "").replace('extern "C" __global__', "")
         for header, twin in TWINS.items():
             body = body.replace(header, twin)
-        host_source = f"""#include "cuda_on_host.h"
+        host_source = f"""
             namespace {{ using ::fma; using ::operator+; using ::operator-; using ::operator*;
             {body} }}
             extern "C" int launch(const void* packed, int size, int blocks, int threads) {{
               return launch_kernel({name}, packed, size, blocks, threads);
             }}"""
-        entry = ctypes.CDLL(str(library(host_source, "-O0"))).launch
+        entry = ctypes.CDLL(str(library(host_source, "-O0", *precompiled_header()))).launch
 
         def launch(blocks, threads, arguments):
             assert 0 < threads <= 1024
