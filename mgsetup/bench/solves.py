@@ -26,8 +26,8 @@ def solve_figure(name: str, solver: Solver, sources: int = SOURCES) -> Figure:
     source, counts = random_source(solver.operator, 0, count), []
 
     def solving() -> None:
-        before, iterations = solver.coarsest_iterations, solve(solver, source).iterations
-        counts.append((iterations, solver.coarsest_iterations - before))
+        solution = solve(solver, source)
+        counts.append((solution.iterations, solution.coarsest_iterations))
 
     solve(solver, source, WARMING_TOLERANCE)
     seconds = seconds_of(solver.operator.lattice.backend, solving)

@@ -41,6 +41,8 @@ class Inversion:
     iterations: Any
     residual: Any
     """The true |b − Dx| / |b|."""
+    coarsest_iterations: int = 0
+    """Of the whole call. Sources that are solved at once share theirs."""
 
 
 class _Cycles:
@@ -312,6 +314,7 @@ class Multigrid:
                 weights = normalisation * (np.ones(1) if signs is None else signs)
             results = sources.results(self._lattice, sources.axes, "double")
             iterations, residuals = np.zeros(len(sources), int), np.zeros(len(sources))
+            coarsest = 0
             for part in self._parts(sources, sources_that_fit(solver)):
                 start = None if guesses is None else guesses.field(part, "double", signs)
                 source = sources.field(part, "double", weights)
@@ -320,7 +323,8 @@ class Multigrid:
                 solution = solve_quarks(solver, source, tolerance, start)
                 results.put(part, boundary.impose(self._lattice, solution.layers[0]), signs)
                 iterations[part], residuals[part] = solution.counts, solution.residuals
+                coarsest += solution.coarsest_iterations
                 del start, source, solution
             if sources.leading:
-                return Inversion(results.array, iterations, residuals)
-            return Inversion(results.array, iterations.item(), residuals.item())
+                return Inversion(results.array, iterations, residuals, coarsest)
+            return Inversion(results.array, iterations.item(), residuals.item(), coarsest)

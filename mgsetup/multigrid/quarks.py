@@ -16,7 +16,8 @@ class Quarks(NamedTuple):
     residuals: HostArray
     counts: HostArray
     iterations: int
-    """These three are those of the operator's own system: see `Solution`."""
+    coarsest_iterations: int
+    """These four are those of the operator's own system: see `Solution`."""
 
 
 def solve_quarks(
@@ -32,4 +33,6 @@ def solve_quarks(
         source = operator.embedded(source)
     found = solve(solver, source, tolerance, guess)
     layers = operator.quark_fields(found.x) if isinstance(operator, Embedding) else (found.x,)
-    return Quarks(layers, found.residuals, found.counts, found.iterations)
+    return Quarks(
+        layers, found.residuals, found.counts, found.iterations, found.coarsest_iterations
+    )

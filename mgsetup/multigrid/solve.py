@@ -75,6 +75,7 @@ class Solution:
     """The iterations that each vector needed."""
     history: list[float]
     """The largest relative residual after each iteration."""
+    coarsest_iterations: int
 
     @property
     def residual(self) -> float:
@@ -190,7 +191,7 @@ def _solve(
     # A guess that is good enough comes back as it is.
     open_at_first, counts = relative > tolerance, np.zeros(source.vectors, int)
     history: list[float] = []
-    best, stalls = np.inf, 0
+    best, stalls, coarsest_before = np.inf, 0, solver.coarsest_iterations
     while not relative.max() <= tolerance:
         best, stalls = (relative.max(), 0) if relative.max() < 0.99 * best else (best, stalls + 1)
         if stalls == 3 or len(history) >= most_iterations or not np.isfinite(relative).all():
@@ -212,7 +213,7 @@ def _solve(
         del reduced, correction
         residual = like(lattice, source)
         relative = np.sqrt(ratio(_true_residual(operator, residual, source, x), source_norms))
-    return Solution(x, relative, counts, history)
+    return Solution(x, relative, counts, history, solver.coarsest_iterations - coarsest_before)
 
 
 def random_source(operator: Operator, seed: int = 0, vectors: int = 1) -> Field:

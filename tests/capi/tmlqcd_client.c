@@ -80,6 +80,7 @@ static void trajectory(void) {
   DDalphaAMG_solve(out[0], in[0], TOLERANCE, &status);
   save("heat_bath", out[0]);
   CHECK(status.iter_count > 1 && status.time > 0);
+  CHECK(status.coarse_iter_count >= status.iter_count);
   if (!rank) printf("residual %.17g\n", status.info);
 
   set_links("other_links", 2);
@@ -102,7 +103,7 @@ static void doublet(void) {
   DDalphaAMG_solve_doublet(out[0], in[0], out[1], in[1], TOLERANCE, &status);
   save("doublet0", out[0]), save("doublet1", out[1]);
   DDalphaAMG_solve_doublet_with_guess(out[0], in[0], out[1], in[1], TOLERANCE, &status);
-  CHECK(status.success && status.iter_count == 0);
+  CHECK(status.success && status.iter_count == 0 && status.coarse_iter_count == 0);
   DDalphaAMG_solve_doublet_squared_odd(out[0], in[0], out[1], in[1], TOLERANCE, &status);
   save("doublet_force0", out[0]), save("doublet_force1", out[1]);
 

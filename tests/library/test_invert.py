@@ -32,6 +32,12 @@ def test_each_source_has_its_own_true_residual_and_iterations(multigrid):
         assert abs(multigrid.invert(source, guess=guess).iterations - count) <= 1
 
 
+def test_coarsest_iterations_are_those_of_one_call(multigrid):
+    first, second = (multigrid.invert(SOURCES[0]) for _ in range(2))
+    assert first.coarsest_iterations == second.coarsest_iterations >= first.iterations
+    assert multigrid.invert(SOURCES[0], solver="krylov").coarsest_iterations == 0
+
+
 @pytest.mark.parametrize(("size", "guess_size"), [(1, 1e305), (1e-250, 1e150), (0, 1)])
 def test_a_guess_that_is_worse_than_none_does_no_harm(multigrid, size, guess_size):
     plain = multigrid.invert(size * SOURCES[0])

@@ -16,6 +16,7 @@ from mgsetup.capi.ranks import communicator
 from mgsetup.capi.structures import Init, Parameters, Status
 from mgsetup.errors import InputError
 from mgsetup.library.agreement import agreed
+from mgsetup.library.multigrid import Inversion
 from mgsetup.storage.formats.detect import open_gauge
 
 INDEX_FUNCTIONS = "conf_index_fct", "vector_index_fct"
@@ -142,6 +143,12 @@ def apply_operator(report: int, result: int, source: int) -> None:
         library.write([result], library.apply(library.read([source], "in")))
 
 
+def _count(status: Status, solved: Inversion) -> None:
+    status.iter_count += solved.iterations
+    status.coarse_iter_count += solved.coarsest_iterations
+    status.info = solved.residual
+
+
 def solve(
     report: int, system: str, results: Sequence[int], sources: Sequence[int], tolerance: float
 ) -> None:
@@ -151,7 +158,7 @@ def solve(
         guess = library.read(results, "out") if system == "with_guess" else None
         solved = library.solve(system, library.parameters, source, tolerance, guess)
         library.write(results, solved.field)
-        status.iter_count, status.info = solved.iterations, solved.residual
+        _count(status, solved)
 
 
 def solve_shifted(
@@ -176,7 +183,7 @@ def solve_shifted(
             shifted.epsbar_ig5_even_shift, shifted.epsbar_ig5_odd_shift = even, odd
             solved = library.solve(system, shifted, source, tolerance)
             library.write(addresses, solved.field)
-            status.iter_count, status.info = status.iter_count + solved.iterations, solved.residual
+            _count(status, solved)
 
 
 def free() -> None:

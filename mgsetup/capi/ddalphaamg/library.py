@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 from math import prod, sqrt
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from mgsetup.config.setup import Setup
 from mgsetup.errors import ComputationError, InputError
 from mgsetup.kernels.records import Array, HostArray
 from mgsetup.lattice.gauge import GaugeField
-from mgsetup.library.multigrid import Multigrid
+from mgsetup.library.multigrid import Inversion, Multigrid
 
 SITE = 4, 3
 STEPS_PER_PASS = 16
@@ -26,23 +26,16 @@ OPERATOR_NORM = 8
 TIGHTEST, LOOSEST = 1e-15, 0.5
 
 
-class Solved(NamedTuple):
-    field: Array
-    iterations: int
-    residual: float
-
-
 def _complex_offsets(doubles: HostArray, name: str) -> HostArray:
     if (doubles % 2).any():
         raise InputError(f"{name} must give even offsets")
     return doubles.astype(np.int64).ravel() // 2
 
 
-def _inverted(multigrid: Multigrid, source: Array, tolerance: float, **options: Any) -> Solved:
+def _inverted(multigrid: Multigrid, source: Array, tolerance: float, **options: Any) -> Inversion:
     # tmLQCD divides an absolute precision by the source's norm, which may be 0.
     tolerance = min(max(tolerance, TIGHTEST), LOOSEST) if tolerance > 0 else tolerance
-    found = multigrid.invert(source, tolerance=tolerance, **options)
-    return Solved(found.field, found.iterations, found.residual)
+    return multigrid.invert(source, tolerance=tolerance, **options)
 
 
 class Library:
@@ -151,7 +144,7 @@ class Library:
         source: Array,
         tolerance: float,
         guess: Array | None = None,
-    ) -> Solved:
+    ) -> Inversion:
         multigrid = self.multigrid(parameters, prod(source.shape[4:-2]))
         if not system.startswith("squared"):
             return _inverted(multigrid, source, tolerance, guess=guess)
@@ -163,8 +156,9 @@ class Library:
 
         # D(−) = G D(+)† G, so no sign has to change. G comes twice, so its own sign drops out.
         source = kept(self._mirrored(source))
-        first, iterations, residual = _inverted(multigrid, source, tolerance / 2)
-        length, source = self._norm(source), kept(first)
+        first = _inverted(multigrid, source, tolerance / 2)
+        length, source = self._norm(source), kept(first.field)
+        iterations, residual, coarsest = first.iterations, first.residual, first.coarsest_iterations
         del first
         # D multiplies the second residual on its way into that of the squared system.
         share = length / (OPERATOR_NORM * (self._norm(source) or 1)) or 1
@@ -174,4 +168,5 @@ class Library:
         except ComputationError:
             # Rounding forbids that much. DDalphaAMG, too, then reports success within `tolerance`.
             second = _inverted(multigrid, source, tolerance, dagger=True)
-        return Solved(self._mirrored(second.field), iterations + second.iterations, second.residual)
+        iterations, coarsest = iterations + second.iterations, coarsest + second.coarsest_iterations
+        return Inversion(self._mirrored(second.field), iterations, second.residual, coarsest)

@@ -66,9 +66,9 @@ typedef struct status {
   int success;
   double info; /* Of a solve, the true relative residual of its last system. */
   double time;
-  double coarse_time; /* Always 0. */
+  double coarse_time; /* Always 0: timing the coarse lattices would stall the GPU. */
   int iter_count;
-  int coarse_iter_count; /* Always 0. */
+  int coarse_iter_count; /* On the coarsest lattice. */
 } DDalphaAMG_status;
 
 /* Fills `parameters` with defaults. `success` is the number of levels. */
