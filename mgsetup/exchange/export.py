@@ -95,6 +95,8 @@ def _write_vectors(
 ) -> tuple[list[Path], list[str]]:
     """Gives the files, and any doubts about the vectors."""
     checkpoints, doubts = _vector_checkpoints(folder, record, len(record.levels))
+    if modes := record.levels[-1].deflate:
+        doubts.append(f"the {modes} deflated modes are not exported, nor do the settings deflate")
     numbered = enumerate(record.levels, first_level)
     files = [quda_file_name(prefix, number, level.vectors) for number, level in numbered]
     for file in files:

@@ -241,7 +241,7 @@ def test_a_stopped_run_continues_to_the_same_vectors(hisq, tmp_path):
 
 
 def test_export_writes_qudas_vectors_and_milcs_parameters(hisq, tmp_path):
-    levels = [*LEVELS, {"block": [1, 1, 1, 1], "vectors": 8, "max_iterations": 4}]
+    levels = [*LEVELS, {"block": [1, 1, 1, 1], "vectors": 8, "max_iterations": 4, "deflate": 2}]
     hisq.run(action=HISQ | {"mass": 2.0}, level=levels)
     assert "path with a space" in call("export", hisq.folder, tmp_path / "a b")[2]
     refusal = call("export", hisq.folder, tmp_path / "v", "--format", "ddalphaamg")
@@ -261,6 +261,7 @@ def test_export_writes_qudas_vectors_and_milcs_parameters(hisq, tmp_path):
         *("coarse_solver_maxiter 3 16", "coarse_solver_ca_basis_size 3 16"),
     ]
     assert any("fewer vectors on level 1 (8)" in each for each in found["warnings"])
+    assert any("2 deflated modes are not exported" in each for each in found["warnings"])
     vectors = hisq.array("null-0", "vectors")
     hisq.run(output="again", level=[{**LEVELS[0], "quda_file": str(fine)}])
     np.testing.assert_array_equal(hisq.array("null-0", "vectors"), vectors)
