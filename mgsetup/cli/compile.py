@@ -6,7 +6,6 @@ With --architecture it needs no GPU. MGSETUP_CACHE names the cache, which the jo
 import argparse
 import sys
 import time
-from math import prod
 
 from mgsetup.cli import arguments
 from mgsetup.cli.output import Output
@@ -65,8 +64,7 @@ def _device(architecture: int | None) -> tuple[int, int]:
 def run(args: argparse.Namespace) -> None:
     output, started = Output(args.json), time.perf_counter()
     record, (architecture, available) = _record(args, output), _device(args.architecture)
-    slurm, job = record.setup.slurm, Job(setup=record.setup, grid=args.grid)
-    ranks = rank_count(slurm, job) if slurm else prod(args.grid or ())
+    ranks = rank_count(record.setup.slurm, Job(setup=record.setup, grid=args.grid))
     grid = fitting_grid(record.dims, record.levels, ranks, args.grid)
     order = Order(
         record=record,

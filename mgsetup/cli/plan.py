@@ -6,7 +6,6 @@ For an ensemble file, it shows the next configuration to set up, and the disk th
 import argparse
 import sys
 from collections import Counter
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,8 @@ from mgsetup.config.levels import fitting_grid, level_dims
 from mgsetup.ensemble.preview import preview_pass
 from mgsetup.ensemble.settings import load_ensemble
 from mgsetup.errors import InputError
+from mgsetup.jobs.batch_script import job_backend, rank_count
+from mgsetup.jobs.job import Job
 from mgsetup.kernels import BackendName, BackendUnavailableError, open_backend
 from mgsetup.parallel.grid import spell
 from mgsetup.pipeline.disk import disk_notes
@@ -44,8 +45,9 @@ def _device(name: BackendName) -> tuple[str, int | None, str]:
 def _show_setup(preview: Preview, args: argparse.Namespace, output: Output) -> dict[str, Any]:
     """Prints all but the disk's part, and returns the same for the JSON."""
     record, to_do, sizes = preview.record, preview.to_do, preview.sizes
-    grid = fitting_grid(record.dims, record.levels, prod(args.grid or ()), args.grid)
-    backend, available, room = _device(args.backend)
+    slurm, job = record.setup.slurm, Job(setup=record.setup, grid=args.grid)
+    grid = fitting_grid(record.dims, record.levels, rank_count(slurm, job), args.grid)
+    backend, available, room = _device(job_backend(slurm, args.backend))
     refusal = ""
     try:
         memory = memory_plan(record, grid, backend == "cuda", available or sys.maxsize)
@@ -69,6 +71,8 @@ def _show_setup(preview: Preview, args: argparse.Namespace, output: Output) -> d
         output.line(
             f"level {number}: {spell(lattices[number])} in {spell(level.block)} blocks, "
             f"{level.vectors} vectors, {memory.batches[number]} at a time"
+            + f", {level.deflate} deflated modes"
+            * bool(level.deflate)
         )
     rows = [[name, status[name], size_text(sizes[name]), to_do.get(name, "")] for name in sizes]
     output.table(["stage", "status", "size", "reason"], rows)

@@ -16,6 +16,7 @@ from mgsetup.config.slurm import Slurm
 from mgsetup.errors import InputError
 from mgsetup.jobs.job import Job
 from mgsetup.jobs.worker import worker_command
+from mgsetup.kernels import BackendName
 from mgsetup.storage.documents import fingerprint
 
 _ASK_TO_STOP = (
@@ -55,7 +56,9 @@ def log_path(job: Job, number: str) -> Path:
     return job.folder.path / f"mgsetup.slurm-{number}.log"
 
 
-def rank_count(slurm: Slurm, job: Job) -> int:
+def rank_count(slurm: Slurm | None, job: Job) -> int:
+    if slurm is None:
+        return prod(job.grid or (1,))
     if job.grid and not slurm.ranks_per_node:
         if prod(job.grid) % slurm.nodes:
             raise InputError(f"{prod(job.grid)} ranks do not divide among {slurm.nodes} nodes")
@@ -116,10 +119,13 @@ def rank_starter(slurm: Slurm, ranks: int) -> list[str]:
     return ["srun", "--export=ALL", "--kill-on-bad-exit=1", "--input=0", *given]
 
 
+def job_backend(slurm: Slurm | None, backend: BackendName) -> BackendName:
+    """Falling back to the CPU would burn an allocation of GPUs."""
+    return "cuda" if slurm and slurm.gpus_per_node and backend == "auto" else backend
+
+
 def job_script(slurm: Slurm, job: Job) -> str:
-    if slurm.gpus_per_node and job.backend == "auto":
-        # Falling back to the CPU would burn an allocation of GPUs.
-        job = job.model_copy(update={"backend": "cuda"})
+    job = job.model_copy(update={"backend": job_backend(slurm, job.backend)})
     *worker, settings = worker_command(job)
     ranks = [*rank_starter(slurm, rank_count(slurm, job)), *worker]
     # An ensemble's job starts the ranks itself, and again if they crash.

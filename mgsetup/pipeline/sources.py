@@ -58,11 +58,10 @@ class Request:
             for name, path in self.gone.items()
         ]
         listed = self.setup.level or [Level()] * len(self.levels)
-        notes += [
-            f"level {number}: chose block {spell(level.block)} and {level.vectors} vectors"
-            for number, (given, level) in enumerate(zip(listed, self.levels, strict=True))
-            if not (given.block and given.vectors)
-        ]
+        for number, (given, level) in enumerate(zip(listed, self.levels, strict=True)):
+            chosen = [f"block {spell(level.block)}"] * (not given.block)
+            chosen += [f"{level.vectors} vectors"] * (not given.vectors)
+            notes += [f"level {number}: chose {' and '.join(chosen)}"] * bool(chosen)
         return notes + self.remarks
 
     def record(self, hashed: Mapping[str, Source]) -> SetupRecord:

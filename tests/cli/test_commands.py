@@ -94,6 +94,21 @@ def test_plan_writes_nothing_and_predicts_the_disk(case):
     assert plan["disk_bytes"] == pytest.approx(used, rel=0.03)
 
 
+def test_only_what_was_not_given_is_said_to_be_chosen(case):
+    levels = [{"block": [2, 2, 2, 2], "deflate": 0}, {"vectors": 4, "deflate": 2}]
+    out = call("plan", case.set(level=levels).file)[1]
+    assert "level 0: chose 24 vectors\n" in out and "level 1: chose block 2x2x2x2\n" in out
+    assert "4 at a time, 2 deflated modes\n" in out
+
+
+def test_plan_is_for_the_batch_job(case, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    plan = result_of("plan", case.set(slurm={"gpus_per_node": 2}).file, "--backend", "auto")
+    assert (plan["grid"], plan["backend"]) == ([1, 1, 1, 2], "cuda")
+    status, _, err = call("plan", case.set(slurm={"nodes": 3}).file)
+    assert status == 2 and "3 ranks" in err
+
+
 def test_plan_for_a_gpu_needs_none(case, monkeypatch):
     on_cpu = result_of("plan", case.file, "--backend", "cpu")
     monkeypatch.setitem(sys.modules, "cupy", None)
