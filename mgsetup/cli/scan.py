@@ -133,8 +133,9 @@ def _scan(args: argparse.Namespace, comm: Communicator, output: Output) -> None:
         chosen = best.setup.model_copy(update={"output": Path(f"{folder}-best")})
         write_setup(chosen, file, comment, args.force)
     output.line(f"\nwrote {file}: {best}")
-    for objection in best.objections:
-        output.line(f"warning: {objection}")
+    warnings = [*ranking[0].fallbacks, *best.objections]
+    for warning in warnings:
+        output.line(f"warning: {warning}")
     if best.objections:
         output.line("to export for QUDA, scan with --client quda")
     output.result(
@@ -143,7 +144,7 @@ def _scan(args: argparse.Namespace, comm: Communicator, output: Output) -> None:
         solves=args.solves,
         ranking=[_facts(trial, args.solves) for trial in ranking],
         skipped=[_facts(trial, args.solves) for trial in trials if trial.problem],
-        warnings=list(best.objections),
+        warnings=warnings,
     )
 
 

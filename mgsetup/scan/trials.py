@@ -16,8 +16,9 @@ from mgsetup.pipeline.opening import run_setup
 from mgsetup.pipeline.quality import multigrid_iterations
 from mgsetup.pipeline.session import Session
 from mgsetup.scan.candidates import Candidate
+from mgsetup.stages.verify import fallback_note
 from mgsetup.storage.folder import Folder
-from mgsetup.workspace.progress import Listener, Reporter
+from mgsetup.workspace.progress import WARNING, Listener, Reporter
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Trial:
     """One solve at each mass."""
     iterations: int = 0
     shared: tuple[str, ...] = ()
+    fallbacks: tuple[str, ...] = ()
+    """A note for each mass at which CG wins."""
 
     def cost(self, solves: int) -> float:
         return self.setup_seconds + solves * self.solve_seconds
@@ -61,7 +64,7 @@ def _second_solve_seconds(session: Session, target: int, tolerance: float) -> fl
 
 
 def _measured(candidate: Candidate, session: Session) -> Trial:
-    setup_seconds, solve_seconds, iterations = 0.0, 0.0, 0
+    setup_seconds, solve_seconds, iterations, fallbacks = 0.0, 0.0, 0, list[str]()
     for stage in reversed(session.work.record.stages):
         found = session.provenance[stage.name]
         if stage.kind == "verify":
@@ -72,10 +75,12 @@ def _measured(candidate: Candidate, session: Session) -> Trial:
             again = _second_solve_seconds(session, stage.target, figures["tolerance"])
             solve_seconds += min(again, figures.get("multigrid_seconds", figures["solve_seconds"]))
             iterations = max(iterations, count)
+            if reason := figures.get("fallback"):
+                fallbacks.insert(0, fallback_note(stage.name, reason).removeprefix(WARNING))
         else:
             setup_seconds += found.seconds
     shared = tuple(each.name for each in session.reporter.status.stages if each.status == "reused")
-    return Trial(candidate, "", setup_seconds, solve_seconds, iterations, shared)
+    return Trial(candidate, "", setup_seconds, solve_seconds, iterations, shared, tuple(fallbacks))
 
 
 def run_trial(

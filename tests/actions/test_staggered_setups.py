@@ -192,7 +192,9 @@ def test_a_scan_judges_multigrid_alone_and_keeps_the_deflation(hisq, seconds, mo
     seconds(lambda mass: 2.0)
     tried = "--blocks", "4x4x4x4", "--vectors", 16, "--efforts", 1
     best = hisq.set(level=None, max_iterations=24).file.with_name("best.toml")
-    [trial] = result_of("scan", hisq.file, *tried, "-o", best)["ranking"]
+    found = result_of("scan", hisq.file, *tried, "-o", best)
+    [trial] = found["ranking"]
+    assert "fall back to CG, since multigrid is slower" in found["warnings"][0]
     assert trial["iterations"] < 30 and load_setup(best).level[-1].deflate == 4
     monkeypatch.setattr(KCycle, "__call__", Mock(side_effect=DivergenceError("NaN")))
     status, _, err = call("scan", hisq.file, *tried)
