@@ -61,7 +61,7 @@ def progress_bars(output: Output) -> Iterator[tuple[Bar, Callable[[str], None]]]
         yield draw, lambda text: console.print(printable(text, output.stream), soft_wrap=True)
 
 
-def stage_line(stage: StageStatus) -> str:
+def stage_line(stage: StageStatus, width: int) -> str:
     seconds = f"{stage.seconds:.2f} s" if stage.status == "computed" else ""
     beside = {
         "compiling": stage.compile_seconds,
@@ -69,7 +69,7 @@ def stage_line(stage: StageStatus) -> str:
         "writing": stage.write_seconds,
     }
     extra = ", ".join(f"{name} {value:.1f} s" for name, value in beside.items() if value >= 0.05)
-    line = f"{stage.name:<12} {stage.status:<8} {seconds:>9} {size_text(stage.bytes):>8}"
+    line = f"{stage.name:<{width}} {stage.status:<8} {seconds:>9} {size_text(stage.bytes):>8}"
     return f"{line}  {stage.detail}" + (f" (+ {extra})" if extra else "")
 
 
@@ -90,10 +90,11 @@ def job_display(output: Output) -> Iterator[Listener]:
                 once("", f"running on {status.device}" + (f", grid {grid}" * (grid != "1x1x1x1")))
             for note in status.notes:
                 once(note, note)
+            width = max([12, *(len(stage.name) for stage in status.stages)])
             for stage in status.stages:
                 if stage.finished:
                     bar(stage.name, 1, "")
-                    once(stage.name, stage_line(stage))
+                    once(stage.name, stage_line(stage, width))
                 elif stage.status != "pending":
                     shown.discard(stage.name)  # Poor vectors are made again.
                     detail = "writing" if stage.status == "writing" else stage.detail
