@@ -16,7 +16,6 @@ from mgsetup.ensemble.preview import preview_pass
 from mgsetup.ensemble.settings import load_ensemble
 from mgsetup.errors import InputError
 from mgsetup.jobs.batch_script import rank_count
-from mgsetup.jobs.job import Job
 from mgsetup.kernels import BackendUnavailableError, open_backend
 from mgsetup.kernels.precompiler import architecture_of
 from mgsetup.parallel.comm import SingleRank, own_cores
@@ -64,7 +63,7 @@ def _device(architecture: int | None) -> tuple[int, int]:
 def run(args: argparse.Namespace) -> None:
     output, started = Output(args.json), time.perf_counter()
     record, (architecture, available) = _record(args, output), _device(args.architecture)
-    ranks = rank_count(record.setup.slurm, Job(setup=record.setup, grid=args.grid))
+    ranks = rank_count(record.setup.slurm, args.grid)
     grid = fitting_grid(record.dims, record.levels, ranks, args.grid)
     order = Order(
         record=record,

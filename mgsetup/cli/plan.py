@@ -18,7 +18,6 @@ from mgsetup.ensemble.preview import preview_pass
 from mgsetup.ensemble.settings import load_ensemble
 from mgsetup.errors import InputError
 from mgsetup.jobs.batch_script import job_backend, rank_count
-from mgsetup.jobs.job import Job
 from mgsetup.kernels import BackendName, BackendUnavailableError, open_backend
 from mgsetup.parallel.grid import spell
 from mgsetup.pipeline.disk import disk_notes
@@ -45,8 +44,8 @@ def _device(name: BackendName) -> tuple[str, int | None, str]:
 def _show_setup(preview: Preview, args: argparse.Namespace, output: Output) -> dict[str, Any]:
     """Prints all but the disk's part, and returns the same for the JSON."""
     record, to_do, sizes = preview.record, preview.to_do, preview.sizes
-    slurm, job = record.setup.slurm, Job(setup=record.setup, grid=args.grid)
-    grid = fitting_grid(record.dims, record.levels, rank_count(slurm, job), args.grid)
+    slurm = record.setup.slurm
+    grid = fitting_grid(record.dims, record.levels, rank_count(slurm, args.grid), args.grid)
     backend, available, room = _device(job_backend(slurm, args.backend))
     refusal = ""
     try:
@@ -68,11 +67,10 @@ def _show_setup(preview: Preview, args: argparse.Namespace, output: Output) -> d
     for note in preview.notes:
         output.line(note)
     for number, level in enumerate(record.levels):
+        modes = f", {level.deflate} deflated modes" if level.deflate else ""
         output.line(
             f"level {number}: {spell(lattices[number])} in {spell(level.block)} blocks, "
-            f"{level.vectors} vectors, {memory.batches[number]} at a time"
-            + f", {level.deflate} deflated modes"
-            * bool(level.deflate)
+            f"{level.vectors} vectors, {memory.batches[number]} at a time{modes}"
         )
     rows = [[name, status[name], size_text(sizes[name]), to_do.get(name, "")] for name in sizes]
     output.table(["stage", "status", "size", "reason"], rows)

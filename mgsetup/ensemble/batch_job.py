@@ -185,7 +185,7 @@ def _watch(job: Job, desk: BoardDesk, stop: threading.Event) -> None:
 def _work(job: Job, stop: threading.Event) -> None:
     slurm = job.setup.slurm
     assert slurm
-    ranks, patience = rank_count(slurm, job), max(SAVING_SECONDS, slurm.warning_seconds)
+    ranks, patience = rank_count(slurm, job.grid), max(SAVING_SECONDS, slurm.warning_seconds)
     worker = Worker(ranks, patience=patience, prefix=rank_starter(slurm, ranks), echo=_say)
     write_document(job.folder.status_path, JobStatus(job=job.id), durable=False)
     with closing(BoardDesk(job, stop)) as desk:

@@ -107,7 +107,7 @@ class Dispatch:
 
     def _refuse_unfit(self) -> None:
         """No job waits in the queue for bad input, or beside one that has a configuration alone."""
-        order, ranks, fit = self._order, rank_count(self._slurm, self._model), 0
+        order, ranks, fit = self._order, rank_count(self._slurm, self._model.grid), 0
         alone = [task for task in order.tasks if submission_path(order.output / task.name).exists()]
         failures = end_jobs_in([order.output / task.name for task in alone], self._log.say)
         for task, failure in zip(alone, failures, strict=True):

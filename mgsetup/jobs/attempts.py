@@ -102,7 +102,7 @@ class Attempts:
             return self
         try:
             if self._checks:
-                ranks = rank_count(self._batch.slurm if self._batch else None, job)
+                ranks = rank_count(self._batch.slurm if self._batch else None, job.grid)
                 check_job(job, ranks)
             if self._batch:
                 self._whole.enter_context(self._batch.sole_follower(job))

@@ -17,6 +17,7 @@ from mgsetup.errors import InputError
 from mgsetup.jobs.job import Job
 from mgsetup.jobs.worker import worker_command
 from mgsetup.kernels import BackendName
+from mgsetup.kernels.records import Dims
 from mgsetup.storage.documents import fingerprint
 
 _ASK_TO_STOP = (
@@ -56,13 +57,13 @@ def log_path(job: Job, number: str) -> Path:
     return job.folder.path / f"mgsetup.slurm-{number}.log"
 
 
-def rank_count(slurm: Slurm | None, job: Job) -> int:
+def rank_count(slurm: Slurm | None, grid: Dims | None) -> int:
     if slurm is None:
-        return prod(job.grid or (1,))
-    if job.grid and not slurm.ranks_per_node:
-        if prod(job.grid) % slurm.nodes:
-            raise InputError(f"{prod(job.grid)} ranks do not divide among {slurm.nodes} nodes")
-        return prod(job.grid)
+        return prod(grid or ())
+    if grid and not slurm.ranks_per_node:
+        if prod(grid) % slurm.nodes:
+            raise InputError(f"{prod(grid)} ranks do not divide among {slurm.nodes} nodes")
+        return prod(grid)
     return slurm.nodes * (slurm.ranks_per_node or slurm.gpus_per_node or 1)
 
 
@@ -89,7 +90,7 @@ def sbatch_options(slurm: Slurm, job: Job) -> list[str]:
         "partition": slurm.partition,
         "account": slurm.account,
         "nodes": slurm.nodes,
-        "ntasks-per-node": rank_count(slurm, job) // slurm.nodes,
+        "ntasks-per-node": rank_count(slurm, job.grid) // slurm.nodes,
         "cpus-per-task": slurm.cpus_per_rank,
         "gpus-per-node": slurm.gpus_per_node,
         "time": slurm.time,
@@ -127,7 +128,7 @@ def job_backend(slurm: Slurm | None, backend: BackendName) -> BackendName:
 def job_script(slurm: Slurm, job: Job) -> str:
     job = job.model_copy(update={"backend": job_backend(slurm, job.backend)})
     *worker, settings = worker_command(job)
-    ranks = [*rank_starter(slurm, rank_count(slurm, job)), *worker]
+    ranks = [*rank_starter(slurm, rank_count(slurm, job.grid)), *worker]
     # An ensemble's job starts the ranks itself, and again if they crash.
     start = [sys.executable, "-P", "-m", _ENSEMBLE_PROGRAM]
     return _SCRIPT.format(
