@@ -50,8 +50,9 @@ class FastCycle(KCycle):
         return self._weights[level]
 
     def _smooth(self, level: int, source: Field, guess: Field) -> Field:
-        if self._is_adaptive:
-            return super()._smooth(level, source, guess)
+        return (super()._smooth if self._is_adaptive else self._by_polynomial)(level, source, guess)
+
+    def _by_polynomial(self, level: int, source: Field, guess: Field) -> Field:
         system, weights = self._systems[level], self._fitted(level)
         lattice = system.lattice
         # The guess is large and smooth, so 16-bit sums would spoil its residual at light masses.

@@ -2,24 +2,34 @@
 
 At a light mass single precision drifts quickly, and the drift costs iterations. So a pass is given
 double-precision fields, and takes the true residual every so often without losing the direction.
+
+CG itself would lose its way in 16 bits. Where it is slow, a 16-bit polynomial preconditions it
+instead. That takes about as many products with the operator, each of which counts as an iteration,
+but at half the bytes and with next to no vector algebra.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 
 from mgsetup.kernels.records import Field, HostArray, Precision
 from mgsetup.lattice.field import combine, copy_of, dots, like, ratio, squared_norms
+from mgsetup.multigrid.narrow import NarrowInverse
 from mgsetup.multigrid.solve import MOST_ITERATIONS, Pass, steps_needed
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.operators.protocol import Operator
-from mgsetup.solvers.cg import cg_steps
+from mgsetup.solvers.cg import cg_steps, flexible_cg_steps
+from mgsetup.solvers.chebyshev import chebyshev_steps
 from mgsetup.solvers.state import IterationState
 
 UPDATE_REDUCTION = 0.03
 """Of any vector's residual, from its peak since the last update."""
 PATIENCE = 200
+SLOW_STRETCH = 64
+"""If so many steps pass between two updates, the polynomial is faster."""
+POLYNOMIAL = chebyshev_steps(17, (0.7 / 34) ** 2)
+"""Its terms are odd in number, which keeps it positive above its bound."""
 
 
 class ReliableCG:
@@ -28,9 +38,13 @@ class ReliableCG:
     worst_drift = 3.0
     """A true residual so far above the iterated one has reached rounding, and ends the pass."""
 
-    def __init__(self, operator: Operator) -> None:
+    def __init__(self, operator: Operator, preconditions: bool = True) -> None:
+        """If it `preconditions`, the operator's `normal` must take three terms."""
         self._lattice, self._exact = operator.lattice, EvenOdd(operator)
         self._rough = EvenOdd(operator.at("single"))
+        pays = preconditions and self._lattice.backend.lowest_precision == "half"
+        self._to_precondition = operator if pays else None
+        self._polynomial: NarrowInverse | None = None
 
     def _normal(self, source: Field) -> Field:
         self._rough.normal(image := like(self._lattice, source), source)
@@ -47,20 +61,42 @@ class ReliableCG:
         lengths = np.sqrt(squared_norms(self._lattice, out))
         return lengths, lengths
 
-    def _stretch(self, fields: dict[str, Field], active: HostArray, goal: HostArray) -> HostArray:
-        """Iterates from unit residuals until an update is due. Gives them as (step, vector)."""
+    def _plain(self, fields: dict[str, Field], active: HostArray) -> Iterator[HostArray]:
         lattice, direction, residual = self._lattice, fields["direction"], fields["residual"]
         # CG's step length takes r†p for r†r. Any mismatch would last, and they would add up.
         mismatch = active - dots(lattice, [residual], [direction])[0, 0]
         combine(lattice, direction, (1, direction), (mismatch, residual))
-        lattice.backend.zero(fields["x"])
         state = IterationState(fields, {"first_norms": 1.0 * active, "norms": 1.0 * active})
-        history, peak = [], 1.0 * active
         # A vector that stopped at its own goal would lose its direction, and may yet need it.
-        for _ in islice(cg_steps(lattice, self._normal, state, 0), MOST_ITERATIONS):
-            history.append(left := np.sqrt(state.scalars["norms"]))
-            peak = np.maximum(peak, left)
-            if (left <= goal).all() or not (left >= UPDATE_REDUCTION * peak).all():
+        for number, _ in enumerate(cg_steps(lattice, self._normal, state, 0), 1):
+            yield np.sqrt(state.scalars["norms"])
+            if number == SLOW_STRETCH and self._to_precondition:
+                self._polynomial = NarrowInverse(self._to_precondition, POLYNOMIAL)
+                self._to_precondition = None
+                lattice.backend.zero(direction)
+                return
+
+    def _lengths(self, fields: dict[str, Field], active: HostArray) -> Iterator[list[HostArray]]:
+        """The residuals' after each step, once for each iteration that the step counts as."""
+        if self._polynomial is None:
+            yield from ([left] for left in self._plain(fields, active))
+        if self._polynomial:
+            for left in flexible_cg_steps(self._lattice, self._normal, self._polynomial, fields):
+                yield [left] * len(POLYNOMIAL)
+            # It has overflowed. Plain CG starts afresh from the next true residual.
+            self._polynomial = None
+            self._lattice.backend.zero(fields["direction"])
+            yield [np.sqrt(squared_norms(self._lattice, fields["residual"]))]
+
+    def _stretch(self, fields: dict[str, Field], active: HostArray, goal: HostArray) -> HostArray:
+        """Iterates from unit residuals until an update is due. Gives them as (step, vector)."""
+        self._lattice.backend.zero(fields["x"])
+        history, peak = list[HostArray](), 1.0 * active
+        for lengths in self._lengths(fields, active):
+            history += lengths
+            peak = np.maximum(peak, left := lengths[-1])
+            is_due = len(history) >= MOST_ITERATIONS or not (left >= UPDATE_REDUCTION * peak).all()
+            if is_due or (left <= goal).all():
                 break
         return np.array(history)
 
@@ -116,6 +152,9 @@ class ReliableNormalCG(ReliableCG):
 
     # Sound passes stay below 1.001. Beyond this, modes are too low for single precision.
     worst_drift = 1.02
+
+    def __init__(self, operator: Operator) -> None:
+        super().__init__(operator, operator.shape.is_squared)
 
     def _residual(
         self, out: Field, right: Field, solution: Field | None

@@ -10,24 +10,17 @@ from itertools import count, islice
 import numpy as np
 
 from mgsetup.kernels.records import Field, HostArray
-from mgsetup.lattice.field import combine, like, ratio, squared_norms
-from mgsetup.lattice.noise import noise_key
+from mgsetup.lattice.field import combine, like, squared_norms
 from mgsetup.multigrid.deflation import Deflation
 from mgsetup.multigrid.hierarchy import Hierarchy
+from mgsetup.multigrid.narrow import NarrowInverse
 from mgsetup.multigrid.solve import MOST_ITERATIONS, Pass, steps_needed
-from mgsetup.multigrid.vectors import normal_bound
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.solvers.cg import cg_start, cg_steps
-from mgsetup.solvers.chebyshev import chebyshev_inverse
+from mgsetup.solvers.chebyshev import smoothing_steps
 from mgsetup.solvers.least_squares import least_squares_steps
 
-SMOOTHING_TERMS = 8
-SMOOTHED_RANGE = 64.0
-"""Of the eigenvalues that the smoother inverts: the highest over the lowest."""
-BOUND_MARGIN = 1.06
-"""Above its bound, the smoother would not be positive."""
-SMOOTHED_LENGTH = 256.0
-"""Of a residual in 16 bits. Neither a point nor a large lattice's noise then leaves their range."""
+SMOOTHER = smoothing_steps(16)
 COARSE_TOLERANCE = 0.04
 COARSE_STEPS = 300
 PASS_REDUCTION = 1e-4
@@ -42,20 +35,12 @@ class SquaredCycle:
     def __init__(self, hierarchy: Hierarchy) -> None:
         self.hierarchy, (self.operator, coarse) = hierarchy, hierarchy.operators
         self._lattice, [self._transfer] = self.operator.lattice, hierarchy.transfers
-        self._fine, self._rough = EvenOdd(self.operator), self.operator.at("half")
+        self._fine = EvenOdd(self.operator)
         self._coarse, self._rough_coarse = EvenOdd(coarse), coarse.at("mixed")
-        self._bound = BOUND_MARGIN * normal_bound(self.operator, noise_key(0, "smoother"))
+        self._smoothed = NarrowInverse(self.operator, SMOOTHER)
         self._deflation = hierarchy.modes and Deflation(self._coarse, hierarchy.modes, True)
         self.coarsest_iterations = 0
         self.watch: Callable[[int], None] = lambda iterations: None
-
-    def _smoothed(self, source: Field) -> Field:
-        lattice, lengths = self._lattice, np.sqrt(squared_norms(self._lattice, source))
-        scaled = like(lattice, source, precision=self._rough.precision)
-        combine(lattice, scaled, (ratio(np.full_like(lengths, SMOOTHED_LENGTH), lengths), source))
-        normal, lowest = EvenOdd(self._rough).normal, 1 / SMOOTHED_RANGE
-        x = chebyshev_inverse(lattice, normal, scaled, self._bound, lowest, SMOOTHING_TERMS)
-        return combine(lattice, like(lattice, source), (lengths / SMOOTHED_LENGTH / self._bound, x))
 
     def _coarse_image(self, source: Field) -> Field:
         self.coarsest_iterations += 1

@@ -1,6 +1,6 @@
 """Conjugate gradients, with coefficients of its own for each vector."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -33,3 +33,26 @@ def cg_steps(
         combine(lattice, direction, (1, residual), (active * ratio(norms, earlier), direction))
         state.scalars["norms"] = norms.tolist()
         yield float(np.sqrt(ratio(norms, first).max()))
+
+
+def flexible_cg_steps(
+    lattice: Lattice, operator: Map, preconditioner: Map, fields: Mapping[str, Field]
+) -> Iterator[HostArray]:
+    """Yields each vector's |r| after each step. It ends if the preconditioner overflows.
+
+    `fields["direction"]` is the last step's at any length, or zero. Each new one is made conjugate
+    to the last, so the preconditioner may be inexact and the residual may have been replaced.
+    """
+    x, residual, direction = (fields[name] for name in ("x", "residual", "direction"))
+    energy = dots(lattice, [direction], [image := operator(direction)])[0, 0].real
+    while True:
+        overlap = dots(lattice, [image], [guess := preconditioner(residual)])[0, 0]
+        if not np.isfinite(overlap).all():
+            return
+        combine(lattice, direction, (1, guess), (-ratio(overlap, energy), direction))
+        del guess, image
+        energy, gain = dots(lattice, [direction], [image := operator(direction), residual])[0]
+        step = ratio(gain, energy := energy.real)
+        combine(lattice, x, (1, x), (step, direction))
+        combine(lattice, residual, (1, residual), (-step, image))
+        yield np.sqrt(squared_norms(lattice, residual))

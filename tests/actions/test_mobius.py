@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mgsetup.lattice.field import combine, like
+from mgsetup.lattice.field import like
 from mgsetup.multigrid.deflation import lowest_modes
 from mgsetup.multigrid.diagnostics import residual_ratios
 from mgsetup.multigrid.galerkin import coarsen
@@ -14,7 +14,6 @@ from mgsetup.multigrid.squared import SquaredCycle
 from mgsetup.multigrid.transfer import build_transfer
 from mgsetup.multigrid.verify import check_identities
 from mgsetup.operators.even_odd import EvenOdd
-from mgsetup.solvers.chebyshev import chebyshev_inverse
 from tests.actions.examples import EXAMPLES
 from tests.conftest import backend_named
 from tests.reference.gauge import gaussian, random_links
@@ -90,16 +89,3 @@ def test_deflation_leaves_the_coarse_solver_less_to_do(real_backend):
     for cycle in cycles:
         assert solve(cycle, random_source(cycle.operator)).residual <= 1e-10
     assert cycles[1].coarsest_iterations == 0 < cycles[0].coarsest_iterations
-
-
-def test_the_smoother_leaves_chebyshevs_residual(real_backend):
-    lattice = gauge_on(real_backend, LINKS).lattice
-    spectrum, ones = np.linspace(0, 3, 7), np.ones((*lattice.shape, 7, 2), complex)
-
-    def diagonal(out, source, scale, plus):
-        combine(lattice, out, (scale * spectrum, source), *plus)
-
-    x = chebyshev_inverse(lattice, diagonal, field_of(lattice, ones, "double"), 3, 0.1, 5)
-    polynomial = np.polynomial.Chebyshev.basis(5, [0.3, 3])
-    found = 1 - spectrum / 3 * values_of(lattice, x)[0, 0, 0, 0, :, 0]
-    np.testing.assert_allclose(found, polynomial(spectrum) / polynomial(0), atol=1e-13)

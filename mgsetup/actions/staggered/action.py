@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from mgsetup.actions.protocol import Action, Footprint, LinkNumbers, Point, UsualLevel
+from mgsetup.actions.staggered.cycle import StaggeredCycle
 from mgsetup.actions.staggered.links import WITH_LONG_LINKS, Links
 from mgsetup.actions.staggered.masses import StaggeredCG
 from mgsetup.actions.staggered.operator import SHAPE, StaggeredOperator, staggered_operator
@@ -19,6 +20,8 @@ from mgsetup.lattice.shape import FieldShape
 from mgsetup.lattice.stencil import NEAREST, Stencil
 from mgsetup.measure.correlators import Contraction, Correlator, overlap
 from mgsetup.measure.settings import Measure
+from mgsetup.multigrid.cycle import Cycle
+from mgsetup.multigrid.hierarchy import Hierarchy
 from mgsetup.multigrid.settings import FullLevel, Vectors
 from mgsetup.multigrid.solve import Solver
 from mgsetup.operators.protocol import Operator
@@ -142,6 +145,9 @@ class Staggered(Action):
     def operator(self, gauge: GaugeField, point: Point, links: LinkNumbers) -> StaggeredOperator:
         assert isinstance(gauge, FatLinks) == bool(self.link_stages)
         return staggered_operator(Links(gauge, self.time_boundary == "antiperiodic"), point["mass"])
+
+    def fastest_cycle(self, hierarchy: Hierarchy) -> Cycle:
+        return StaggeredCycle(hierarchy)
 
     def baseline(self, operator: Operator, point: Point) -> Solver:
         assert isinstance(operator, StaggeredOperator)

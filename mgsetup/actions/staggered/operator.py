@@ -81,7 +81,9 @@ class ParityForm(_Dirac):
         even, odd = self.split
         others = {even: odd, odd: even}.get(source.sites, source.sites)
         self.dslash(between := like(self.lattice, source, sites=others), source)
-        self.dslash(out, between, -scale, [(scale * 4 * self.mass**2, source), *plus])
+        own = scale * 4 * self.mass**2 + sum(weight for weight, each in plus if each is source)
+        rest = [term for term in plus if term[1] is not source]
+        self.dslash(out, between, -scale, [(own, source), *rest])
 
     def reduced_adjoint(self, out: Field, source: Field) -> None:
         self.normal(out, source, 1 / (2 * self.mass))
