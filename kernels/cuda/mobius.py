@@ -15,7 +15,7 @@ CHAIN_FLOPS = 192
 """Of one slice and vector, with real numbers."""
 MOST_THREADS = 256
 """Their spinors fill the static shared memory in double precision."""
-RESIDENT_THREADS = {"half": (512, 384), "single": (512, 384), "double": (256,)}
+RESIDENT_THREADS = {"half": (512, 384), "single": (512, 384), "double": (256, 288, 384)}
 """Of a multiprocessor. They set the registers that a thread may use."""
 
 

@@ -20,18 +20,27 @@ LINK_GROUP, WORD_BYTES = 8, 16
 """See colour_links.cuh."""
 LINK_FLOPS = 72
 NO_GHOSTS = (0, 0, 0, 0)
+LARGE_TILES = ((32, 4, 512, 1), (16, 2, 256, 3), (16, 2, 512, 1), (16, 2, 1024, 1), (8, 1, 1024, 1))
+"""(lanes of a block, lanes of a thread, threads, resident blocks)"""
 
 
 def hop_shapes(sites: int, lanes: int, precision: Precision) -> list[Shape]:
     """Two threads of a site, side by side, fill a sector of memory."""
     shares = [n for n in (4, 3, 2) if lanes % n == 0 and (lanes == n or lanes // n % 2 == 0)]
-    shapes = []
+    choices = []
     for share in [*shares[:2], 1]:
         fewest = 2 if precision == "double" else 3 if share > 1 else 4
-        for resident in (fewest, fewest + 1 + (precision != "double")):
-            constants = {"SHARE": share, "THREADS": 128, "RESIDENT_BLOCKS": resident}
-            shapes.append(cover(sites * lanes // share, 128, **constants))
-    return shapes
+        choices += [(lanes, share, 128, n) for n in (fewest, fewest + 1 + (precision != "double"))]
+    if precision != "double":
+        choices += [each for each in LARGE_TILES if lanes % each[0] == 0]
+    return [
+        Shape(
+            -(-sites * (width // share) // threads) * (lanes // width),
+            threads,
+            {"BLOCK_LANES": width, "SHARE": share, "THREADS": threads, "RESIDENT_BLOCKS": resident},
+        )
+        for width, share, threads, resident in choices
+    ]
 
 
 class CudaStaggered(CudaProducts):
@@ -60,7 +69,8 @@ class CudaStaggered(CudaProducts):
         return ColourLinks(self.empty(shape, REAL_TYPES[precision]), directions, precision)
 
     def load_colour_links(self, out: ColourLinks, values: Array, sites: Array) -> None:
-        parts = self.to_device(values).view(values.real.dtype).astype(out.data.dtype, copy=False)
+        placed = self.to_device(values.reshape(len(sites), -1, 4, 9).swapaxes(1, 2))
+        parts = placed.view(values.real.dtype).astype(out.data.dtype, copy=False)
         words = parts.reshape(len(sites), out.data.shape[1], -1)
         out.data[sites // LINK_GROUP, :, sites % LINK_GROUP] = words
 

@@ -76,8 +76,20 @@ def test_the_hop_in_each_precision(backend, accuracy, vectors, cut):
 def test_every_tuned_shape_covers_all_lanes():
     for lanes in range(1, 97):
         for shape in cuda_kernels.hop_shapes(1000, lanes, "single"):
-            assert lanes % shape.constants["SHARE"] == 0
+            width = shape.constants["BLOCK_LANES"]
+            assert lanes % width == 0 == width % shape.constants["SHARE"]
             assert shape.blocks * shape.threads * shape.constants["SHARE"] >= 1000 * lanes
+
+
+@pytest.mark.parametrize("name", ["emulated", "cuda"])
+def test_every_tuned_shape_gives_the_same_bits(name, monkeypatch):
+    backend, psi, shapes = backend_named(name), colours(64), cuda_kernels.hop_shapes
+    operator = hisq_on(backend).at("half")
+    assert_close(first := applied(operator, psi), HISQ.twin(LINKS, psi), "half")
+    for shape in shapes(operator.lattice.volume, 32, "half")[1:]:
+        monkeypatch.setattr(cuda_kernels, "hop_shapes", lambda *_, shape=shape: [shape])
+        monkeypatch.setattr(backend.launch, "_ready", {})
+        np.testing.assert_array_equal(applied(operator, psi), first)
 
 
 @pytest.mark.parametrize("name", ["staggered", "hisq"])

@@ -1,16 +1,17 @@
 // The hop of colour fields: see Backend.colour_hop.
 //
 // A thread takes one site and SHARE of its lanes, over which it spreads the cost of loading a link.
-// Lanes are fastest, so a warp shares a few sites' links, and a block covers a compact tile.
+// Lanes are fastest, so a warp shares a few sites' links, and a block covers a compact tile. It
+// takes only BLOCK_LANES of the lanes, since a larger tile finds more neighbours in the L1 cache.
 //
-// Constants: FIELD, MATRIX (precisions), DIRECTIONS, LANES, LISTED, GHOSTS, PLUS, SHARE, THREADS,
-// RESIDENT_BLOCKS.
+// Constants: FIELD, MATRIX (precisions), DIRECTIONS, LANES, LISTED, GHOSTS, PLUS, BLOCK_LANES,
+// SHARE, THREADS, RESIDENT_BLOCKS.
 #include "colour_links.cuh"
 
 using T = Lane<FIELD>;
 using Word = LinkWord<MATRIX>;
 
-constexpr int SITE_THREADS = LANES / SHARE;
+constexpr int SITE_THREADS = BLOCK_LANES / SHARE, TILE_BLOCKS = LANES / BLOCK_LANES;
 
 struct Added {
   const Quad<T>* field;
@@ -20,15 +21,15 @@ struct Added {
 // The links of so many directions fill whole words in every precision.
 constexpr int RUN = 4;
 
-struct alignas(16) NeighbourRun {
-  int site[RUN];
+struct alignas(16) NeighbourRow {
+  int site[DIRECTIONS];
 };
 
 struct Args {
   Quad<T>* out;
   const Quad<T>* source;
   const Quad<T>* ghost;
-  const NeighbourRun* neighbours;
+  const NeighbourRow* neighbours;
   const int* sites;
   const Word* links;
   Index count, out_first, source_first, first_ghost, volume;
@@ -54,19 +55,20 @@ INLINE void load_colours(const Quad<T>* quads, Complex<T> (&out)[3]) {
 }
 
 KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) colour_hop(ARGS Args args) {
-  const Index job = thread_index() / SITE_THREADS;
-  const int lane = thread_index() % SITE_THREADS;
+  const Index thread = Index(blockIdx.x / TILE_BLOCKS) * THREADS + threadIdx.x;
+  const Index job = thread / SITE_THREADS;
+  const int lane = blockIdx.x % TILE_BLOCKS * BLOCK_LANES + thread % SITE_THREADS;
   if (job >= args.count) return;
   const int site = LISTED ? args.sites[job] : int(args.out_first + job);
   const Word* links = args.links + Word::first(site, DIRECTIONS);
+  const NeighbourRow neighbours = args.neighbours[site];
 
   Complex<T> sums[SHARE][3] = {};
   UNROLL for (int run = 0; run < DIRECTIONS / RUN; run++) {
     constexpr int WORDS = 9 * RUN / Word::NUMBERS;
-    const NeighbourRun neighbours = args.neighbours[Index(site) * (DIRECTIONS / RUN) + run];
     Word words[WORDS];
     UNROLL for (int d = 0; d < RUN; d++) {
-      const int neighbour = neighbours.site[d];
+      const int neighbour = neighbours.site[direction_at(RUN * run + d, DIRECTIONS)];
       const Quad<T>* there = GHOSTS && neighbour >= args.volume
                                  ? args.ghost + (neighbour - args.first_ghost) * (2 * LANES)
                                  : args.source + (neighbour - args.source_first) * (2 * LANES);
@@ -79,7 +81,7 @@ KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) colour_hop(ARGS Args args) {
         if (place == 0) {
           // With one thread to a site, no other will ask for these links.
           const Word* stored = links + (run * WORDS + word) * LINK_GROUP;
-          words[word] = SITE_THREADS == 1 ? load_once(stored) : *stored;
+          words[word] = LANES == SHARE ? load_once(stored) : *stored;
         }
         Complex<T> link;
         widen(words[word].z[place], link);

@@ -55,7 +55,7 @@ INLINE Quad<float> colour_entries(const Quad<float>* links, int site, int direct
   Quad<float> out;
   UNROLL for (int i = 0; i < 2; i++) {
     const int column = 2 * at.quad + i,
-              number = 9 * direction + 3 * min(at.row, 2) + min(column, 2);
+              number = 9 * place_of(direction, DIRECTIONS) + 3 * min(at.row, 2) + min(column, 2);
     out.z[i] = float(at.row < 3 && column < 3) * words[number / 2 * LINK_GROUP].z[number % 2];
   }
   return out;
