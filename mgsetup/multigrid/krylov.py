@@ -11,7 +11,7 @@ import numpy as np
 from mgsetup.kernels.records import Field, HostArray
 from mgsetup.lattice.field import combine, copy_of, like, ratio, squared_norms
 from mgsetup.multigrid.positive import ReliableNormalCG
-from mgsetup.multigrid.solve import PASS_MARGIN, Pass, random_source, steps_needed
+from mgsetup.multigrid.solve import PASS_MARGIN, Pass, build_links, random_source, steps_needed
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.operators.protocol import Operator
 from mgsetup.solvers.bicgstab import bicgstab_start, bicgstab_steps
@@ -99,9 +99,11 @@ class Krylov:
     def __post_init__(self) -> None:
         # Rounding a pass's source or solution would feed the near-zero modes.
         self.operator = operator = self.operator.at("double")
-        # Links and terms are made on first use, and must have their memory before a batch is sized.
+        build_links(operator, "double")
+        if operator.shape.is_squared:
+            build_links(operator, "single", "half")
+        # Inverse terms too are made on first use.
         lattice, probe = operator.lattice, random_source(operator)
-        operator.apply(like(lattice, probe), probe)
         for each in (operator, operator.at("single")):
             probe = copy_of(lattice, probe, each.precision)
             EvenOdd(each).operator.diagonal(like(lattice, probe), probe, inverse=True)

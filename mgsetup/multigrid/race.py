@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from mgsetup.errors import ComputationError
 from mgsetup.kernels.records import Field
-from mgsetup.lattice.field import copy_of, like
+from mgsetup.lattice.field import copy_of
 from mgsetup.multigrid.cycle import Cycle
 from mgsetup.multigrid.solve import Solver, solve
 from mgsetup.operators.even_odd import EvenOdd
@@ -88,12 +88,6 @@ def race(
     make_cycle: Callable[[], Cycle], baseline: Solver, source: Field, clock: Callable[[], float]
 ) -> Race:
     """Raises `ComputationError` if neither converges. `clock` gives seconds of computing."""
-    lattice = baseline.operator.lattice
-    # What each builds when it is first used is no part of a solve.
-    for precision in ("double", "single"):
-        probe = copy_of(lattice, source, precision)
-        baseline.operator.at(precision).apply(like(lattice, probe), probe)
-    del probe
     theirs, trouble = None, ""
     try:
         theirs = _timed(baseline, source, clock)

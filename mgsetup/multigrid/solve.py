@@ -15,7 +15,7 @@ from mgsetup.kernels.records import Field, HostArray
 from mgsetup.lattice.field import combine, like, ratio, squared_norms
 from mgsetup.lattice.noise import noise, noise_key
 from mgsetup.operators.even_odd import EvenOdd
-from mgsetup.operators.protocol import Operator
+from mgsetup.operators.protocol import Accuracy, Operator
 from mgsetup.parallel.comm import available_memory
 
 MOST_ITERATIONS = 1000
@@ -223,3 +223,13 @@ def random_source(operator: Operator, seed: int = 0, vectors: int = 1) -> Field:
     if eliminated := EvenOdd(operator).eliminated:
         lattice.backend.zero(source.part(eliminated))
     return source
+
+
+def build_links(operator: Operator, *accuracies: Accuracy) -> None:
+    """They are made on first use, which must come before a batch is sized or a solve is timed."""
+    lattice, components = operator.lattice, operator.shape.components
+    for each in map(operator.at, accuracies):
+        lattice.backend.zero(
+            probe := lattice.backend.field(lattice.all, components, 1, each.precision)
+        )
+        each.apply(like(lattice, probe), probe)

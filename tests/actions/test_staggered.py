@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+from mgsetup.actions.staggered.action import Staggered
 from mgsetup.actions.staggered.masses import StaggeredCG
 from mgsetup.errors import InputError
 from mgsetup.kernels.cuda import staggered as cuda_kernels
@@ -21,7 +22,7 @@ from tests.conftest import backend_named
 from tests.kernels.harness import assert_close
 from tests.reference import staggered
 from tests.reference.gauge import gaussian, random_links
-from tests.support.engine import applied, deviation, field_of, gauge_on, values_of
+from tests.support.engine import applied, deviation, field_of, gauge_on, hierarchy_of, values_of
 
 DIMS = (4, 2, 2, 4)
 LINKS = random_links(DIMS, 3, 0.3)
@@ -171,6 +172,25 @@ def test_cg_on_a_batch_at_any_mass(real_backend, spread, mass):
     image = staggered.apply_d(links, x, "hisq", **HISQ.settings | {"mass": mass})
     assert found.counts[0] == 0 and not x[..., 0, :].any()
     assert all(deviation(image[..., n, :], sources[..., n, :]) < 1e-11 for n in (1, 2, 3))
+
+
+def test_cg_does_not_linger_where_rounding_lies_just_above_its_goal():
+    action = Staggered(kind="staggered", mass=1e-4, time_boundary="periodic")
+    gauge = gauge_on(backend_named("cpu"), random_links(dims := (4, 4, 4, 4), 1, 0.3))
+    source = field_of(gauge.lattice, colours(4, dims)[..., :1, :], "double")
+    found = solve(cg_of(action.operator(gauge, action.targets[0], "auto")), source)
+    assert found.residual <= 1e-10 and found.iterations < 2000
+
+
+def test_the_fastest_cycle_gains_by_its_own_smoother(backend):
+    action = Staggered(kind="staggered", mass=0.05)
+    gauge = gauge_on(backend, random_links(dims := (4, 4, 4, 4), 1, 0.3))
+    operator = action.operator(gauge, action.targets[0], "auto")
+    hierarchy = hierarchy_of(operator, [(dims, 8)], Recipe(max_iterations=12))
+    sources = colours(3, dims) * np.array([1, 0, 1e-120])[:, None]
+    cycle, source = action.fastest_cycle(hierarchy), field_of(gauge.lattice, sources, "double")
+    usual = solve(action.cycle(hierarchy), source).iterations
+    assert solve(cycle, source).iterations < 0.6 * usual and not cycle._is_adaptive
 
 
 @pytest.mark.parametrize("parities", [(0,), (1,), (0, 1)])

@@ -69,7 +69,7 @@ def test_taking_true_residuals_costs_few_iterations(real_backend, bicgstab, monk
     action = {"kappa": 0.14, "mu": 0.01}
     usual = solved(real_backend, bicgstab, **action)
     monkeypatch.setattr("mgsetup.multigrid.krylov.PASS_REDUCTION", 0.1)
-    monkeypatch.setattr("mgsetup.multigrid.positive.UPDATE_REDUCTION", 0.3)
+    monkeypatch.setattr("mgsetup.multigrid.stretches.UPDATE_REDUCTION", 0.3)
     assert solved(real_backend, bicgstab, **action) < 1.15 * usual
 
 

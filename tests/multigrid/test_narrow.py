@@ -9,11 +9,12 @@ import pytest
 from mgsetup.actions.mobius.action import Mobius
 from mgsetup.actions.staggered.action import Staggered
 from mgsetup.lattice.field import combine, like
-from mgsetup.multigrid import narrow, positive
+from mgsetup.lattice.noise import noise
+from mgsetup.multigrid import narrow, stretches
 from mgsetup.multigrid.narrow import NarrowInverse
 from mgsetup.multigrid.solve import solve
 from mgsetup.solvers.cg import flexible_cg_steps
-from mgsetup.solvers.chebyshev import chebyshev_steps, polynomial_inverse
+from mgsetup.solvers.chebyshev import chebyshev_steps, polynomial_inverse, smoothing_steps
 from tests.conftest import backend_named
 from tests.reference import staggered
 from tests.reference.gauge import gaussian, random_links
@@ -41,8 +42,14 @@ def test_the_first_kind_leaves_chebyshevs_residual():
     np.testing.assert_allclose(found, polynomial(SPECTRUM) / polynomial(0), atol=2e-3)
 
 
+def test_the_smoother_leaves_the_residual_of_the_fourth_kind():
+    angles = np.arcsin(np.sqrt(SPECTRUM / 3))
+    expected = np.sinc(13 * angles / np.pi) / np.sinc(angles / np.pi)
+    np.testing.assert_allclose(residual_polynomial(smoothing_steps(6)), expected, atol=1e-3)
+
+
 def test_16_bits_hold_each_momentum_and_its_complement():
-    momenta = np.array([step.momentum for step in positive.POLYNOMIAL])
+    momenta = np.array([step.momentum for step in stretches.POLYNOMIAL])
     np.testing.assert_array_equal(np.float16(1 + momenta) - np.float16(momenta), 1)
 
 
@@ -66,7 +73,7 @@ def test_a_zero_mode_on_one_site_stays_within_16_bits(backend, monkeypatch):
     operator = staggered_on(backend, HOT, 1e-4).parity_form()
     lattice, point = operator.lattice, np.zeros((*DIMS, 3, 3), complex)
     point[0, 0, 0, 0, :, 1] = sizes = np.array([1e15, 1e-15, 0])
-    inverse = NarrowInverse(operator, positive.POLYNOMIAL)
+    inverse = NarrowInverse(operator, stretches.POLYNOMIAL)
     monkeypatch.setattr(
         type(operator), "normal", lambda _, out, source, scale, plus: combine(lattice, out, *plus)
     )
@@ -97,10 +104,10 @@ def solved_by_cg(backend, mass):
     return found.iterations
 
 
-@pytest.mark.parametrize(("mass", "is_slow"), [(0.02, True), (0.3, False)])
+@pytest.mark.parametrize(("mass", "is_slow"), [(0.02, True), (0.5, False)])
 def test_only_a_slow_cg_goes_on_in_16_bits(backend, polynomials, mass, is_slow):
     iterations = solved_by_cg(backend, mass)
-    narrow_share = polynomials.call_count * len(positive.POLYNOMIAL) / iterations
+    narrow_share = polynomials.call_count * len(stretches.POLYNOMIAL) / iterations
     pays = is_slow and backend.lowest_precision == "half"
     assert narrow_share > 0.8 if pays else narrow_share == 0
     assert iterations < 3 * solved_by_cg(backend_named("cpu"), mass)
@@ -113,8 +120,26 @@ def test_cg_does_without_a_polynomial_that_overflows(polynomials, monkeypatch):
     assert polynomials.call_count == 1 and iterations < 2 * solved_by_cg(backend_named("cpu"), 0.02)
 
 
+def test_cg_gives_up_a_polynomial_that_stalls(monkeypatch):
+    useless = Mock(side_effect=lambda lattice, operator, source, *_: noise_like(lattice, source))
+    monkeypatch.setattr(narrow, "polynomial_inverse", useless)
+    monkeypatch.setattr(stretches, "STALLED_TERMS", 500)
+    plain = solved_by_cg(backend_named("cpu"), 0.1)
+    assert 500 < solved_by_cg(backend_named("emulated"), 0.1) - plain < 1100
+
+
+def noise_like(lattice, field):
+    return noise(lattice, field.sites, field.components, range(field.vectors), field.precision, 1)
+
+
+def test_cg_has_its_links_before_batches_are_sized(backend):
+    operator = staggered_on(backend, HOT, 0.1)
+    Staggered(kind="staggered", mass=0.1).baseline(operator, {"mass": 0.1})
+    assert set(operator.links._held) == {"double", "single", backend.lowest_precision}
+
+
 def test_domain_walls_go_on_in_16_bits(backend, polynomials, monkeypatch):
-    monkeypatch.setattr(positive, "SLOW_STRETCH", 8)  # So small a lattice is never slow.
+    monkeypatch.setattr(stretches, "SLOW_STRETCH", 8)  # So small a lattice is never slow.
     action = Mobius(kind="mobius", mass=0.001, m5=1.8, ls=2, b=1.5, c=0.5)
     links = random_links((2, 2, 4, 4), 1, 9.0)
     operator = action.operator(gauge_on(backend, links), action.targets[0], "auto")
