@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from mgsetup.config.file import load_setup
 from mgsetup.kernels.cuda import nvrtc
 from mgsetup.kernels.cuda.cache import Binaries
+from mgsetup.multigrid import stretches
 from mgsetup.pipeline import precompiling
 from mgsetup.pipeline.opening import local_session
 from tests.actions.test_mobius_setups import MOBIUS
@@ -63,6 +65,14 @@ def test_compile_rehearses_every_stage_and_writes_only_the_cache(
     assert (found["notes"], found["cache"]) == ([], str(cache))
     assert 40 < found["compiled"] == found["kernels"] == len(list(cache.glob("*.cubin")))
     assert not case.folder.exists()
+
+
+@pytest.mark.parametrize("action", [{"kind": "hisq", "mass": 0.1}, MOBIUS])
+def test_compile_meets_the_polynomial_of_a_slow_cg(case, quick_compiler, monkeypatch, action):
+    monkeypatch.setattr(stretches, "NarrowInverse", watched := Mock(wraps=stretches.NarrowInverse))
+    table = {"name": "m", "solver": "krylov"}
+    compiled(case.set(action=action, level=[{"block": [4] * 4, "vectors": 8}], measure=[table]))
+    assert watched.call_count >= 2  # For the race's one source, and for the table's batch
 
 
 def test_a_batch_job_gets_the_kernels_of_its_ranks(case, quick_compiler):

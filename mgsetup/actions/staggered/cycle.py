@@ -8,17 +8,19 @@ import numpy as np
 from mgsetup.actions.staggered.operator import StaggeredOperator
 from mgsetup.kernels.records import Field
 from mgsetup.lattice.field import combine, like, ratio, squared_norms
+from mgsetup.multigrid.cycle import Method
 from mgsetup.multigrid.fast_cycle import LENGTH, FastCycle
 from mgsetup.multigrid.hierarchy import Hierarchy
 from mgsetup.multigrid.narrow import polynomial_bound
 from mgsetup.solvers.chebyshev import smoothing_steps
 
 SMOOTHER = smoothing_steps(16)
+METHOD = Method(tolerance=0.15, coarsest_tolerance=0.2, steps_per_check=16, fields=4)
 
 
 class StaggeredCycle(FastCycle):
     def __init__(self, hierarchy: Hierarchy) -> None:
-        super().__init__(hierarchy)
+        super().__init__(hierarchy, METHOD)
         assert isinstance(self.operator, StaggeredOperator)
         self._dirac = self.operator
         self._bound = polynomial_bound(self._dirac.parity_form())
