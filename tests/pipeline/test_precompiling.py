@@ -68,11 +68,10 @@ def test_compile_rehearses_every_stage_and_writes_only_the_cache(
 
 
 @pytest.mark.parametrize("action", [{"kind": "hisq", "mass": 0.1}, MOBIUS])
-def test_compile_meets_the_polynomial_of_a_slow_cg(case, quick_compiler, monkeypatch, action):
+def test_compile_meets_the_polynomial_of_the_races_cg(case, quick_compiler, monkeypatch, action):
     monkeypatch.setattr(stretches, "NarrowInverse", watched := Mock(wraps=stretches.NarrowInverse))
-    table = {"name": "m", "solver": "krylov"}
-    compiled(case.set(action=action, level=[{"block": [4] * 4, "vectors": 8}], measure=[table]))
-    assert watched.call_count >= 2  # For the race's one source, and for the table's batch
+    compiled(case.set(action=action, level=[{"block": [4] * 4, "vectors": 8}]))
+    watched.assert_called_once()
 
 
 def test_a_batch_job_gets_the_kernels_of_its_ranks(case, quick_compiler):
