@@ -10,10 +10,11 @@ import numpy as np
 
 from mgsetup.errors import DivergenceError
 from mgsetup.kernels.records import Field, HostArray
-from mgsetup.lattice.field import combine, like, ratio, squared_norms
+from mgsetup.lattice.field import combine
 from mgsetup.lattice.noise import noise, noise_key
 from mgsetup.multigrid.cycle import ADAPTIVE_FIELDS, KCycle, Method
 from mgsetup.multigrid.hierarchy import Hierarchy
+from mgsetup.multigrid.narrow import narrow_copy
 from mgsetup.multigrid.solve import SOLUTION_FIELDS, Pass, fields_that_fit
 from mgsetup.operators.coarse import CoarseOperator
 from mgsetup.operators.even_odd import EvenOdd
@@ -32,8 +33,8 @@ SLOWEST_RATE = 0.85
 
 
 class FastCycle(KCycle):
-    def __init__(self, hierarchy: Hierarchy, method: Method = METHOD) -> None:
-        super().__init__(hierarchy, method)
+    def __init__(self, hierarchy: Hierarchy) -> None:
+        super().__init__(hierarchy, METHOD)
         self._weights: dict[int, list[float]] = {}
         self._narrow, self._rough = (EvenOdd(self.operator.at(each)) for each in ("half", "rough"))
         self._powers: ReplayedPowers | None = None
@@ -61,9 +62,7 @@ class FastCycle(KCycle):
         if level or source.vectors == 1 or lattice.backend.lowest_precision != "half":
             iterate = (system if level else self._rough).iterate
             return power_series(iterate, residual, weights, [(1, guess)])
-        scales = np.sqrt(squared_norms(lattice, residual)) / LENGTH
-        scaled = like(lattice, residual, precision="half")
-        combine(lattice, scaled, (ratio(np.ones_like(scales), scales), residual))
+        scaled, scales = narrow_copy(lattice, residual, LENGTH)
         del residual
         smoothed = power_series(self._narrow.iterate, scaled, weights)
         return combine(lattice, guess, (1, guess), (scales, smoothed))

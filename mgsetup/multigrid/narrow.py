@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mgsetup.kernels.records import Field
+from mgsetup.kernels.records import Field, HostArray
 from mgsetup.lattice.field import combine, like, ratio, squared_norms
+from mgsetup.lattice.geometry import Lattice
 from mgsetup.lattice.noise import noise_key
 from mgsetup.multigrid.vectors import normal_bound
 from mgsetup.operators.even_odd import EvenOdd
@@ -23,6 +24,13 @@ def polynomial_bound(operator: Operator) -> float:
     return BOUND_MARGIN * normal_bound(operator, noise_key(0, "smoother"))
 
 
+def narrow_copy(lattice: Lattice, field: Field, length: float) -> tuple[Field, HostArray]:
+    """In the lowest precision, at this length; and the factors that restore each. Collective."""
+    scales = np.sqrt(squared_norms(lattice, field)) / length
+    scaled = like(lattice, field, precision=lattice.backend.lowest_precision)
+    return combine(lattice, scaled, (ratio(np.ones_like(scales), scales), field)), scales
+
+
 class NarrowInverse:
     """A map between fields of any precision and size. Collective."""
 
@@ -32,8 +40,6 @@ class NarrowInverse:
 
     def __call__(self, source: Field) -> Field:
         lattice, normal = self._narrow.lattice, EvenOdd(self._narrow).normal
-        scales = np.sqrt(squared_norms(lattice, source)) * len(self._steps) ** 2 / LARGEST_ENTRY
-        scaled = like(lattice, source, precision=self._narrow.precision)
-        combine(lattice, scaled, (ratio(np.ones_like(scales), scales), source))
+        scaled, scales = narrow_copy(lattice, source, LARGEST_ENTRY / len(self._steps) ** 2)
         x = polynomial_inverse(lattice, normal, scaled, self._bound, self._steps)
         return combine(lattice, like(lattice, source), (scales / self._bound, x))

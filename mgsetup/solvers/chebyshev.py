@@ -6,7 +6,7 @@ from typing import NamedTuple
 from mgsetup.kernels.records import Field
 from mgsetup.lattice.field import combine, like
 from mgsetup.lattice.geometry import Lattice
-from mgsetup.solvers.polynomial import HALF_QUANTUM, Fused
+from mgsetup.solvers.polynomial import Fused, narrow_momentum
 
 
 class Step(NamedTuple):
@@ -16,18 +16,13 @@ class Step(NamedTuple):
     rate: float
 
 
-def _step(momentum: float, rate: float) -> Step:
-    """Both momentum and 1 + momentum must be exact in 16 bits, or their difference shifts N."""
-    return Step(round(momentum / HALF_QUANTUM) * HALF_QUANTUM, rate)
-
-
 def chebyshev_steps(terms: int, lowest: float) -> list[Step]:
     """For the least error on the modes from `lowest` up. Lower ones are not amplified."""
     centre, radius = (1 + lowest) / 2, (1 - lowest) / 2
     steps, damping = [Step(0, 1 / centre)], radius / centre
     for _ in range(terms - 1):
         later = 1 / (2 * centre / radius - damping)
-        steps.append(_step(later * damping, 2 * later / radius))
+        steps.append(Step(narrow_momentum(later * damping), 2 * later / radius))
         damping = later
     return steps
 
@@ -38,7 +33,7 @@ def smoothing_steps(terms: int) -> list[Step]:
     So it damps the high modes most, which a coarse correction has just stirred up.
     """
     return [
-        _step(max(2 * k - 3, 0) / (2 * k + 1), (8 * k - 4) / (2 * k + 1))
+        Step(narrow_momentum(max(2 * k - 3, 0) / (2 * k + 1)), (8 * k - 4) / (2 * k + 1))
         for k in range(1, terms + 1)
     ]
 

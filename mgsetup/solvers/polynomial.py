@@ -57,13 +57,17 @@ def spectral_bound(lattice: Lattice, operator: Fused, start: Field) -> float:
     return float(BOUND_MARGIN * np.linalg.eigvalsh(tridiagonal[: k + 1, : k + 1])[-1])
 
 
+def narrow_momentum(momentum: float) -> float:
+    """Both momentum and 1 + momentum must be exact in 16 bits, or their difference shifts N."""
+    return round(momentum / HALF_QUANTUM) * HALF_QUANTUM
+
+
 def jacobi_weights(step: int) -> tuple[float, float]:
     """(momentum, rate) of x ← x + momentum (x − earlier x) − rate N x, for N within [0, 1]."""
     low, both = LOW_EXPONENT, LOW_EXPONENT + HIGH_EXPONENT
     common = (2 * step + both) / ((step + both) * (step + low))
     momentum = common * (step - 1) * (step + HIGH_EXPONENT - 1) / (2 * step + both - 2)
-    # Both momentum and 1 + momentum must be exact in 16 bits, or their difference shifts N.
-    return round(momentum / HALF_QUANTUM) * HALF_QUANTUM, common * (2 * step + both - 1)
+    return narrow_momentum(momentum), common * (2 * step + both - 1)
 
 
 def filter_start(lattice: Lattice, start: Field, bound: float) -> IterationState:

@@ -3,24 +3,20 @@
 That takes 16 bits and no B⁻¹, and for as many kernels it reaches modes twice as low as one in B⁻¹D.
 """
 
-import numpy as np
-
 from mgsetup.actions.staggered.operator import StaggeredOperator
 from mgsetup.kernels.records import Field
-from mgsetup.lattice.field import combine, like, ratio, squared_norms
-from mgsetup.multigrid.cycle import Method
+from mgsetup.lattice.field import combine, like
 from mgsetup.multigrid.fast_cycle import LENGTH, FastCycle
 from mgsetup.multigrid.hierarchy import Hierarchy
-from mgsetup.multigrid.narrow import polynomial_bound
+from mgsetup.multigrid.narrow import narrow_copy, polynomial_bound
 from mgsetup.solvers.chebyshev import smoothing_steps
 
 SMOOTHER = smoothing_steps(16)
-METHOD = Method(tolerance=0.15, coarsest_tolerance=0.2, steps_per_check=16, fields=4)
 
 
 class StaggeredCycle(FastCycle):
     def __init__(self, hierarchy: Hierarchy) -> None:
-        super().__init__(hierarchy, METHOD)
+        super().__init__(hierarchy)
         assert isinstance(self.operator, StaggeredOperator)
         self._dirac = self.operator
         self._bound = polynomial_bound(self._dirac.parity_form())
@@ -46,8 +42,6 @@ class StaggeredCycle(FastCycle):
         dirac.at("mixed").diagonal(residual := like(lattice, source), source)
         # The guess is large and smooth, so 16-bit links would spoil its residual at light masses.
         dirac.dslash(residual, guess, -1, [(1, residual), (-2 * dirac.mass, guess)])
-        scales = np.sqrt(squared_norms(lattice, residual)) / LENGTH
-        scaled = like(lattice, residual, precision=lattice.backend.lowest_precision)
-        combine(lattice, scaled, (ratio(np.ones_like(scales), scales), residual))
+        scaled, scales = narrow_copy(lattice, residual, LENGTH)
         del residual
         return combine(lattice, guess, (1, guess), (scales, self._rough_solution(scaled)))
