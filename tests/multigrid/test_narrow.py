@@ -25,8 +25,8 @@ HOT = random_links(DIMS, 1, 9.0)
 SPECTRUM = np.linspace(0, 3, 7)
 
 
-def residual_polynomial(steps):
-    lattice = gauge_on(backend_named("cpu"), HOT).lattice
+def residual_polynomial(steps, backend="cpu"):
+    lattice = gauge_on(backend_named(backend), HOT).lattice
     ones = field_of(lattice, np.ones((*lattice.shape, len(SPECTRUM), 2), complex), "double")
 
     def diagonal(out, source, scale, plus):
@@ -36,10 +36,14 @@ def residual_polynomial(steps):
     return 1 - SPECTRUM / 3 * values_of(lattice, x)[0, 0, 0, 0, :, 0]
 
 
-def test_the_first_kind_leaves_chebyshevs_residual():
+def test_the_first_kind_leaves_chebyshevs_residual(real_backend, monkeypatch):
     polynomial = np.polynomial.Chebyshev.basis(5, [0.3, 3])
     found = residual_polynomial(chebyshev_steps(5, 0.1))
     np.testing.assert_allclose(found, polynomial(SPECTRUM) / polynomial(0), atol=2e-3)
+    # Only the rounding of the momenta keeps it from being exact.
+    monkeypatch.setattr("mgsetup.solvers.chebyshev.narrow_momentum", float)
+    found = residual_polynomial(chebyshev_steps(5, 0.1), real_backend.name)
+    np.testing.assert_allclose(found, polynomial(SPECTRUM) / polynomial(0), atol=1e-13)
 
 
 def test_the_smoother_leaves_the_residual_of_the_fourth_kind():
