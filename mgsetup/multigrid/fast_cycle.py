@@ -33,8 +33,8 @@ SLOWEST_RATE = 0.85
 
 
 class FastCycle(KCycle):
-    def __init__(self, hierarchy: Hierarchy) -> None:
-        super().__init__(hierarchy, METHOD)
+    def __init__(self, hierarchy: Hierarchy, method: Method = METHOD) -> None:
+        super().__init__(hierarchy, method)
         self._weights: dict[int, list[float]] = {}
         self._narrow, self._rough = (EvenOdd(self.operator.at(each)) for each in ("half", "rough"))
         self._powers: ReplayedPowers | None = None

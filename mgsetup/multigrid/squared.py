@@ -21,7 +21,7 @@ from mgsetup.solvers.chebyshev import smoothing_steps
 from mgsetup.solvers.least_squares import least_squares_steps
 
 SMOOTHER = smoothing_steps(16)
-COARSE_TOLERANCE = 0.04
+COARSE_TOLERANCE = 0.2
 COARSE_STEPS = 300
 PASS_REDUCTION = 1e-4
 """Beyond it, single precision's residual drifts from the true one."""

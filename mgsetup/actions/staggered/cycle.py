@@ -6,17 +6,19 @@ That takes 16 bits and no B⁻¹, and for as many kernels it reaches modes twice
 from mgsetup.actions.staggered.operator import StaggeredOperator
 from mgsetup.kernels.records import Field
 from mgsetup.lattice.field import combine, like
-from mgsetup.multigrid.fast_cycle import LENGTH, FastCycle
+from mgsetup.multigrid.fast_cycle import LENGTH, METHOD, FastCycle
 from mgsetup.multigrid.hierarchy import Hierarchy
 from mgsetup.multigrid.narrow import narrow_copy, polynomial_bound
 from mgsetup.solvers.chebyshev import smoothing_steps
 
 SMOOTHER = smoothing_steps(16)
+LOOSE = METHOD._replace(tolerance=0.3, coarsest_tolerance=0.3)
+"""Coarse steps are dear with 64 and 96 vectors, and exact solves save few fine ones."""
 
 
 class StaggeredCycle(FastCycle):
     def __init__(self, hierarchy: Hierarchy) -> None:
-        super().__init__(hierarchy)
+        super().__init__(hierarchy, LOOSE)
         assert isinstance(self.operator, StaggeredOperator)
         self._dirac = self.operator
         self._bound = polynomial_bound(self._dirac.parity_form())
