@@ -1,6 +1,7 @@
 """Domain-wall fermions: their hop against Wilson's, and multigrid against CG."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from mgsetup.actions.mobius.action import Mobius
@@ -16,9 +17,9 @@ from mgsetup.lattice.gauge import GaugeField
 from mgsetup.lattice.noise import noise
 from mgsetup.measure.propagator import propagator_of
 from mgsetup.measure.sources import point_source
-from mgsetup.multigrid.solve import SolverName, sources_that_fit
+from mgsetup.multigrid.solve import Solver, SolverName, sources_that_fit
 from mgsetup.operators.protocol import Accuracy
-from mgsetup.workspace.fields import Workspace
+from mgsetup.workspace.stopwatch import Stopwatch
 
 DIMS: Dims = (24, 24, 24, 48)
 ACTION = {"kind": "mobius", "mass": 0.001, "m5": 1.8, "ls": 12, "b": 1.5, "c": 0.5}
@@ -46,16 +47,31 @@ def hop_figures(gauge: GaugeField) -> Iterator[Figure]:
             yield Figure(f"Möbius hop, {name}, {SOURCES} at once", seconds * 1e6, "µs", note)
 
 
-def _propagator_figure(work: Workspace, label: str, name: SolverName) -> Figure:
+def _propagator_figure(label: str, solver: Solver) -> Figure:
     """Timed once, less compiling and tuning, as it takes minutes."""
-    solver = work.solver(work.action.targets[0], name)
-    source = point_source(work.lattice(), SPINOR, (0, 0, 0, 0), range(SPINOR))
-    room, before = sources_that_fit(solver), work.stopwatch.computed()
+    lattice = solver.operator.lattice
+    source = point_source(lattice, SPINOR, (0, 0, 0, 0), range(SPINOR))
+    room, clock = sources_that_fit(solver), Stopwatch(lattice.backend).computed
+    before = clock()
     iterations = propagator_of(solver, 1, source, TOLERANCE).iterations
     note = f"per source; {iterations} iterations, room for {room} at once"
-    return Figure(label, (work.stopwatch.computed() - before) / SPINOR, "s", note)
+    return Figure(label, (clock() - before) / SPINOR, "s", note)
+
+
+def _baseline_figure(gauge: GaugeField) -> Figure:
+    action = Mobius.model_validate(ACTION)
+    [point] = action.targets
+    return _propagator_figure("", action.baseline(action.operator(gauge, point, "auto"), point))
 
 
 def solve_figures(gauge: GaugeField) -> Iterator[Figure]:
+    """CG goes first, since the hierarchy's memory would narrow its batches."""
+    baseline = _baseline_figure(gauge)
     timing, work = run_once(gauge, {"action": ACTION})
-    return against_cg("Möbius", timing, work, partial(_propagator_figure, work))
+
+    def solved(label: str, name: SolverName) -> Figure:
+        if name == "krylov":
+            return replace(baseline, name=label)
+        return _propagator_figure(label, work.cycle())
+
+    return against_cg("Möbius", timing, work, solved)
