@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mgsetup.kernels.records import Array, Dims, HostArray, Neighbours, Packer
+from mgsetup.lattice.columns import Column, column_for, in_columns
 from mgsetup.lattice.geometry import Lattice
 from mgsetup.lattice.stencil import Stencil
 from mgsetup.parallel.route import Message, Route
@@ -31,7 +32,8 @@ class _Tables:
             table[:, direction] = shifted.ravel()[lattice.order]
         self.neighbours = Neighbours(lattice.backend.to_device(table))
         self.routes: dict[range, tuple[Route, int]] = {}
-        self.splits: dict[range, tuple[Array, Array]] = {}
+        self.orders: dict[tuple[range, Column], Array] = {}
+        self.splits: dict[tuple[range, Column | None], tuple[Array, Array]] = {}
 
     def _window(self, steps: Dims) -> tuple[slice, ...]:
         """The rank's box within the padded one, moved in the partitioned directions."""
@@ -119,13 +121,22 @@ class Halo:
             self._tables.routes[source] = _route(self.lattice, self._tables, source)
         return self._tables.routes[source]
 
-    def _split(self, out: range) -> tuple[Array, Array]:
+    def _ordered(self, out: range, column: Column | None) -> Array | None:
+        if column is None:
+            return None
+        if (key := (out, column)) not in self._tables.orders:
+            self._tables.orders[key] = self.lattice.backend.to_device(
+                in_columns(self.lattice, *key)
+            )
+        return self._tables.orders[key]
+
+    def _split(self, out: range, column: Column | None) -> tuple[Array, Array]:
         """The sites that have no ghost neighbour, and the others."""
-        if out not in self._tables.splits:
-            sites = np.arange(out.start, out.stop, dtype=np.int32)
+        if (key := (out, column)) not in self._tables.splits:
+            sites = in_columns(self.lattice, *key)
             border, to_device = self._tables.at_border[sites], self.lattice.backend.to_device
-            self._tables.splits[out] = to_device(sites[~border]), to_device(sites[border])
-        return self._tables.splits[out]
+            self._tables.splits[key] = to_device(sites[~border]), to_device(sites[border])
+        return self._tables.splits[key]
 
     def ghosts(self, rows: Array) -> Neighbours:
         """Those of all sites, with the ghost rows of an array that has a row for each site."""
@@ -139,20 +150,29 @@ class Halo:
         return Neighbours(alone.table, None, ghost, first)
 
     def sweep(
-        self, out: range, source: range, packer: Packer, kernel: Callable[[Neighbours], None]
+        self,
+        out: range,
+        source: range,
+        packer: Packer,
+        kernel: Callable[[Neighbours], None],
+        site_bytes: int = 0,
     ) -> None:
-        """Runs a stencil kernel: at once on all sites, or on the interior while messages travel."""
+        """Runs a stencil kernel: at once on all sites, or on the interior while messages travel.
+
+        With the source's `site_bytes`, it takes the sites in an order that suits the cache.
+        """
         lattice, alone = self.lattice, self._tables.neighbours
+        column = column_for(lattice.local, site_bytes)
         if not any(lattice.partitioned):
-            kernel(alone)
+            kernel(Neighbours(alone.table, self._ordered(out, column)) if column else alone)
             return
         route, first = self._route(source)
         ghost, finish = lattice.comm.deliver(route, packer, False)
         if finish is None:
-            kernel(Neighbours(alone.table, None, ghost, first))
+            kernel(Neighbours(alone.table, self._ordered(out, column), ghost, first))
             return
         # The interior reads no ghost. It gets them so that one compiled kernel serves both parts.
-        interior, border = self._split(out)
+        interior, border = self._split(out, column)
         if len(interior):
             kernel(Neighbours(alone.table, interior, ghost, first))
         finish()

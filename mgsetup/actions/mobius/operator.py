@@ -80,6 +80,7 @@ class MobiusOperator:
             source.sites,
             backend.spinor_packer(source, form.dagger),
             lambda neighbours: backend.mobius_hop(out, source, links, neighbours, form),
+            source.data.nbytes // len(source.sites),
         )
 
     def apply(self, out: Field, source: Field, dagger: bool = False) -> None:
