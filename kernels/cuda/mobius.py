@@ -15,7 +15,7 @@ CHAIN_FLOPS = 192
 """Of one slice and vector, with real numbers."""
 MOST_THREADS = 256
 """Their spinors fill the static shared memory in double precision."""
-RESIDENT_THREADS = {"half": (512, 384), "single": (512, 384), "double": (256, 288, 384)}
+RESIDENT_THREADS = {"half": (512, 384), "single": (512, 384), "double": (288, 384)}
 """Of a multiprocessor. They set the registers that a thread may use."""
 
 
@@ -25,7 +25,12 @@ def _hop_shapes(columns: int, slices: int, precision: Precision) -> list[Shape]:
     widths.sort(key=lambda width: bool(width * slices % WARP))
     choices = [(w, n // (w * slices)) for w in widths[:2] for n in RESIDENT_THREADS[precision]]
     return [
-        Shape(-(-columns // width), width * slices, {"COLUMNS": width, "RESIDENT_BLOCKS": resident})
+        Shape(
+            -(-columns // width),
+            width * slices,
+            {"COLUMNS": width, "RESIDENT_BLOCKS": resident, "STREAM": stream},
+        )
+        for stream in (1, 0)
         for width, resident in dict.fromkeys(choices)
     ]
 

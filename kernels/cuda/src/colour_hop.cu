@@ -5,7 +5,8 @@
 // takes only BLOCK_LANES of the lanes, since a larger tile finds more neighbours in the L1 cache.
 //
 // Constants: FIELD, MATRIX (precisions), DIRECTIONS, LANES, LISTED, GHOSTS, PLUS, BLOCK_LANES,
-// SHARE, THREADS, RESIDENT_BLOCKS.
+// SHARE, THREADS, RESIDENT_BLOCKS, SPREAD, STREAM (1: links and added fields leave the caches
+// first; 2: so does the earliest time slice).
 #include "colour_links.cuh"
 
 using T = Lane<FIELD>;
@@ -44,14 +45,18 @@ INLINE void widen(Complex<Real> stored, Complex<Real>& out) {
 INLINE void widen(Half2 stored, Complex<float>& out) {
   out = {low_float(stored), high_float(stored)};
 }
+// Half of the 16-bit arithmetic units cannot pick a register's halves, so a link that serves
+// several lanes is SPREAD by instructions of its own.
 INLINE void widen(Half2 stored, Complex<Half2>& out) {
   out = {low_twice(stored), high_twice(stored)};
+  if (SPREAD) out = {{__byte_perm(stored.bits, 0, 0x1010)}, {__byte_perm(stored.bits, 0, 0x3232)}};
 }
 
 // The second quad ends in padding.
-INLINE void load_colours(const Quad<T>* quads, Complex<T> (&out)[3]) {
-  const Quad<T> first = quads[0];
-  out[0] = first.z[0], out[1] = first.z[1], out[2] = quads[LANES].z[0];
+INLINE void load_colours(const Quad<T>* quads, Complex<T> (&out)[3], bool is_last_use) {
+  const Quad<T> first = is_last_use ? load_once(quads) : quads[0];
+  out[0] = first.z[0], out[1] = first.z[1];
+  out[2] = is_last_use ? load_once(quads[LANES].z) : quads[LANES].z[0];
 }
 
 KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) colour_hop(ARGS Args args) {
@@ -74,14 +79,16 @@ KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) colour_hop(ARGS Args args) {
                                  : args.source + (neighbour - args.source_first) * (2 * LANES);
       Complex<T> colours[SHARE][3];
       UNROLL for (int s = 0; s < SHARE; s++) {
-        load_colours(there + lane + s * SITE_THREADS, colours[s]);
+        load_colours(there + lane + s * SITE_THREADS, colours[s],
+                     STREAM > 1 && RUN * run + d == DIRECTIONS - 1);
       }
       UNROLL for (int entry = 0; entry < 9; entry++) {
         const int word = (9 * d + entry) / Word::NUMBERS, place = (9 * d + entry) % Word::NUMBERS;
         if (place == 0) {
           // With one thread to a site, no other will ask for these links.
           const Word* stored = links + (run * WORDS + word) * LINK_GROUP;
-          words[word] = LANES == SHARE ? load_once(stored) : *stored;
+          words[word] =
+              LANES == SHARE || (STREAM > 0 && TILE_BLOCKS == 1) ? load_once(stored) : *stored;
         }
         Complex<T> link;
         widen(words[word].z[place], link);
@@ -98,7 +105,7 @@ KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) colour_hop(ARGS Args args) {
     UNROLL for (int a = 0; a < 3; a++) sums[s][a] = real_constant<T>(args.scale) * sums[s][a];
     UNROLL for (int p = 0; p < PLUS; p++) {
       Complex<T> added[3];
-      load_colours(args.plus[p].field + offset + s * SITE_THREADS, added);
+      load_colours(args.plus[p].field + offset + s * SITE_THREADS, added, STREAM > 0);
       const T weight = real_constant<T>(args.plus[p].weight);
       UNROLL for (int a = 0; a < 3; a++) sums[s][a] = mul_add(weight, added[a], sums[s][a]);
     }

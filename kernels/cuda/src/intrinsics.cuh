@@ -71,26 +71,29 @@ INLINE void mma_half(float (&c)[4], Half2 a0, Half2 a1, Half2 a2, Half2 a3, Half
       : "r"(a0.bits), "r"(a1.bits), "r"(a2.bits), "r"(a3.bits), "r"(b0.bits), "r"(b1.bits));
 }
 
+// T has 8 bytes, or a multiple of 16.
+template <typename T>
+union InWords {
+  T value;
+  uint2 small;
+  uint4 words[(sizeof(T) + 8) / 16];
+};
 // For data that is touched once, and should leave the caches to the stencil's neighbours.
 template <typename T>
 INLINE T load_once(const T* address) {
-  union {
-    T value;
-    uint4 words[sizeof(T) / 16];
-  } data;
+  InWords<T> data;
+  if constexpr (sizeof(T) == 8) data.small = __ldcs(reinterpret_cast<const uint2*>(address));
 #pragma unroll
-  for (int i = 0; i < sizeof(T) / 16; i++)
+  for (int i = 0; i < int(sizeof(T) / 16); i++)
     data.words[i] = __ldcs(reinterpret_cast<const uint4*>(address) + i);
   return data.value;
 }
 template <typename T>
 INLINE void store_once(T* address, T value) {
-  union {
-    T value;
-    uint4 words[sizeof(T) / 16];
-  } data{value};
+  const InWords<T> data{value};
+  if constexpr (sizeof(T) == 8) __stcs(reinterpret_cast<uint2*>(address), data.small);
 #pragma unroll
-  for (int i = 0; i < sizeof(T) / 16; i++)
+  for (int i = 0; i < int(sizeof(T) / 16); i++)
     __stcs(reinterpret_cast<uint4*>(address) + i, data.words[i]);
 }
 
