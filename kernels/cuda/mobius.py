@@ -25,12 +25,7 @@ def _hop_shapes(columns: int, slices: int, precision: Precision) -> list[Shape]:
     widths.sort(key=lambda width: bool(width * slices % WARP))
     choices = [(w, n // (w * slices)) for w in widths[:2] for n in RESIDENT_THREADS[precision]]
     return [
-        Shape(
-            -(-columns // width),
-            width * slices,
-            {"COLUMNS": width, "RESIDENT_BLOCKS": resident, "STREAM": stream},
-        )
-        for stream in (1, 0)
+        Shape(-(-columns // width), width * slices, {"COLUMNS": width, "RESIDENT_BLOCKS": resident})
         for width, resident in dict.fromkeys(choices)
     ]
 

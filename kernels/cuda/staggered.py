@@ -20,8 +20,8 @@ LINK_GROUP, WORD_BYTES = 8, 16
 """See colour_links.cuh."""
 LINK_FLOPS = 72
 NO_GHOSTS = (0, 0, 0, 0)
-LARGE_TILES = ((32, 4, 128, 4), (32, 4, 256, 2), (32, 2, 256, 3), (16, 2, 256, 3), (16, 4, 256, 2))
-"""(lanes of a block, lanes of a thread, threads, resident blocks)"""
+WIDE_LANES, WIDE_CHOICE = 32, (4, 256, 2)
+"""For multiples of so many 16-bit lanes: (lanes of a thread, threads, resident blocks)."""
 
 
 def hop_shapes(sites: int, lanes: int, precision: Precision) -> list[Shape]:
@@ -30,18 +30,18 @@ def hop_shapes(sites: int, lanes: int, precision: Precision) -> list[Shape]:
     choices = []
     for share in [*shares[:2], 1]:
         fewest = 2 if precision == "double" else 3 if share > 1 else 4
-        choices += [(lanes, share, 128, n) for n in (fewest, fewest + 1 + (precision != "double"))]
-    if is_half := precision == "half":
-        choices += [each for each in LARGE_TILES if lanes % each[0] == 0]
+        choices += [(share, 128, n) for n in (fewest, fewest + 1 + (precision != "double"))]
+    is_half = precision == "half"
+    if is_wide := is_half and lanes % WIDE_LANES == 0:
+        choices.append(WIDE_CHOICE)
     return [
         Shape(
-            -(-sites * (width // share) // threads) * (lanes // width),
+            -(-sites * (lanes // share) // threads),
             threads,
-            {"BLOCK_LANES": width, "SHARE": share, "THREADS": threads, "RESIDENT_BLOCKS": resident}
-            | {"SPREAD": is_half and share > 1, "STREAM": stream},
+            {"SHARE": share, "THREADS": threads, "RESIDENT_BLOCKS": resident}
+            | {"SPREAD": is_half and share > 1, "STREAM": is_wide},
         )
-        for stream in range(3 if is_half and lanes > 1 else 1)
-        for width, share, threads, resident in choices
+        for share, threads, resident in choices
     ]
 
 

@@ -77,8 +77,7 @@ def test_the_hop_in_each_precision(backend, accuracy, vectors, cut):
 def test_every_tuned_shape_covers_all_lanes():
     for lanes in range(1, 97):
         for shape in cuda_kernels.hop_shapes(1000, lanes, "half"):
-            width = shape.constants["BLOCK_LANES"]
-            assert lanes % width == 0 == width % shape.constants["SHARE"]
+            assert lanes % shape.constants["SHARE"] == 0
             assert shape.blocks * shape.threads * shape.constants["SHARE"] >= 1000 * lanes
 
 

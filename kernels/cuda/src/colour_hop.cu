@@ -1,18 +1,17 @@
 // The hop of colour fields: see Backend.colour_hop.
 //
 // A thread takes one site and SHARE of its lanes, over which it spreads the cost of loading a link.
-// Lanes are fastest, so a warp shares a few sites' links, and a block covers a compact tile. It
-// takes only BLOCK_LANES of the lanes, since a larger tile finds more neighbours in the L1 cache.
+// Lanes are fastest, so a warp shares a few sites' links, and a block covers a compact tile.
 //
-// Constants: FIELD, MATRIX (precisions), DIRECTIONS, LANES, LISTED, GHOSTS, PLUS, BLOCK_LANES,
-// SHARE, THREADS, RESIDENT_BLOCKS, SPREAD, STREAM (1: links and added fields leave the caches
-// first; 2: so does the earliest time slice).
+// Constants: FIELD, MATRIX (precisions), DIRECTIONS, LANES, LISTED, GHOSTS, PLUS, SHARE, THREADS,
+// RESIDENT_BLOCKS, SPREAD, STREAM (links, added fields and the earliest time slice leave the
+// caches first).
 #include "colour_links.cuh"
 
 using T = Lane<FIELD>;
 using Word = LinkWord<MATRIX>;
 
-constexpr int SITE_THREADS = BLOCK_LANES / SHARE, TILE_BLOCKS = LANES / BLOCK_LANES;
+constexpr int SITE_THREADS = LANES / SHARE;
 
 struct Added {
   const Quad<T>* field;
@@ -60,9 +59,9 @@ INLINE void load_colours(const Quad<T>* quads, Complex<T> (&out)[3], bool is_las
 }
 
 KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) colour_hop(ARGS Args args) {
-  const Index thread = Index(blockIdx.x / TILE_BLOCKS) * THREADS + threadIdx.x;
+  const Index thread = Index(blockIdx.x) * THREADS + threadIdx.x;
   const Index job = thread / SITE_THREADS;
-  const int lane = blockIdx.x % TILE_BLOCKS * BLOCK_LANES + thread % SITE_THREADS;
+  const int lane = thread % SITE_THREADS;
   if (job >= args.count) return;
   const int site = LISTED ? args.sites[job] : int(args.out_first + job);
   const Word* links = args.links + Word::first(site, DIRECTIONS);
@@ -80,15 +79,14 @@ KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) colour_hop(ARGS Args args) {
       Complex<T> colours[SHARE][3];
       UNROLL for (int s = 0; s < SHARE; s++) {
         load_colours(there + lane + s * SITE_THREADS, colours[s],
-                     STREAM > 1 && RUN * run + d == DIRECTIONS - 1);
+                     STREAM && RUN * run + d == DIRECTIONS - 1);
       }
       UNROLL for (int entry = 0; entry < 9; entry++) {
         const int word = (9 * d + entry) / Word::NUMBERS, place = (9 * d + entry) % Word::NUMBERS;
         if (place == 0) {
           // With one thread to a site, no other will ask for these links.
           const Word* stored = links + (run * WORDS + word) * LINK_GROUP;
-          words[word] =
-              LANES == SHARE || (STREAM > 0 && TILE_BLOCKS == 1) ? load_once(stored) : *stored;
+          words[word] = LANES == SHARE || STREAM ? load_once(stored) : *stored;
         }
         Complex<T> link;
         widen(words[word].z[place], link);
@@ -105,7 +103,7 @@ KERNEL __launch_bounds__(THREADS, RESIDENT_BLOCKS) colour_hop(ARGS Args args) {
     UNROLL for (int a = 0; a < 3; a++) sums[s][a] = real_constant<T>(args.scale) * sums[s][a];
     UNROLL for (int p = 0; p < PLUS; p++) {
       Complex<T> added[3];
-      load_colours(args.plus[p].field + offset + s * SITE_THREADS, added, STREAM > 0);
+      load_colours(args.plus[p].field + offset + s * SITE_THREADS, added, STREAM);
       const T weight = real_constant<T>(args.plus[p].weight);
       UNROLL for (int a = 0; a < 3; a++) sums[s][a] = mul_add(weight, added[a], sums[s][a]);
     }

@@ -5,8 +5,7 @@
 // component of a column's slices, and runs the chain in its registers.
 //
 // Constants: FIELD, MATRIX (precisions), LS, LANES, DAGGER, COMPRESSED, LISTED, GHOSTS, PLUS,
-// AFTER, REAL, ALSO, COLUMNS, RESIDENT_BLOCKS, STREAM (what is touched once leaves the caches
-// first).
+// AFTER, REAL, ALSO, COLUMNS, RESIDENT_BLOCKS.
 #include "chain.cuh"
 #include "hop.cuh"
 
@@ -56,12 +55,6 @@ INLINE void store_slice(const Args& args, Index first, Value (&sum)[12]) {
   }
 }
 
-INLINE Value loaded(const Value& place) { return STREAM ? load_once(&place) : place; }
-INLINE void store(Value& place, Value value) {
-  if (STREAM) return store_once(&place, value);
-  place = value;
-}
-
 INLINE void store_component(const Args& args, const Quad<T> (&hopped)[LS][6][COLUMNS], int item) {
   const int i = item % 2, number = item / 2 % COLUMNS, q = item / (2 * COLUMNS), chirality = q / 3;
   const Column column(args, number);
@@ -75,12 +68,12 @@ INLINE void store_component(const Args& args, const Quad<T> (&hopped)[LS][6][COL
   UNROLL for (int p = 0; p < PLUS; p++) {
     const T weight = real_constant<T>(args.plus[p].weight);
     UNROLL for (int k = 0; k < LS; k++) x[k] =
-        mul_add(weight, loaded(args.plus[p].field[at(k)].z[i]), x[k]);
+        mul_add(weight, load_once(&args.plus[p].field[at(k)].z[i]), x[k]);
   }
-  UNROLL for (int k = 0; k < LS; k++) store(args.out[at(k)].z[i], x[k]);
+  UNROLL for (int k = 0; k < LS; k++) store_once(&args.out[at(k)].z[i], x[k]);
   if constexpr (ALSO) {
     apply_chain<!DAGGER>(steps, x);
-    UNROLL for (int k = 0; k < LS; k++) store(args.also[at(k)].z[i], x[k]);
+    UNROLL for (int k = 0; k < LS; k++) store_once(&args.also[at(k)].z[i], x[k]);
   }
 }
 
