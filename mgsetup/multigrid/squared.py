@@ -20,7 +20,7 @@ from mgsetup.solvers.cg import cg_start, cg_steps
 from mgsetup.solvers.chebyshev import smoothing_steps
 from mgsetup.solvers.least_squares import least_squares_steps
 
-SMOOTHER = smoothing_steps(16)
+SMOOTHER = smoothing_steps(10)
 COARSE_TOLERANCE = 0.2
 COARSE_STEPS = 300
 PASS_REDUCTION = 1e-4

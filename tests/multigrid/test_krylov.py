@@ -117,8 +117,9 @@ def test_a_twist_on_a_zero_mode(real_backend, mu, symmetric):
 
 @pytest.mark.parametrize("mass", [1e-3, 1e-4])
 def test_light_domain_walls_on_a_charged_field(real_backend, mass):
-    """CG in double precision throughout takes 150 iterations."""
+    """CG in double precision throughout takes 150 iterations. A 16-bit term costs under half."""
     action = Mobius(kind="mobius", mass=mass, m5=1.8, ls=12, b=1.5, c=0.5)
     operator = action.operator(gauge_on(real_backend, CHARGED), action.targets[0], "auto")
     found = solve(action.baseline(operator, action.targets[0]), random_source(operator))
-    assert found.residual < 1e-10 and found.iterations < 300
+    most = 600 if real_backend.lowest_precision == "half" else 300
+    assert found.residual < 1e-10 and found.iterations < most
