@@ -188,3 +188,8 @@ class KernelUse:
     seconds: float = 0.0
     flops: float = 0.0
     bytes: float = 0.0
+
+
+def vector_site_bytes(components: int, on_gpu: bool) -> int:
+    """In single precision. A GPU pads the components to a multiple of four."""
+    return COMPLEX_BYTES * (components + on_gpu * (-components % 4))

@@ -38,7 +38,7 @@ class Method(NamedTuple):
     steps_per_check: int = 8
     """On the coarsest level."""
     fields: int = ADAPTIVE_FIELDS
-    """The single-precision full-lattice vectors that a call holds."""
+    """The single-precision full-lattice vectors that a call holds, for each kept parity."""
 
 
 class _Counted(EvenOdd):
@@ -65,7 +65,9 @@ class KCycle:
 
     def __init__(self, hierarchy: Hierarchy, method: Method) -> None:
         self.hierarchy, self.operator, self._method = hierarchy, hierarchy.operators[0], method
-        self._own_fields, self.fields = method.fields, method.fields + USUAL_RESTART
+        self._parities = 1 if EvenOdd(self.operator).eliminated else 2
+        self._own_fields = method.fields
+        self.fields = self._parities * (method.fields + USUAL_RESTART)
         self._transfers = list(hierarchy.transfers)
         self._systems = [_Counted(operator.at("mixed")) for operator in hierarchy.operators]
         self._deflation = None
@@ -126,11 +128,11 @@ class KCycle:
             return self(system.to_own_form(residual, back=True))
 
         def restarted(source: Field, wanted: HostArray) -> tuple[Field, list[HostArray], HostArray]:
-            steps = room - self._own_fields
+            steps = room // self._parities - self._own_fields
             if steps <= RESTART:
                 if steps <= USUAL_RESTART:
                     operator.release()
-                steps = fields_that_fit(operator) // vectors - self._own_fields
+                steps = fields_that_fit(operator) // vectors // self._parities - self._own_fields
             steps = min(max(steps, SHORTEST_RESTART), RESTART)
             return gcr(system.lattice, system.apply, preconditioner, source, wanted, steps)
 

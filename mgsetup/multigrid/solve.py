@@ -11,7 +11,7 @@ from typing import Literal, Protocol, runtime_checkable
 import numpy as np
 
 from mgsetup.errors import ComputationError, NotConvergedError
-from mgsetup.kernels.records import Field, HostArray
+from mgsetup.kernels.records import Field, HostArray, vector_site_bytes
 from mgsetup.lattice.field import combine, like, ratio, squared_norms
 from mgsetup.lattice.noise import noise, noise_key
 from mgsetup.operators.even_odd import EvenOdd
@@ -113,7 +113,8 @@ def fields_that_fit(operator: Operator) -> int:
     """Single-precision full-lattice vectors."""
     lattice = operator.lattice
     free = available_memory(lattice.backend, lattice.comm)
-    return int(0.9 * free) // (lattice.volume * operator.shape.components * 8)
+    site = vector_site_bytes(operator.shape.components, lattice.backend.lowest_precision == "half")
+    return int(0.9 * free) // (lattice.volume * site)
 
 
 def sources_that_fit(solver: Solver) -> int:

@@ -5,7 +5,7 @@ from math import prod
 
 from mgsetup.errors import NoResourcesError
 from mgsetup.kernels.inbox import INBOX_BYTES
-from mgsetup.kernels.records import COMPLEX_BYTES, Dims
+from mgsetup.kernels.records import COMPLEX_BYTES, Dims, vector_site_bytes
 from mgsetup.lattice.gauge import LINK_SITE_BYTES
 from mgsetup.multigrid.bootstrap import bootstrap_block
 from mgsetup.parallel.grid import divide
@@ -50,7 +50,8 @@ class _Model:
     def _vector_bytes(self, level: int) -> int:
         """Of a null vector."""
         shape = self.record.layout(level).shape
-        return prod(self._local(level)) * shape.components * COMPLEX_BYTES // (1 + shape.is_squared)
+        site = vector_site_bytes(shape.components, self.has_half)
+        return prod(self._local(level)) * site // (1 + shape.is_squared)
 
     def _surface(self, level: int) -> float:
         """Ghost sites for each local site."""
@@ -123,7 +124,7 @@ class _Model:
             if not number and fine.coarsening_bases:
                 exchanging += fine.coarsening_bases * basis + links
             peak = max(peak, held + unwritten + max(links, exchanging))
-        solved = sites * shape.components * COMPLEX_BYTES
+        solved = sites * vector_site_bytes(shape.components, has_half)
         solving = fine.solve_fields * solved + (0 if in_place else in_double)
         held += solving - sites * fine.released
         beside = max(KINDS[s.kind].held_vectors(self.record, s) for s in self.record.stages)

@@ -32,6 +32,8 @@ from mgsetup.storage.tables import Positive, Positives
 LEAST_MASS = 1e-8
 """The odd half of a solution is divided by the mass."""
 SITES_PER_MODE, FEWEST_MODES, MOST_MODES = 2048, 4, 512
+SOLVE_FIELDS = 36
+"""GCR works on both parities."""
 MESON_SIGNS = {
     "pion5": "",
     "pion05": "xyzt",
@@ -140,7 +142,8 @@ class Staggered(Action):
         long = LINK_SITE_BYTES * bool(self.link_stages)
         held = (hops + inverse) * (2 + has_half) // 2 + 5 * len(self.stencil) + 72 + long
         products = len(self.stencil) * 9
-        return Footprint(held, 2 * hops, long, products=products, coarsening_bases=3)
+        own = Footprint(held, 2 * hops, long, products=products, coarsening_bases=3)
+        return own._replace(solve_fields=SOLVE_FIELDS)
 
     def operator(self, gauge: GaugeField, point: Point, links: LinkNumbers) -> StaggeredOperator:
         assert isinstance(gauge, FatLinks) == bool(self.link_stages)

@@ -11,8 +11,8 @@ from mgsetup.multigrid.hierarchy import Hierarchy
 from mgsetup.multigrid.narrow import narrow_copy, polynomial_bound
 from mgsetup.solvers.chebyshev import smoothing_steps
 
-SMOOTHER = smoothing_steps(16)
-LOOSE = METHOD._replace(tolerance=0.3, coarsest_tolerance=0.3)
+SMOOTHER = smoothing_steps(8)
+LOOSE = METHOD._replace(tolerance=0.3, coarsest_tolerance=0.3, fields=2)
 """Coarse steps are dear with 64 and 96 vectors, and exact solves save few fine ones."""
 
 
