@@ -1,7 +1,8 @@
 // The multi-vector Wilson hop with its fused site terms: see Backend.wilson_hop.
 //
 // A thread takes one site, lane and flavour. Lanes are fastest, so a warp shares a few sites'
-// links, and a block covers a compact tile whose neighbours overlap in the L1 cache.
+// links, and a block covers a compact tile whose neighbours overlap in the L1 cache. With many
+// vectors the L2 cache binds, and other tiles or prefetching gain nothing.
 //
 // Constants: FIELD, MATRIX (precisions), LANES, DAGGER, COMPRESSED, LISTED, GHOSTS, TEMPORAL, PLUS,
 // AFTER_BLOCKS, AFTER_SHIFTED, DIAGONAL, DIAGONAL_BLOCKS, DIAGONAL_SHIFTED, ADJOINT_LAST,
