@@ -190,6 +190,11 @@ class KernelUse:
     bytes: float = 0.0
 
 
+def half_quads(components: int) -> int:
+    """A GPU pads each half of a site to whole quads, which hold two components."""
+    return (components + 3) // 4
+
+
 def vector_site_bytes(components: int, on_gpu: bool) -> int:
-    """In single precision. A GPU pads the components to a multiple of four."""
-    return COMPLEX_BYTES * (components + on_gpu * (-components % 4))
+    """In single precision."""
+    return COMPLEX_BYTES * (4 * half_quads(components) if on_gpu else components)

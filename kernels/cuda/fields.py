@@ -8,7 +8,7 @@ import numpy as np
 
 from mgsetup.kernels.cuda.launcher import PRECISION_CODES, Cost, Shape, cover
 from mgsetup.kernels.cuda.memory import REAL_TYPES, CudaMemory, signed
-from mgsetup.kernels.records import Array, Field, HostArray, Precision, complex_type
+from mgsetup.kernels.records import Array, Field, HostArray, Precision, complex_type, half_quads
 
 MOST_THREADS = 256
 """Of a block, which holds whole rows. So this is also the most vectors in a field."""
@@ -16,10 +16,6 @@ MOST_FIELDS = 34
 ROWS_PER_THREAD = 4
 MOST_CHUNKS = 1024
 """Of an inner product. Fixed, so that the order of the sum is the same on every device."""
-
-
-def half_quads(components: int) -> int:
-    return (components + 3) // 4
 
 
 def _rows(field: Field) -> int:

@@ -4,11 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from mgsetup.kernels.cuda.fields import half_quads
 from mgsetup.kernels.cuda.launcher import Cost, Shape, cover
 from mgsetup.kernels.cuda.products import TILE, WARP, CudaProducts, even_split
 from mgsetup.kernels.cuda.wilson import term_arguments, term_kind
-from mgsetup.kernels.records import Array, Blocks, Field, Matrices, Projected, Projection
+from mgsetup.kernels.records import (
+    Array,
+    Blocks,
+    Field,
+    Matrices,
+    Projected,
+    Projection,
+    half_quads,
+)
 from mgsetup.kernels.staggered import ColourLinks
 from mgsetup.kernels.wilson import HopLinks, SiteTerm
 

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from mgsetup.kernels.cuda.fields import CudaFields, half_quads
+from mgsetup.kernels.cuda.fields import CudaFields
 from mgsetup.kernels.cuda.launcher import PRECISION_CODES, Cost, Shape, cover
 from mgsetup.kernels.records import (
     Array,
     Field,
     Matrices,
     Terms,
+    half_quads,
 )
 
 WARP = 32

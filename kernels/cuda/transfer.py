@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from mgsetup.kernels.cuda.fields import half_quads
 from mgsetup.kernels.cuda.launcher import Cost, Shape
 from mgsetup.kernels.cuda.long_products import CudaLongProducts, Rounding, Sum
 from mgsetup.kernels.cuda.products import Mode
-from mgsetup.kernels.records import Array, Factors, Field, HostArray, Neighbours
+from mgsetup.kernels.records import Array, Factors, Field, HostArray, Neighbours, half_quads
 
 SHARED_BYTES = 44 << 10
 """The static shared memory that a kernel's work matrix may take."""

@@ -32,7 +32,6 @@ class _Tables:
             table[:, direction] = shifted.ravel()[lattice.order]
         self.neighbours = Neighbours(lattice.backend.to_device(table))
         self.routes: dict[range, tuple[Route, int]] = {}
-        self.orders: dict[tuple[range, Column], Array] = {}
         self.splits: dict[tuple[range, Column | None], tuple[Array, Array]] = {}
 
     def _window(self, steps: Dims) -> tuple[slice, ...]:
@@ -124,11 +123,10 @@ class Halo:
     def _ordered(self, out: range, column: Column | None) -> Array | None:
         if column is None:
             return None
-        if (key := (out, column)) not in self._tables.orders:
-            self._tables.orders[key] = self.lattice.backend.to_device(
-                in_columns(self.lattice, *key)
-            )
-        return self._tables.orders[key]
+        lattice, to_device = self.lattice, self.lattice.backend.to_device
+        return lattice.kept(
+            ("columns", out, column), lambda: to_device(in_columns(lattice, out, column))
+        )
 
     def _split(self, out: range, column: Column | None) -> tuple[Array, Array]:
         """The sites that have no ghost neighbour, and the others."""

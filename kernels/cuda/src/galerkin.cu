@@ -2,8 +2,8 @@
 //
 // A warp owns TILES × TILES tiles of one pair of chiralities in one slot of one block, so no two
 // warps add to the same number. The first slots are Y, and sum over faces. Slot INSIDE is X:
-// The registers leave three warps a scheduler, which fill half the issue slots.
 // all of a site's inner hops are summed by UV first, so they need only one VUV.
+// The registers leave three warps a scheduler, which fill half the issue slots.
 //
 // On colour fields a site's parity is its chirality, so a warp skips the sites whose neighbours
 // have the other one. VUV then takes a basis of its own, which lies in the diagonal's place.
