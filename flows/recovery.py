@@ -91,7 +91,8 @@ def _recover(lines: list[str]) -> bool:
 
 
 def _recover_list(path: Path) -> None:
-    with holding(path, f"{path} is in use", patience=0):
+    # Another process may have recovered and removed it since it was listed.
+    with holding(path, f"{path} is in use", patience=0, create=False):
         # An empty list may be so new that its process has yet to lock it.
         lines, age = path.read_text("ascii").splitlines(), time.time() - path.stat().st_mtime
         if (lines and _recover(lines)) or age > FORGET_SECONDS:

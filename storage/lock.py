@@ -209,7 +209,9 @@ def _kept(lease: _Lease, folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def holding(lock: Path, refusal: str, patience: float = PATIENCE_SECONDS) -> Iterator[None]:
+def holding(
+    lock: Path, refusal: str, patience: float = PATIENCE_SECONDS, create: bool = True
+) -> Iterator[None]:
     """Holds the lock, or raises `FolderBusyError(refusal)`. Creates its folder.
 
     `patience` is for a holder that lives. One that died on another host takes a lease to outwait.
@@ -218,7 +220,7 @@ def holding(lock: Path, refusal: str, patience: float = PATIENCE_SECONDS) -> Ite
     lock.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as leaving:
         try:
-            descriptor = os.open(lock, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+            descriptor = os.open(lock, os.O_RDWR | os.O_NOFOLLOW | os.O_CREAT * create, 0o666)
         except OSError as error:
             if error.errno not in NO_ROOM:
                 raise
