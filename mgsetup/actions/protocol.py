@@ -21,7 +21,7 @@ from mgsetup.multigrid.fast_cycle import FastCycle
 from mgsetup.multigrid.hierarchy import Hierarchy
 from mgsetup.multigrid.krylov import Krylov
 from mgsetup.multigrid.settings import STANDARD_TOLERANCE, FullLevel, Level, Method, Vectors
-from mgsetup.multigrid.solve import Solver
+from mgsetup.multigrid.solve import Baseline
 from mgsetup.operators.protocol import Coarsenable, Operator
 from mgsetup.storage.formats.quda_settings import ClientNotes
 from mgsetup.storage.tables import Table
@@ -185,7 +185,7 @@ class Action(Table):
     def fastest_cycle(self, hierarchy: Hierarchy) -> Cycle:
         return FastCycle(hierarchy) if self.hops_contract else self.cycle(hierarchy)
 
-    def baseline(self, operator: Operator, point: Point) -> Solver:
+    def baseline(self, operator: Operator, point: Point) -> Baseline:
         """The best solver without a hierarchy."""
         return Krylov(operator, bicgstab_first=True)
 

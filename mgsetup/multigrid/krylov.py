@@ -11,7 +11,14 @@ import numpy as np
 from mgsetup.kernels.records import Field, HostArray
 from mgsetup.lattice.field import combine, copy_of, like, ratio, squared_norms
 from mgsetup.multigrid.positive import ReliableNormalCG
-from mgsetup.multigrid.solve import PASS_MARGIN, Pass, build_links, random_source, steps_needed
+from mgsetup.multigrid.solve import (
+    PASS_MARGIN,
+    Pass,
+    Watch,
+    build_links,
+    random_source,
+    steps_needed,
+)
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.operators.protocol import Operator
 from mgsetup.solvers.bicgstab import bicgstab_start, bicgstab_steps
@@ -88,13 +95,14 @@ class _BiCGStabFirst:
 
 @dataclass(eq=False)
 class Krylov:
-    """A `Solver`, by CG on the normal equations, or by BiCGStab for as long as that works."""
+    """A `Baseline`, by CG on the normal equations, or by BiCGStab for as long as that works."""
 
     operator: Operator
     bicgstab_first: bool = False
     fields: int = 8
     patience: int = 100
     coarsest_iterations: int = 0
+    watch: Watch | None = None
 
     def __post_init__(self) -> None:
         # Rounding a pass's source or solution would feed the near-zero modes.
@@ -109,4 +117,6 @@ class Krylov:
             EvenOdd(each).operator.diagonal(like(lattice, probe), probe, inverse=True)
 
     def passes(self, vectors: int) -> Pass:
-        return (_BiCGStabFirst if self.bicgstab_first else ReliableNormalCG)(self.operator)
+        if self.bicgstab_first:
+            return _BiCGStabFirst(self.operator)
+        return ReliableNormalCG(self.operator, self.watch)

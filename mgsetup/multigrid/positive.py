@@ -10,7 +10,7 @@ import numpy as np
 
 from mgsetup.kernels.records import Field, HostArray
 from mgsetup.lattice.field import combine, copy_of, like, ratio, squared_norms
-from mgsetup.multigrid.solve import MOST_ITERATIONS, Pass, build_links, steps_needed
+from mgsetup.multigrid.solve import MOST_ITERATIONS, Pass, Watch, build_links, steps_needed
 from mgsetup.multigrid.stretches import Stretches
 from mgsetup.operators.even_odd import EvenOdd
 from mgsetup.operators.protocol import Operator
@@ -24,8 +24,10 @@ class ReliableCG:
     worst_drift = 3.0
     """A true residual so far above the iterated one has reached rounding, and ends the pass."""
 
-    def __init__(self, operator: Operator, may_precondition: bool = True) -> None:
-        self._lattice, self._exact = operator.lattice, EvenOdd(operator)
+    def __init__(
+        self, operator: Operator, watch: Watch | None = None, may_precondition: bool = True
+    ) -> None:
+        self._lattice, self._exact, self._watch = operator.lattice, EvenOdd(operator), watch
         self._stretch = Stretches(operator.at("single"), may_precondition)
 
     def _residual(
@@ -40,11 +42,17 @@ class ReliableCG:
         return lengths, lengths
 
     def improve(
-        self, solution: Field, right: Field, wanted: HostArray, direction: Field | None = None
+        self,
+        solution: Field,
+        right: Field,
+        wanted: HostArray,
+        direction: Field | None = None,
+        scales: HostArray | float = 1,
     ) -> list[HostArray]:
         """Towards a residual of length `wanted`. Gives each vector's length after every step.
 
         A `direction` comes with a solution from earlier steps. Without one, it starts from zero.
+        The watch sees the lengths times `scales`.
         """
         lattice, history = self._lattice, list[HostArray]()
         residual = like(lattice, right)
@@ -70,6 +78,8 @@ class ReliableCG:
             # Rounding may also lie just above the goal, which only the iteration then reaches.
             active &= (steps[-1] * earlier > wanted) | (errors < earlier)
             combine(lattice, direction, (ratio(1.0 * active, steps[-1]), direction))
+            if self._watch and active.any():
+                self._watch((np.array(history) * scales).max(axis=1).tolist())
         return history
 
     def _steps(self, solution: Field, source: Field, wanted: HostArray) -> list[HostArray]:
@@ -77,14 +87,16 @@ class ReliableCG:
         lattice = self._lattice
         self._exact.operator.diagonal(right := like(lattice, source), source)
         sizes, lengths = (np.sqrt(squared_norms(lattice, each)) for each in (source, right))
-        steps = self.improve(solution, right, wanted * ratio(lengths, sizes))
-        return [step * ratio(sizes, lengths) for step in steps]
+        scales = ratio(sizes, lengths)
+        steps = self.improve(solution, right, wanted * ratio(lengths, sizes), scales=scales)
+        return [step * scales for step in steps]
 
     def __call__(
         self, source: Field, wanted: HostArray
     ) -> tuple[Field, list[HostArray], HostArray]:
         """A `Pass`. It is given M's residual at unit length, so `wanted` is absolute."""
         history = self._steps(solution := like(self._lattice, source), source, wanted)
+        self._watch = None
         return solution, history, steps_needed(history, wanted)
 
 
@@ -94,8 +106,8 @@ class ReliableNormalCG(ReliableCG):
     # Sound passes stay below 1.001. Beyond this, modes are too low for single precision.
     worst_drift = 1.02
 
-    def __init__(self, operator: Operator) -> None:
-        super().__init__(operator, operator.shape.is_squared)
+    def __init__(self, operator: Operator, watch: Watch | None = None) -> None:
+        super().__init__(operator, watch, operator.shape.is_squared)
         self._in_double = Stretches(operator, False)
 
     def _residual(
@@ -120,15 +132,16 @@ class ReliableNormalCG(ReliableCG):
 
 @dataclass(eq=False)
 class PositiveCG:
-    """A `Solver`, for a parity form in double precision."""
+    """A `Baseline`, for a parity form in double precision."""
 
     operator: Operator
     fields: int = 11
     patience: int = PATIENCE
     coarsest_iterations: int = 0
+    watch: Watch | None = None
 
     def __post_init__(self) -> None:
         build_links(self.operator, "double", "single", "half")
 
     def passes(self, vectors: int) -> Pass:
-        return ReliableCG(self.operator)
+        return ReliableCG(self.operator, self.watch)

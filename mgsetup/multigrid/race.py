@@ -3,7 +3,7 @@
 No count of operations would do: a coarse step's cost beside a fine one's depends on the device.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf
 from typing import Any, NamedTuple
@@ -12,12 +12,15 @@ from mgsetup.errors import ComputationError
 from mgsetup.kernels.records import Field
 from mgsetup.lattice.field import copy_of
 from mgsetup.multigrid.cycle import Cycle
-from mgsetup.multigrid.solve import Solver, solve
+from mgsetup.multigrid.solve import Baseline, Solver, solve
 from mgsetup.operators.even_odd import EvenOdd
 
 TOLERANCE = 1e-10
 GRANTED_ITERATIONS = 60
 """Multigrid is given up once it has had these, and also more time than the baseline took."""
+
+Clock = Callable[[], float]
+"""It gives seconds of computing."""
 
 
 class Finish(NamedTuple):
@@ -26,12 +29,18 @@ class Finish(NamedTuple):
     seconds: float
 
 
+def _rounded(history: Sequence[float]) -> list[float]:
+    return [float(f"{each:.3g}") for each in history]
+
+
 @dataclass(frozen=True)
 class Race:
     multigrid: Finish | None
     baseline: Finish | None
     failure: str = ""
     """Why multigrid did not finish."""
+    unfinished: Sequence[float] = ()
+    """The history of a baseline that did not."""
 
     @property
     def fallback(self) -> str:
@@ -60,43 +69,79 @@ class Race:
             if finish:
                 figures[f"{name}_iterations"] = len(finish.history)
                 figures[f"{name}_seconds"] = finish.seconds
-                figures[f"{name}_history"] = [float(f"{each:.3g}") for each in finish.history]
+                figures[f"{name}_history"] = _rounded(finish.history)
+        if self.unfinished:
+            figures["krylov_history"] = _rounded(self.unfinished)
         return figures | ({"fallback": self.fallback} if self.fallback else {})
 
 
-def _timed(solver: Solver, source: Field, clock: Callable[[], float]) -> Finish:
+class _OverdueError(ComputationError):
+    """Raised on all ranks alike."""
+
+    def __init__(self, iterations: int, seconds: float) -> None:
+        super().__init__(f"it has not converged in {iterations} iterations")
+        self.seconds = seconds
+
+
+def _deadline(solver: Solver, clock: Clock, limit: float) -> Callable[[int], None]:
+    """To be called with the iterations so far."""
+    comm, start = solver.operator.lattice.comm, clock()
+
+    def check(iterations: int) -> None:
+        if (seconds := max(comm.allgather(clock() - start))) >= limit:
+            raise _OverdueError(iterations, seconds)
+
+    return check
+
+
+def _timed(solver: Solver, source: Field, clock: Clock) -> Finish:
     start = clock()
     solution = solve(solver, source, TOLERANCE)
     seconds = max(solver.operator.lattice.comm.allgather(clock() - start))
     return Finish(solution.history, solution.residual, seconds)
 
 
-def _timed_cycle(cycle: Cycle, source: Field, clock: Callable[[], float], limit: float) -> Finish:
+def _timed_cycle(cycle: Cycle, source: Field, clock: Clock, limit: float) -> Finish:
     lattice = cycle.operator.lattice
     cycle(copy_of(lattice, source.part(EvenOdd(cycle.operator).kept), "single"))
-    deadline = clock() + limit
-
-    def watch(iterations: int) -> None:
-        if iterations >= GRANTED_ITERATIONS and any(lattice.comm.allgather(clock() > deadline)):
-            raise ComputationError(f"it has not converged in {iterations} iterations")
-
-    cycle.watch = watch
+    check = _deadline(cycle, clock, limit)
+    cycle.watch = lambda iterations: check(iterations) if iterations >= GRANTED_ITERATIONS else None
     return _timed(cycle, source, clock)
 
 
-def race(
-    make_cycle: Callable[[], Cycle], baseline: Solver, source: Field, clock: Callable[[], float]
-) -> Race:
-    """Raises `ComputationError` if neither converges. `clock` gives seconds of computing."""
+def _chased(ours: Finish, baseline: Baseline, source: Field, clock: Clock) -> Race:
+    """The baseline stops once it has lost: at a light mass it would outlast the whole set-up."""
+    check, seen = _deadline(baseline, clock, ours.seconds), list[float]()
+
+    def watch(history: list[float]) -> None:
+        seen[:] = history
+        check(len(history))
+
+    baseline.watch = watch
+    try:
+        return Race(ours, _timed(baseline, source, clock))
+    except ComputationError:
+        return Race(ours, None, unfinished=seen)
+
+
+def race(make_cycle: Callable[[], Cycle], baseline: Baseline, source: Field, clock: Clock) -> Race:
+    """Raises `ComputationError` if neither converges."""
+    try:
+        ours = _timed_cycle(make_cycle(), source, clock, 0)
+    except ComputationError as error:
+        failure, spent = str(error), error.seconds if isinstance(error, _OverdueError) else inf
+    else:
+        return _chased(ours, baseline, source, clock)
     theirs, trouble = None, ""
     try:
         theirs = _timed(baseline, source, clock)
     except ComputationError as error:
         trouble = str(error)
-    try:
-        ours = _timed_cycle(make_cycle(), source, clock, theirs.seconds if theirs else inf)
-    except ComputationError as error:
-        if theirs is None:
-            raise ComputationError(f"with CG, {trouble}; with multigrid, {error}") from error
-        return Race(None, theirs, str(error))
-    return Race(ours, theirs)
+    if (limit := theirs.seconds if theirs else inf) > spent:
+        try:
+            return Race(_timed_cycle(make_cycle(), source, clock, limit), theirs)
+        except ComputationError as error:
+            failure = str(error)
+    if theirs is None:
+        raise ComputationError(f"with CG, {trouble}; with multigrid, {failure}")
+    return Race(None, theirs, failure)

@@ -29,6 +29,8 @@ SolverName = Literal["auto", "multigrid", "krylov"]
 Pass = Callable[[Field, HostArray], tuple[Field, list[HostArray], HostArray]]
 """(source, tolerances) of the even-odd system in its own form. It gives a rough solution, each
 vector's |r|/|b| after every step, and the steps that each needed."""
+Watch = Callable[[list[float]], None]
+"""It is given the largest relative residual after each iteration so far, and may raise."""
 
 
 class Solver(Protocol):
@@ -44,6 +46,13 @@ class Solver(Protocol):
 
     def passes(self, vectors: int) -> Pass:
         """For one solve, of which each pass is given the residual that the last one left."""
+
+
+class Baseline(Solver, Protocol):
+    """It needs no hierarchy."""
+
+    watch: Watch | None
+    """Called at each true residual of CG's first pass, which is usually the only one."""
 
 
 class Guarded:

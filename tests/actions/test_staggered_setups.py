@@ -38,13 +38,13 @@ def hisq(case):
 
 
 @pytest.fixture
-def seconds(monkeypatch):
-    """Sets what the race's solves take, by the solver and the mass."""
+def hours(monkeypatch):
+    """Sets the hours that the race's solves take, by the solver and the mass."""
 
     def choose(of_multigrid):
         def timed(solver, *arguments):
             taken = of_multigrid(solver.operator.mass) if isinstance(solver, KCycle) else 1.0
-            return real(solver, *arguments)._replace(seconds=taken)
+            return real(solver, *arguments)._replace(seconds=3600 * taken)
 
         monkeypatch.setattr(race, "_timed", timed)
 
@@ -59,8 +59,8 @@ def assert_solves(found, links=LINKS, dagger=False, **action):
         assert deviation(image, source) < 1e-10
 
 
-def test_each_mass_is_solved_the_faster_way(hisq, seconds):
-    seconds(lambda mass: 0.5 if mass < 0.1 else 2.0)
+def test_each_mass_is_solved_the_faster_way(hisq, hours):
+    hours(lambda mass: 0.5 if mass < 0.1 else 2.0)
     hisq.set(action=HISQ | {"mass": [0.5, 0.05]}, measure=[{"name": "m"}])
     status, out, _ = call(*hisq.command)
     assert status == 0 and "verify: solves fall back to CG, since multigrid is slower" in out
@@ -132,8 +132,8 @@ def test_a_folder_without_vectors_still_serves(hisq, monkeypatch, tmp_path):
     assert hisq.array("null-0", "vectors").any()
 
 
-def test_the_library(seconds, monkeypatch):
-    seconds(lambda mass: 0.5 if mass < 0.1 else 2.0)
+def test_the_library(hours, monkeypatch):
+    hours(lambda mass: 0.5 if mass < 0.1 else 2.0)
     levels = [{**LEVELS[0], "deflate": 4}]
     solver = mgsetup.build({"action": HISQ, "level": levels}, gauge=LINKS, backend=BACKEND)
     assert (solver.shape(), solver.kappa) == ((*DIMS, 3), None)
@@ -175,8 +175,8 @@ def test_the_library(seconds, monkeypatch):
         assert_solves(solver.invert(SOURCES), links)
 
 
-def test_a_verdict_outlasts_its_fields_and_a_later_failure_is_reported(hisq, seconds, monkeypatch):
-    seconds(lambda mass: 0.5)
+def test_a_verdict_outlasts_its_fields_and_a_later_failure_is_reported(hisq, hours, monkeypatch):
+    hours(lambda mass: 0.5)
     hisq.run()
     result_of("clean", hisq.folder, "--drop", "verify")
     with monkeypatch.context() as settled:
@@ -188,8 +188,8 @@ def test_a_verdict_outlasts_its_fields_and_a_later_failure_is_reported(hisq, sec
     assert status == 0 and "warning: solving by CG, since multigrid fails: NaN" in out
 
 
-def test_a_scan_judges_multigrid_alone_and_keeps_the_deflation(hisq, seconds, monkeypatch):
-    seconds(lambda mass: 2.0)
+def test_a_scan_judges_multigrid_alone_and_keeps_the_deflation(hisq, hours, monkeypatch):
+    hours(lambda mass: 2.0)
     tried = "--blocks", "4x4x4x4", "--vectors", 16, "--efforts", 1
     best = hisq.set(level=None, max_iterations=24).file.with_name("best.toml")
     found = result_of("scan", hisq.file, *tried, "-o", best)

@@ -27,7 +27,7 @@ from mgsetup.multigrid.cycle import Cycle
 from mgsetup.multigrid.hierarchy import Hierarchy
 from mgsetup.multigrid.krylov import Krylov
 from mgsetup.multigrid.settings import Level, Method, Vectors, tolerance_of
-from mgsetup.multigrid.solve import Solver
+from mgsetup.multigrid.solve import Baseline
 from mgsetup.multigrid.squared import SquaredCycle
 from mgsetup.operators.protocol import Operator
 from mgsetup.parallel.grid import spell
@@ -185,7 +185,7 @@ class Mobius(Action):
     def cycle(self, hierarchy: Hierarchy) -> Cycle:
         return SquaredCycle(hierarchy)
 
-    def baseline(self, operator: Operator, point: Point) -> Solver:
+    def baseline(self, operator: Operator, point: Point) -> Baseline:
         return Krylov(operator)
 
     def contractions(

@@ -23,7 +23,7 @@ from mgsetup.measure.settings import Measure
 from mgsetup.multigrid.cycle import Cycle
 from mgsetup.multigrid.hierarchy import Hierarchy
 from mgsetup.multigrid.settings import FullLevel, Vectors
-from mgsetup.multigrid.solve import Solver
+from mgsetup.multigrid.solve import Baseline
 from mgsetup.operators.protocol import Operator
 from mgsetup.parallel.grid import as_dims, spell
 from mgsetup.storage.formats.quda_settings import ClientNotes
@@ -152,7 +152,7 @@ class Staggered(Action):
     def fastest_cycle(self, hierarchy: Hierarchy) -> Cycle:
         return StaggeredCycle(hierarchy)
 
-    def baseline(self, operator: Operator, point: Point) -> Solver:
+    def baseline(self, operator: Operator, point: Point) -> Baseline:
         assert isinstance(operator, StaggeredOperator)
         return StaggeredCG(operator.parity_form().at("double"))
 

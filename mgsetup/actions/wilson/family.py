@@ -18,7 +18,7 @@ from mgsetup.lattice.shape import FieldShape
 from mgsetup.lattice.stencil import NEAREST, Stencil
 from mgsetup.multigrid.krylov import Krylov
 from mgsetup.multigrid.settings import FullLevel, Level, Vectors
-from mgsetup.multigrid.solve import Solver
+from mgsetup.multigrid.solve import Baseline
 from mgsetup.operators.protocol import Operator
 from mgsetup.storage.tables import Angles, Positive, Positives, Real, Reals
 
@@ -219,7 +219,7 @@ class WilsonFamily(Action):
     def normalisation(self, point: Point) -> float:
         return 2 * point["kappa"]
 
-    def baseline(self, operator: Operator, point: Point) -> Solver:
+    def baseline(self, operator: Operator, point: Point) -> Baseline:
         """A twist spreads the spectrum along the imaginary axis, where BiCGStab stalls."""
         given = self.parameters(point)
         return Krylov(operator, bicgstab_first=given == given.mirrored)
