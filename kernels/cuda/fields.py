@@ -9,6 +9,7 @@ import numpy as np
 from mgsetup.kernels.cuda.launcher import PRECISION_CODES, Cost, Shape, cover
 from mgsetup.kernels.cuda.memory import REAL_TYPES, CudaMemory, signed
 from mgsetup.kernels.records import Array, Field, HostArray, Precision, complex_type, half_quads
+from mgsetup.kernels.staggered import COLOURS
 
 MOST_THREADS = 256
 """Of a block, which holds whole rows. So this is also the most vectors in a field."""
@@ -16,10 +17,16 @@ MOST_FIELDS = 34
 ROWS_PER_THREAD = 4
 MOST_CHUNKS = 1024
 """Of an inner product. Fixed, so that the order of the sum is the same on every device."""
+HALF_COLOURS = 4
+"""See field_access.cuh."""
+
+
+def _quads(field: Field) -> int:
+    return 2 * half_quads(field.components)
 
 
 def _rows(field: Field) -> int:
-    return len(field.sites) * int(field.data.shape[1])
+    return len(field.sites) * _quads(field)
 
 
 def _by_rows(rows: int, vectors: int, rows_per_thread: int = 1) -> Shape:
@@ -27,8 +34,12 @@ def _by_rows(rows: int, vectors: int, rows_per_thread: int = 1) -> Shape:
     return Shape(-(-rows // (groups * rows_per_thread)), groups * vectors)
 
 
-def _precisions(out: Precision, source: Precision) -> dict[str, int]:
-    return {"OUT": PRECISION_CODES[out], "IN": PRECISION_CODES[source]}
+def _layout(field: Field) -> int:
+    return HALF_COLOURS if field.data.shape[1] == COLOURS else PRECISION_CODES[field.precision]
+
+
+def _layouts(out: Field, source: Field) -> dict[str, int]:
+    return {"OUT": _layout(out), "IN": _layout(source)}
 
 
 def _pointers(fields: Sequence[Field]) -> list[Array | None]:
@@ -46,9 +57,12 @@ class CudaFields(CudaMemory):
     def field(self, sites: range, components: int, vectors: int, precision: Precision) -> Field:
         if vectors > MOST_THREADS:
             raise ValueError(f"a field on the GPU holds at most {MOST_THREADS} vectors")
-        lanes = ((vectors + 1) // 2, 8) if precision == "half" else (vectors, 4)
-        data = self.empty((len(sites), 2 * half_quads(components), *lanes), REAL_TYPES[precision])
-        if components % 4 or (precision == "half" and vectors % 2):
+        rows, lanes, reals = 2 * half_quads(components), vectors, 4
+        if precision == "half":
+            lanes = (vectors + 1) // 2
+            rows, reals = (COLOURS, 4) if components == COLOURS else (rows, 8)
+        data = self.empty((len(sites), rows, lanes, reals), REAL_TYPES[precision])
+        if rows * lanes * reals > 2 * components * vectors:
             self.device.zero(data)
         return Field(data, sites, components, vectors, precision)
 
@@ -58,7 +72,7 @@ class CudaFields(CudaMemory):
     def _move_listed(
         self, kernel: str, constants: dict[str, int], field: Field, values: Array, sites: Array
     ) -> None:
-        quads = field.data.shape[1]
+        quads = _quads(field)
         sizes = (len(sites) * quads, field.vectors, field.components, quads)
         arguments = (field.data, values, sites, *sizes, field.sites.start, len(field.sites))
         shape, cost = _by_rows(*sizes[:2]), Cost(0, 2 * values.nbytes)
@@ -66,13 +80,13 @@ class CudaFields(CudaMemory):
 
     def load(self, out: Field, values: Array, sites: Array) -> None:
         given: Precision = "double" if values.dtype == np.complex128 else "single"
-        self._move_listed("load_sites", _precisions(out.precision, given), out, values, sites)
+        constants = {"OUT": _layout(out), "IN": PRECISION_CODES[given]}
+        self._move_listed("load_sites", constants, out, values, sites)
 
     def unload(self, source: Field, sites: Array) -> Array:
         shape = (len(sites), source.vectors, source.components)
         values = self.empty(shape, complex_type(source.precision))
-        constants = _precisions(source.precision, source.precision)
-        self._move_listed("unload_sites", constants, source, values, sites)
+        self._move_listed("unload_sites", _layouts(source, source), source, values, sites)
         return values
 
     def copy(self, out: Field, source: Field, *, out_start: int = 0, source_start: int = 0) -> None:
@@ -80,7 +94,7 @@ class CudaFields(CudaMemory):
         windows = (out.vectors, out_start, source.vectors, source_start)
         self.launch(
             "field_moves.copy_vectors",
-            _precisions(out.precision, source.precision),
+            _layouts(out, source),
             (out.data, source.data, rows, count, *windows),
             _by_rows(rows, count),
             Cost(0, 4 * rows * count * (out.data.itemsize + source.data.itemsize)),
@@ -89,19 +103,18 @@ class CudaFields(CudaMemory):
     def noise(
         self, out: Field, global_sites: Array, key: int, first_vector: int, offset: float
     ) -> None:
-        sizes = (len(out.sites), out.vectors, out.components, out.data.shape[1])
+        sizes = (len(out.sites), out.vectors, out.components, _quads(out))
         stream = (out.sites.start, first_vector, signed(key), float(offset))
         self.launch(
             "field_moves.fill_noise",
-            _precisions(out.precision, out.precision),
+            _layouts(out, out),
             (out.data, global_sites, *sizes, *stream),
             _by_rows(*sizes[:2]),
             Cost(0, out.data.nbytes),
         )
 
     def combine(self, out: Field, weights: HostArray, fields: Sequence[Field]) -> None:
-        constants = _precisions(out.precision, fields[0].precision)
-        constants["LAST"] = PRECISION_CODES[fields[-1].precision]
+        constants = _layouts(out, fields[0]) | {"LAST": _layout(fields[-1])}
         constants.update(MOST_FIELDS=MOST_FIELDS, ROWS_PER_THREAD=ROWS_PER_THREAD)
         rows, count, weights = _rows(out), len(fields), np.ascontiguousarray(weights, np.complex128)
         # An upload waits for the device, which would then wait for the host.
@@ -125,7 +138,7 @@ class CudaFields(CudaMemory):
         chunks = max(1, min(shape.blocks, MOST_CHUNKS))
         partials = self.empty((chunks, *counts, vectors, 2), np.float64)
         constants = {
-            "IN": PRECISION_CODES[first.precision],
+            "IN": _layout(first),
             "LEFT_TILE": tile[0],
             "RIGHT_TILE": tile[1],
             "MOST_FIELDS": MOST_FIELDS,

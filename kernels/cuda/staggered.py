@@ -1,5 +1,7 @@
 """The `StaggeredKernels` part of the CUDA back end."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from mgsetup.kernels.cuda.gauge import PRODUCT_FLOPS, link_array_arguments
@@ -20,28 +22,48 @@ LINK_GROUP, WORD_BYTES = 8, 16
 """See colour_links.cuh."""
 LINK_FLOPS = 72
 NO_GHOSTS = (0, 0, 0, 0)
-WIDE_LANES, WIDE_CHOICE = 32, (4, 256, 2)
-"""For multiples of so many 16-bit lanes: (lanes of a thread, threads, resident blocks)."""
+WIDE_LANES = 32
+"""From so many 16-bit lanes on, the source's time slices crowd the L2 cache."""
 
 
-def hop_shapes(sites: int, lanes: int, precision: Precision) -> list[Shape]:
+class _Choice(NamedTuple):
+    share: int
+    threads: int
+    resident_blocks: int
+    stream: bool = False
+
+
+def _padded_choices(lanes: int, precision: Precision) -> list[_Choice]:
     """Two threads of a site, side by side, fill a sector of memory."""
     shares = [n for n in (4, 3, 2) if lanes % n == 0 and (lanes == n or lanes // n % 2 == 0)]
     choices = []
     for share in [*shares[:2], 1]:
         fewest = 2 if precision == "double" else 3 if share > 1 else 4
-        choices += [(share, 128, n) for n in (fewest, fewest + 1 + (precision != "double"))]
+        choices += [_Choice(share, 128, n) for n in (fewest, fewest + 1 + (precision != "double"))]
+    return choices
+
+
+def _half_choices(lanes: int) -> list[_Choice]:
+    """Two lanes fill the widest load."""
+    choices = [_Choice(2 - lanes % 2, 128, resident) for resident in (4, 6)]
+    if lanes % 8 == 0:
+        choices.append(_Choice(4, 256, 2))
+    if lanes >= WIDE_LANES:
+        choices.append(choices[-1]._replace(stream=True))
+    return choices
+
+
+def hop_shapes(sites: int, lanes: int, precision: Precision) -> list[Shape]:
     is_half = precision == "half"
-    if is_wide := is_half and lanes % WIDE_LANES == 0:
-        choices.append(WIDE_CHOICE)
+    choices = _half_choices(lanes) if is_half else _padded_choices(lanes, precision)
     return [
         Shape(
             -(-sites * (lanes // share) // threads),
             threads,
             {"SHARE": share, "THREADS": threads, "RESIDENT_BLOCKS": resident}
-            | {"SPREAD": is_half and share > 1, "STREAM": is_wide},
+            | {"SPREAD": is_half and share > 1, "STREAM": stream},
         )
-        for share, threads, resident in choices
+        for share, threads, resident, stream in choices
     ]
 
 

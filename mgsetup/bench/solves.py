@@ -45,6 +45,7 @@ def against_cg(
     parts = {name: timing.stages[name].seconds for name in stages}
     note = ", ".join(f"{name} {seconds:.3g}" for name, seconds in parts.items())
     yield (setup := Figure(f"{case}, set-up", sum(parts.values()), "s", note))
+    yield Figure(f"{case}, verify", timing.stages["verify"].seconds, "s", "with the race")
     yield (cg := solved(f"{case}, CG", "krylov"))
     if "multigrid_iterations" not in timing.verified:
         yield Figure(f"{case}, speed-up", 0, "times", timing.verified["fallback"])

@@ -67,7 +67,15 @@ def test_a_singular_fat7_link_is_refused(real_backend, monkeypatch):
 
 @pytest.mark.parametrize(
     ("accuracy", "vectors", "cut"),
-    [("double", 1, "xt"), ("single", 4, ""), ("mixed", 6, ""), ("half", 3, "")],
+    [
+        ("double", 1, "xt"),
+        ("single", 4, ""),
+        ("mixed", 6, ""),
+        ("half", 3, ""),
+        ("half", 1, "t"),
+        ("half", 6, "t"),
+        ("half", 12, "xt"),
+    ],
 )
 def test_the_hop_in_each_precision(backend, accuracy, vectors, cut):
     found = applied(hisq_on(backend, cut).at(accuracy), psi := colours(vectors))

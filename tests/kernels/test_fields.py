@@ -32,7 +32,8 @@ def test_the_device_describes_itself(backend):
 
 
 @pytest.mark.parametrize(
-    ("precision", "components", "vectors"), [("double", 12, 1), ("single", 14, 7), ("half", 12, 7)]
+    ("precision", "components", "vectors"),
+    [("double", 12, 1), ("single", 14, 7), ("half", 12, 7), ("half", 3, 5)],
 )
 def test_load_and_unload_skip_the_sites_a_field_lacks(backend, precision, components, vectors):
     precision = supported(backend, precision)
@@ -83,9 +84,10 @@ def test_another_thread_unloads_beside_the_kernels(backend):
     ],
     ids=str,
 )
-def test_copy_between_precisions_and_batches(backend, target, origin):
+@pytest.mark.parametrize("components", [12, 3])
+def test_copy_between_precisions_and_batches(backend, target, origin, components):
     (out_precision, out_vectors, out_start), (precision, vectors, start) = target, origin
-    expected, values = gaussian((5, out_vectors, 12), 0), gaussian((5, vectors, 12), 1)
+    expected, values = (gaussian((5, n, components), n) for n in (out_vectors, vectors))
     out = field_from(backend, expected, supported(backend, out_precision), start=2)
     source = field_from(backend, values, supported(backend, precision), start=2)
     backend.copy(out, source, out_start=out_start, source_start=start)
@@ -97,7 +99,7 @@ def test_copy_between_precisions_and_batches(backend, target, origin):
 
 @pytest.mark.parametrize(
     ("precision", "components", "vectors", "offset"),
-    [("double", 12, 1, 0.0), ("single", 14, 7, -0.5), ("half", 12, 24, 0.0)],
+    [("double", 12, 1, 0.0), ("single", 14, 7, -0.5), ("half", 12, 24, 0.0), ("half", 3, 5, 0.0)],
 )
 def test_noise(backend, precision, components, vectors, offset):
     sites, key = np.array([9, 8, 0, 2**40 + 3, 77]), 2**64 - 12345
@@ -116,6 +118,9 @@ def test_noise(backend, precision, components, vectors, offset):
         ("single", "single", 14, 7, 2),
         ("single", "half", 12, 20, 2),
         ("half", "half", 12, 24, 3),
+        ("half", "half", 3, 5, 2),
+        ("half", "single", 3, 1, 1),
+        ("single", "half", 3, 12, 2),
     ],
 )
 def test_combine(backend, out_precision, precision, components, vectors, count):
@@ -150,6 +155,7 @@ def test_combine_adds_a_narrower_field(backend, first, last):
         ("single", 75, 14, 7, 2, 3),
         ("single", 40, 48, 20, 1, 2),
         ("half", 130, 12, 24, 1, 1),
+        ("half", 131, 3, 5, 2, 1),
     ],
 )
 def test_dots(backend, precision, sites, components, vectors, lefts, rights):

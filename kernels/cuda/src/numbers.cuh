@@ -1,7 +1,8 @@
 // Complex numbers, and the unit of every field's layout.
 //
 // A field is [site][quad][lane], where a quad is two neighbouring components. A lane is one
-// vector, or in 16 bits a pair of vectors. A chiral half of odd size ends in a zero.
+// vector, or in 16 bits a pair of vectors. A chiral half of odd size ends in a zero; but see
+// HALF_COLOURS in field_access.cuh.
 // The launcher defines a kernel's constants. Every member of an argument struct has 8 bytes.
 #pragma once
 #include "intrinsics.cuh"
