@@ -103,10 +103,15 @@ class StandInBackend(CudaBackend):
         self.launch.tuner = _NoTuner(self.device, Path())
         self._link_defect, self._size = link_defect, 1.0
         self._difference: Field | None = None
+        self._unitarised: Array | None = None
+
+    def unitarise(self, links: Array) -> None:
+        super().unitarise(links)
+        self._unitarised = links
 
     def link_defects(self, links: Array) -> tuple[float, float]:
         super().link_defects(links)
-        return self._link_defect, self._link_defect
+        return 0.0 if links is self._unitarised else self._link_defect, self._link_defect
 
     def noise(
         self, out: Field, global_sites: Array, key: int, first_vector: int, offset: float

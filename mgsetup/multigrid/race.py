@@ -16,7 +16,7 @@ from mgsetup.multigrid.solve import Baseline, Solver, solve
 from mgsetup.operators.even_odd import EvenOdd
 
 TOLERANCE = 1e-10
-GRANTED_ITERATIONS = 60
+GRANTED_ITERATIONS = 200
 """Multigrid is given up once it has had these, and also more time than the baseline took."""
 
 Clock = Callable[[], float]
@@ -88,7 +88,7 @@ def _deadline(solver: Solver, clock: Clock, limit: float) -> Callable[[int], Non
     comm, start = solver.operator.lattice.comm, clock()
 
     def check(iterations: int) -> None:
-        if (seconds := max(comm.allgather(clock() - start))) >= limit:
+        if (seconds := max(comm.allgather(clock() - start))) > limit:
             raise _OverdueError(iterations, seconds)
 
     return check

@@ -29,6 +29,7 @@ from mgsetup.workspace.arrays import LINK_AXES
 from mgsetup.workspace.fields import Workspace
 from mgsetup.workspace.progress import Reporter
 from mgsetup.workspace.record import SetupRecord, Stage
+from mgsetup.workspace.stopwatch import Stopwatch
 
 T = TypeVar("T")
 
@@ -60,6 +61,13 @@ class _Echo:
 
     def together(self) -> AbstractContextManager[object]:
         return nullcontext()
+
+
+class _StillStopwatch(Stopwatch):
+    """No solver of a race is stopped before it has met all its kernels."""
+
+    def computed(self) -> float:
+        return 0.0
 
 
 class _BlankWorkspace(Workspace):
@@ -160,6 +168,7 @@ def rehearse(
 def _rehearse_on(lattice: Lattice, record: SetupRecord, memory: MemoryPlan) -> dict[str, str]:
     stand_in, cut_short = lattice.backend, {}
     work = _BlankWorkspace(record, lattice, None, ())
+    work.stopwatch = _StillStopwatch(stand_in)
     work.link_defect = max(stand_in.link_defects(work.blank_gauge().links))
     context = _Rehearsal(work, work.blank_gauge(), memory)
     with warnings.catch_warnings(action="ignore"):

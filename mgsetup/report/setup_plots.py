@@ -53,7 +53,9 @@ def _solve(view: SetupView, axes: Axes) -> None:
         ("bicgstab_history", "BiCGStab", {"color": GREY, "linewidth": 1}),
     ):
         if history := solve.get(figure):
-            axes.semilogy([1.0, *history], label=f"{name}, {len(history)} iterations", **line)
+            stopped = "stopped after " * (history[-1] > solve["tolerance"])
+            label = f"{name}, {stopped}{len(history)} iterations"
+            axes.semilogy([1.0, *history], label=label, **line)
     if axes.has_data():
         axes.axhline(solve["tolerance"], color="black", linewidth=0.8, linestyle=":")
     _counting(axes, "iteration", "|r| / |b|")

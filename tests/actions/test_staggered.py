@@ -90,12 +90,13 @@ def test_every_tuned_shape_covers_all_lanes():
 
 
 @pytest.mark.parametrize("name", ["emulated", "cuda"])
-def test_every_tuned_shape_gives_the_same_bits(name, monkeypatch):
-    backend, psi, shapes = backend_named(name), colours(64), cuda_kernels.hop_shapes
-    operator = hisq_on(backend).at("half")
+@pytest.mark.parametrize(("vectors", "cut"), [(64, ""), (15, "t")])
+def test_every_tuned_shape_gives_the_same_bits(name, vectors, cut, monkeypatch):
+    backend, psi, shapes = backend_named(name), colours(vectors), cuda_kernels.hop_shapes
+    operator = hisq_on(backend, cut).at("half")
     assert_close(first := applied(operator, psi), HISQ.twin(LINKS, psi), "half")
-    for shape in shapes(operator.lattice.volume, 32, "half")[1:]:
-        monkeypatch.setattr(cuda_kernels, "hop_shapes", lambda *_, shape=shape: [shape])
+    for n in range(1, len(shapes(1, (vectors + 1) // 2, "half"))):
+        monkeypatch.setattr(cuda_kernels, "hop_shapes", lambda *given, n=n: [shapes(*given)[n]])
         monkeypatch.setattr(backend.launch, "_ready", {})
         np.testing.assert_array_equal(applied(operator, psi), first)
 

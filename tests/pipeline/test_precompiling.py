@@ -14,6 +14,7 @@ from mgsetup.multigrid import stretches
 from mgsetup.pipeline import precompiling
 from mgsetup.pipeline.opening import local_session
 from tests.actions.test_mobius_setups import MOBIUS
+from tests.reference.gauge import random_links
 from tests.support.case import LEVELS, Case, call, result_of, wait_for
 
 MEASURE = [
@@ -65,6 +66,12 @@ def test_compile_rehearses_every_stage_and_writes_only_the_cache(
     assert (found["notes"], found["cache"]) == ([], str(cache))
     assert 40 < found["compiled"] == found["kernels"] == len(list(cache.glob("*.cubin")))
     assert not case.folder.exists()
+
+
+def test_compile_takes_hisq_on_links_rounded_to_single_precision(case, quick_compiler):
+    case.write_gauge(random_links((4, 4, 4, 4), 1, 0.3).astype(np.complex64))
+    case.set(action={"kind": "hisq", "mass": 0.1}, level=[{"block": [4] * 4, "vectors": 8}])
+    assert compiled(case)["notes"] == []
 
 
 @pytest.mark.parametrize("action", [{"kind": "hisq", "mass": 0.1}, MOBIUS])
