@@ -21,6 +21,8 @@ GRANTED_ITERATIONS = 200
 
 Clock = Callable[[], float]
 """It gives seconds of computing."""
+Noise = Callable[[], Field]
+"""It draws the same source anew, which is how a rehearsal knows that a solve begins."""
 
 
 class Finish(NamedTuple):
@@ -94,22 +96,23 @@ def _deadline(solver: Solver, clock: Clock, limit: float) -> Callable[[int], Non
     return check
 
 
-def _timed(solver: Solver, source: Field, clock: Clock) -> Finish:
+def _timed(solver: Solver, noise: Noise, clock: Clock) -> Finish:
+    source = noise()
     start = clock()
     solution = solve(solver, source, TOLERANCE)
     seconds = max(solver.operator.lattice.comm.allgather(clock() - start))
     return Finish(solution.history, solution.residual, seconds)
 
 
-def _timed_cycle(cycle: Cycle, source: Field, clock: Clock, limit: float) -> Finish:
+def _timed_cycle(cycle: Cycle, noise: Noise, clock: Clock, limit: float) -> Finish:
     lattice = cycle.operator.lattice
-    cycle(copy_of(lattice, source.part(EvenOdd(cycle.operator).kept), "single"))
+    cycle(copy_of(lattice, noise().part(EvenOdd(cycle.operator).kept), "single"))
     check = _deadline(cycle, clock, limit)
     cycle.watch = lambda iterations: check(iterations) if iterations >= GRANTED_ITERATIONS else None
-    return _timed(cycle, source, clock)
+    return _timed(cycle, noise, clock)
 
 
-def _chased(ours: Finish, baseline: Baseline, source: Field, clock: Clock) -> Race:
+def _chased(ours: Finish, baseline: Baseline, noise: Noise, clock: Clock) -> Race:
     """The baseline stops once it has lost: at a light mass it would outlast the whole set-up."""
     check, seen = _deadline(baseline, clock, ours.seconds), list[float]()
 
@@ -119,27 +122,27 @@ def _chased(ours: Finish, baseline: Baseline, source: Field, clock: Clock) -> Ra
 
     baseline.watch = watch
     try:
-        return Race(ours, _timed(baseline, source, clock))
+        return Race(ours, _timed(baseline, noise, clock))
     except ComputationError:
         return Race(ours, None, unfinished=seen)
 
 
-def race(make_cycle: Callable[[], Cycle], baseline: Baseline, source: Field, clock: Clock) -> Race:
+def race(make_cycle: Callable[[], Cycle], baseline: Baseline, noise: Noise, clock: Clock) -> Race:
     """Raises `ComputationError` if neither converges."""
     try:
-        ours = _timed_cycle(make_cycle(), source, clock, 0)
+        ours = _timed_cycle(make_cycle(), noise, clock, 0)
     except ComputationError as error:
         failure, spent = str(error), error.seconds if isinstance(error, _OverdueError) else inf
     else:
-        return _chased(ours, baseline, source, clock)
+        return _chased(ours, baseline, noise, clock)
     theirs, trouble = None, ""
     try:
-        theirs = _timed(baseline, source, clock)
+        theirs = _timed(baseline, noise, clock)
     except ComputationError as error:
         trouble = str(error)
     if (limit := theirs.seconds if theirs else inf) > spent:
         try:
-            return Race(_timed_cycle(make_cycle(), source, clock, limit), theirs)
+            return Race(_timed_cycle(make_cycle(), noise, clock, limit), theirs)
         except ComputationError as error:
             failure = str(error)
     if theirs is None:

@@ -286,7 +286,7 @@ class Workspace:
 
         operator = self.operator(0, point)
         baseline = self.action.baseline(operator, point)
-        outcome = race(cycle, baseline, random_source(operator), self.stopwatch.computed)
+        outcome = race(cycle, baseline, partial(random_source, operator), self.stopwatch.computed)
         self._fallbacks[self._operator_key(point)] = outcome.fallback
         return outcome
 

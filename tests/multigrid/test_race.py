@@ -1,6 +1,7 @@
 """The race of real solvers, on a clock that only their steps move."""
 
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -34,9 +35,10 @@ def raced(real_backend, monkeypatch):
 
     def run(price):
         steps.clear()
-        source, baseline = random_source(work.operator(0, point)), work.solver(point, "krylov")
+        noise = partial(random_source, work.operator(0, point))
+        baseline = work.solver(point, "krylov")
         outcome = race.race(
-            work.cycle, baseline, source, lambda: price * steps[KCycle] + steps[Stretches]
+            work.cycle, baseline, noise, lambda: price * steps[KCycle] + steps[Stretches]
         )
         return outcome.figures(), dict(steps)
 
