@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import tomlkit
 
-from mgsetup.bench.timing import Figure
+from mgsetup.bench.timing import Figure, make_room
 from mgsetup.errors import ComputationError
 from mgsetup.lattice.gauge import GaugeField
 from mgsetup.storage.formats.write import write_gauge
@@ -38,6 +38,7 @@ def command_figures(
     gauge: GaugeField, settings: Mapping[str, Any], server: str, scratch: Path
 ) -> Iterator[Figure]:
     """`server` is the address of a running Prefect server, and `scratch` the disk to write to."""
+    make_room(gauge.lattice.backend)
     with TemporaryDirectory(prefix="mgsetup-bench-", dir=scratch) as name:
         folder = Path(name).absolute()
         write_gauge(folder / "gauge.h5", "hdf5", gauge.lattice.dims, gauge.slabs(), gauge.plaquette)

@@ -12,7 +12,7 @@ from typing import Any
 
 import tomlkit
 
-from mgsetup.bench.timing import Figure
+from mgsetup.bench.timing import Figure, make_room
 from mgsetup.errors import ComputationError
 from mgsetup.lattice.gauge import GaugeField
 from mgsetup.storage.folder import Folder
@@ -44,6 +44,7 @@ def ensemble_figures(
     gauge: GaugeField, settings: Mapping[str, Any], scratch: Path
 ) -> Iterator[Figure]:
     """`scratch` is the disk to write to."""
+    make_room(gauge.lattice.backend)
     with TemporaryDirectory(prefix="mgsetup-bench-", dir=scratch) as name:
         folder = Path(name).absolute()
         names = [f"cfg_{shift}" for shift in range(max(3, min(MOST_FILES, len(gauge.links))))]
