@@ -1,5 +1,6 @@
 """What back ends can do for a program that has threads, devices and arrays of its own."""
 
+import gc
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, runtime_checkable
 
@@ -31,6 +32,13 @@ class GpuGuest(Protocol):
 
     def give_back(self) -> None:
         """Returns unused memory to the driver."""
+
+
+def make_room(backend: Backend) -> None:
+    """For others on the GPU, who cannot use what this process's garbage and pool still hold."""
+    if isinstance(backend, GpuGuest):
+        gc.collect()
+        backend.give_back()
 
 
 def _dlpack_device(given: Any) -> tuple[int, int]:

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 import tomlkit
 
-from mgsetup.bench.timing import Figure, make_room
+from mgsetup.bench.timing import Figure
 from mgsetup.errors import ComputationError
+from mgsetup.kernels.guest import make_room
 from mgsetup.lattice.gauge import GaugeField
 from mgsetup.storage.formats.write import write_gauge
 

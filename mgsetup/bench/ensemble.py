@@ -12,8 +12,9 @@ from typing import Any
 
 import tomlkit
 
-from mgsetup.bench.timing import Figure, make_room
+from mgsetup.bench.timing import Figure
 from mgsetup.errors import ComputationError
+from mgsetup.kernels.guest import make_room
 from mgsetup.lattice.gauge import GaugeField
 from mgsetup.storage.folder import Folder
 from mgsetup.storage.formats.write import write_gauge

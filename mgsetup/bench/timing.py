@@ -1,6 +1,5 @@
 """Clocks, the device's limits, and the record of one measurement."""
 
-import gc
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +7,6 @@ from statistics import median
 
 import numpy as np
 
-from mgsetup.kernels.guest import GpuGuest
 from mgsetup.kernels.protocol import Backend
 
 REPEATS = 5
@@ -36,13 +34,6 @@ def seconds_of(backend: Backend, work: Callable[[], object], calls: int = 1) -> 
         if backend.compile_seconds == compiled:
             times.append((time.perf_counter() - started) / calls)
     return median(times)
-
-
-def make_room(backend: Backend) -> None:
-    """For another process, whose batches would shrink to what earlier parts have left."""
-    gc.collect()
-    if isinstance(backend, GpuGuest):
-        backend.give_back()
 
 
 @dataclass(frozen=True)

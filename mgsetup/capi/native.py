@@ -1,6 +1,5 @@
 """The functions of `src/mgsetup.h`. Pointers arrive as numbers."""
 
-import gc
 import os
 import tomllib
 import warnings
@@ -22,7 +21,7 @@ from mgsetup.config.setup import Setup
 from mgsetup.config.text import read_toml
 from mgsetup.errors import InputError
 from mgsetup.kernels import BackendName
-from mgsetup.kernels.guest import GpuGuest
+from mgsetup.kernels.guest import make_room
 from mgsetup.kernels.records import HostArray
 from mgsetup.lattice.boundary import Boundary
 from mgsetup.library.agreement import agreed, public_call
@@ -227,6 +226,4 @@ def destroy(number: int) -> None:
     if number:
         backend = _handle(number).host.backend
         del _handles[number]
-        if isinstance(backend, GpuGuest):
-            gc.collect()
-            backend.give_back()
+        make_room(backend)
